@@ -1,0 +1,44 @@
+import os
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+from wring_jax.cli.main import main
+
+REFERENCE = Path(os.environ.get("WRING_REFERENCE_DATA", Path(__file__).resolve().parents[2] / "shared"))
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real data and the NumPy oracle, which cannot be redistributed."""
+    if not (REFERENCE / "data").is_dir():
+        pytest.skip("the reference data is absent; WRING_REFERENCE_DATA can name its folder")
+    return REFERENCE
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("WRING_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+class Ran(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def wring(capsys):
+    """Run the command in this process: wring("audit", path, ...)."""
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        sys.stdout.flush()
+        return Ran(stop.value.code or 0, *capsys.readouterr())
+
+    return run

@@ -1,0 +1,1 @@
+"""Replicates, sweeps and their result records."""

@@ -1,0 +1,34 @@
+"""JAX settings for a command. The library itself changes none."""
+
+import os
+
+from wring_jax.errors import InputError
+from wring_jax.files import cache_folder
+
+
+def start_jax(distributed: bool = False) -> None:
+    """Keep compiled code between runs, and join the other hosts if asked. Call it before any device is used."""
+    import jax
+
+    if not jax.config.jax_compilation_cache_dir:
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    if not distributed:
+        return
+    try:
+        # Under Slurm, Open MPI or on a TPU slice, JAX finds all of these itself.
+        if address := os.environ.get("WRING_COORDINATOR"):
+            jax.distributed.initialize(
+                address,
+                int(os.environ["WRING_PROCESSES"]),
+                int(os.environ["WRING_PROCESS_ID"]),
+                cluster_detection_method="deactivate",
+                coordinator_bind_address=address,
+            )
+        else:
+            jax.distributed.initialize()
+    except (KeyError, ValueError) as error:
+        raise InputError(
+            f"--distributed found no cluster ({error}). Start under Slurm, or set WRING_COORDINATOR (host:port), "
+            "WRING_PROCESSES and WRING_PROCESS_ID on every host."
+        ) from error

@@ -1,0 +1,53 @@
+"""Spreading a batch over this host's devices, and work over hosts, through JAX's own sharding."""
+
+from functools import cache
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+Tree = TypeVar("Tree")
+
+
+@cache
+def _mesh() -> Mesh:
+    return Mesh(np.array(jax.local_devices()), ("batch",))
+
+
+def padded(size: int) -> int:
+    """The least batch size, not under `size`, that this host's devices can share evenly."""
+    return size + -size % jax.local_device_count()
+
+
+def split(tree: Any, axis: int = 0) -> Any:
+    """Shard one axis of every array over this host's devices."""
+    return jax.device_put(tree, NamedSharding(_mesh(), PartitionSpec(*[None] * axis, "batch")))
+
+
+def replicated(tree: Any) -> Any:
+    return jax.device_put(tree, NamedSharding(_mesh(), PartitionSpec()))
+
+
+def is_mine(index: int) -> bool:
+    """Hosts take pieces of work in turn."""
+    return index % jax.process_count() == jax.process_index()
+
+
+def is_leader() -> bool:
+    """Only the first host writes output."""
+    return jax.process_index() == 0
+
+
+def merge_hosts(tree: Tree) -> Tree:
+    """Combine NumPy arrays in which each host filled its own entries and left the others zero."""
+    if jax.process_count() == 1:
+        return tree
+    from jax.experimental.multihost_utils import process_allgather
+
+    def merge(array: np.ndarray) -> np.ndarray:
+        # As bytes, since gathering would narrow 64-bit types.
+        gathered = process_allgather(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+        return np.bitwise_or.reduce(gathered, axis=0).view(array.dtype).reshape(array.shape)
+
+    return jax.tree.map(merge, tree)

@@ -1,0 +1,78 @@
+"""Output that is whole or absent, and the user's cache folder."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from wring_jax.errors import InputError
+
+
+def cache_folder(name: str) -> Path:
+    """A folder under $WRING_CACHE, or else under the user's cache folder."""
+    from platformdirs import user_cache_path
+
+    folder = Path(os.environ.get("WRING_CACHE") or user_cache_path("wring_jax")) / name
+    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+    return folder
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def refuse_existing(paths: Iterable[Path], overwrite: bool) -> None:
+    """Call before long work, so that the refusal costs nothing."""
+    for path in paths:
+        if path.is_dir():
+            raise InputError(f"{path} is a folder, and a file is to be written there. Choose another name.")
+        if path.exists() and not overwrite:
+            raise InputError(f"{path} exists already. Choose another name, or pass --overwrite to replace it.")
+        parent = next(folder for folder in path.absolute().parents if folder.exists())
+        if not parent.is_dir():
+            raise InputError(f"{parent} is a file, and a folder is needed there. Choose another name.")
+
+
+@contextmanager
+def whole_folder(folder: Path, last: str | None = None) -> Iterator[Path]:
+    """Yield a scratch folder whose files move into `folder` only if the block succeeds.
+
+    `last` names the file that vouches for the rest: it is removed first and arrives last.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=folder))
+    try:
+        yield scratch
+        written = sorted((path for path in scratch.rglob("*") if path.is_file()), key=lambda path: path.name == last)
+        for path in written:
+            with path.open("rb+") as file:
+                os.fsync(file.fileno())
+        if last:
+            (folder / last).unlink(missing_ok=True)
+        for path in written:
+            destination = folder / path.relative_to(scratch)
+            destination.parent.mkdir(parents=True, exist_ok=True)
+            path.replace(destination)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextmanager
+def whole_file(path: Path) -> Iterator[Path]:
+    """Yield a scratch path, of the same name, that becomes `path` only if the block succeeds."""
+    with whole_folder(path.parent) as scratch:
+        yield scratch / path.name
+
+
+def check_version(path: Path | str, kind: str, found: object, newest: int) -> None:
+    """Refuse a stored file from a later release, or one with no version."""
+    if not isinstance(found, int) or isinstance(found, bool) or found < 1:
+        raise InputError(f"{path} is not a wring_jax {kind}: it has no format version. Check the path.")
+    if found > newest:
+        raise InputError(
+            f"{path} is a {kind} of format version {found}, and this release reads up to {newest}. Upgrade wring_jax."
+        )

@@ -1,0 +1,1 @@
+"""Pure functions of arrays that work under jit, vmap and grad."""

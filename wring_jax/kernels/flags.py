@@ -1,0 +1,41 @@
+"""Value problems travel out of compiled code as bits, so that one bad case spares its batch."""
+
+import enum
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Int
+
+
+class Flag(enum.IntFlag):
+    """Why an edit is undefined or, for STOPPED_SHORT alone, incomplete. The values are stored in results."""
+
+    ZERO_ROW = 1
+    SINGLE_GROUP = 2
+    NO_COMMON_AXIS = 4
+    NOT_FINITE = 8
+    MISSING_GROUP = 16
+    NOTHING_LEFT = 32
+    NO_UNSURE_ROWS = 64
+    STOPPED_SHORT = 128
+
+
+FATAL = int(~Flag.STOPPED_SHORT)
+
+_CAUSES = {
+    Flag.ZERO_ROW: "a group's direction is zero",
+    Flag.SINGLE_GROUP: "there is a single group, and at least two are needed",
+    Flag.NO_COMMON_AXIS: "no vector in the span of the directions has the same positive cosine with all (as for c and -c)",
+    Flag.NOT_FINITE: "a vector holds NaN or infinity",
+    Flag.MISSING_GROUP: "the reference side lacks a group",
+    Flag.NOTHING_LEFT: "the edit leaves nothing of the query",
+    Flag.NO_UNSURE_ROWS: "the forest is confident about every held-out image, so there is nothing to impute from",
+    Flag.STOPPED_SHORT: "the edit stopped short of parity to keep the results relevant",
+}
+
+
+def flag_if(condition: Bool[ArrayLike, "..."], flag: Flag) -> Int[Array, "..."]:
+    return jnp.where(condition, jnp.int32(flag), jnp.int32(0))
+
+
+def explain(flags: int) -> str:
+    return "; ".join(_CAUSES[flag] for flag in Flag(flags))

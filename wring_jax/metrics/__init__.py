@@ -1,0 +1,1 @@
+"""Measures of bias and utility. Undefined is NaN, never 0."""

@@ -1,0 +1,1 @@
+"""Grids of experiments from a config file."""

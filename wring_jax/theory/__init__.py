@@ -1,0 +1,1 @@
+"""The paper's identities and its 5-D model."""
