@@ -1,5 +1,6 @@
 """Spreading a batch over this host's devices, and work over hosts, through JAX's own sharding."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
@@ -27,6 +28,27 @@ def split(tree: Any, axis: int = 0) -> Any:
 
 def replicated(tree: Any) -> Any:
     return jax.device_put(tree, NamedSharding(_mesh(), PartitionSpec()))
+
+
+def compile_sharded(work: Callable[..., Any], in_axes: tuple[Any, ...], out_axes: Any = 0) -> Callable[..., Any]:
+    """Compile `work` so that each device runs it on its own part of the given axes (None: on the whole array)."""
+
+    def specs(axes: Any) -> Any:
+        def spec(axis: int | None) -> PartitionSpec:
+            return PartitionSpec() if axis is None else PartitionSpec(*[None] * axis, "batch")
+
+        return jax.tree.map(spec, axes, is_leaf=lambda axis: axis is None)
+
+    # Devices are looked up at the first call, since a cluster must be joined before that.
+    @cache
+    def compiled() -> Callable[..., Any]:
+        if jax.local_device_count() == 1:
+            return jax.jit(work)
+        return jax.jit(
+            jax.shard_map(work, mesh=_mesh(), in_specs=specs(in_axes), out_specs=specs(out_axes), check_vma=False)
+        )
+
+    return lambda *arguments: compiled()(*arguments)
 
 
 def is_mine(index: int) -> bool:

@@ -1,0 +1,143 @@
+"""The one interface of every debiasing method, and all that a method may know."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from wring_jax.kernels.edits import Edited
+from wring_jax.kernels.vectors import norm, unit
+
+State = dict[str, Array]
+Directions = Literal["mean", "nearest", "text", "query-text"]
+Need = Literal["directions", "reference", "gallery", "prompts", "rewrites", "classes"]
+
+
+class Reference(NamedTuple):
+    """The labelled side of a replicate: unit rows, how often each was drawn (0 for padding), and their groups.
+
+    `members` has a 0/1 column for each group of each debiased concept, then of each kept concept. A row with no
+    label for a concept is zero in all of that concept's columns.
+    """
+
+    rows: Float[Array, "reference dim"]
+    weights: Float[Array, " reference"]
+    members: Float[Array, "reference all_groups"]
+
+
+class Searched(NamedTuple):
+    """The gallery that will be searched: unit rows, and how often each counts. It has no place for labels."""
+
+    rows: Float[Array, "rows dim"]
+    weights: Float[Array, " rows"]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """What a method is told. A field that the method does not name in its needs is None.
+
+    Attributes:
+        sizes: The number of groups in each debiased concept. "groups" below is their sum.
+        kept: The number of groups in each concept that must be left alone.
+        top_k: How many results of each query matter.
+        key: The source of any randomness.
+        means: The reference side's mean of each group: debiased concepts, then kept ones.
+        goal: The share of the results wanted for each group; NaN where it is the gallery's own.
+        directions: A direction for each group, shared or for each query.
+        reference: The labelled rows.
+        gallery: The rows to be searched.
+        prompts: Unit text embeddings; along a row of the first axis, the prompts of a concept differ only in the group.
+        rewrites: Unit text embeddings of each query rewritten to name each group.
+    """
+
+    sizes: tuple[int, ...] = field(metadata={"static": True})
+    kept: tuple[int, ...] = field(default=(), metadata={"static": True})
+    top_k: int = field(default=0, metadata={"static": True})
+    key: PRNGKeyArray | Any = None
+    means: Float[Array, "all_groups dim"] | Any = None
+    goal: Float[Array, " groups"] | Any = None
+    directions: Float[Array, "*queries groups dim"] | Any = None
+    reference: Reference | Any = None
+    gallery: Searched | Any = None
+    prompts: Float[Array, "prompts groups dim"] | Any = None
+    rewrites: Float[Array, "queries groups dim"] | Any = None
+
+
+@dataclass(frozen=True)
+class Method:
+    """A debiasing method: a frozen dataclass of settings, with pure functions that work under jit and vmap.
+
+    Override `edit`, and `fit` if something is learned once for all queries. Settings whose default is a float are
+    pytree leaves, so a sweep over them compiles once.
+
+    Attributes:
+        fit_needs: The fields of `Evidence` that `fit` reads.
+        edit_needs: The fields that `edit` reads. A saved debiaser carries these.
+        edits_images: Whether `edit_images` does anything.
+        fits_on_host: Whether `fit` must run outside jit.
+        keeps_concepts: Whether `edit` itself spares the kept concepts. Otherwise they are restored afterwards.
+    """
+
+    fit_needs: ClassVar[tuple[Need, ...]] = ()
+    edit_needs: ClassVar[tuple[Need, ...]] = ()
+    edits_images: ClassVar[bool] = False
+    fits_on_host: ClassVar[bool] = False
+    keeps_concepts: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_pytree_node(cls, _flatten, lambda fixed, leaves: _unflatten(cls, fixed, leaves))
+
+    def fit(self, evidence: Evidence) -> State:
+        """Learn whatever does not depend on the query, as named arrays of fixed shapes."""
+        return {}
+
+    def edit(self, state: State, queries: Float[Array, "queries dim"], evidence: Evidence) -> Edited:
+        """Edit each query independently of the others."""
+        raise NotImplementedError
+
+    def edit_images(self, state: State, images: Float[Array, "rows dim"]) -> Float[Array, "rows dim"]:
+        """Edit unit image embeddings. Queries are then scored against them by dot product."""
+        return images
+
+    def weaken(
+        self,
+        queries: Float[Array, "queries dim"],
+        edited: Float[Array, "queries dim"],
+        evidence: Evidence,
+        strength: Float[Array, ""],
+    ) -> Float[Array, "queries dim"]:
+        """A share of the edit. By default the vector, and its length, move in a straight line."""
+        length = (1 - strength) * norm(queries) + strength * norm(edited)
+        return unit((1 - strength) * queries + strength * edited) * length[:, None]
+
+    def anchors(self, queries: Float[Array, "queries dim"], evidence: Evidence) -> Float[Array, "queries dim"]:
+        """The vectors whose nearest reference images give `nearest` directions. Only text evidence is at hand."""
+        return queries
+
+    def problem(self) -> str | None:
+        """What is wrong with the settings, if anything."""
+        return None
+
+
+def unflagged(vectors: Float[Array, "queries dim"]) -> Edited:
+    """The result of an edit that cannot fail."""
+    return Edited(vectors, jnp.zeros(vectors.shape[:-1], jnp.int32))
+
+
+def _is_leaf(setting: dataclasses.Field) -> bool:
+    return isinstance(setting.default, float)
+
+
+def _flatten(method: Method) -> tuple[list[Any], tuple[Any, ...]]:
+    settings = dataclasses.fields(method)
+    leaves = [getattr(method, setting.name) for setting in settings if _is_leaf(setting)]
+    return leaves, tuple(getattr(method, setting.name) for setting in settings if not _is_leaf(setting))
+
+
+def _unflatten(cls: type[Method], fixed: tuple[Any, ...], leaves: Any) -> Method:
+    sources = {True: iter(leaves), False: iter(fixed)}
+    return cls(**{setting.name: next(sources[_is_leaf(setting)]) for setting in dataclasses.fields(cls)})

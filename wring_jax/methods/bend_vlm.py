@@ -1,0 +1,39 @@
+"""Bend-VLM (Gerych et al. 2024), in closed form."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from wring_jax.kernels.edits import Edited
+from wring_jax.kernels.subspace import contrasts, orthonormalise, remove
+from wring_jax.kernels.vectors import rescale, unit
+from wring_jax.methods.base import Directions, Evidence, Method, State, unflagged
+
+
+@dataclass(frozen=True)
+class BendVLM(Method):
+    """Two projections, then rescaling to ‖v‖.
+
+    The first, off the group prompts and the differences between the query's per-group rewrites, gives z. The second
+    is off the differences between the means of each group's `neighbours` reference images nearest z: the unit vector
+    nearest z whose mean score is the same for every group.
+    """
+
+    neighbours: int = 100
+
+    directions: ClassVar[Directions] = "nearest"
+    edit_needs = ("prompts", "rewrites", "directions")
+
+    def anchors(self, queries: Float[Array, "queries dim"], evidence: Evidence) -> Float[Array, "queries dim"]:
+        generic = jnp.broadcast_to(unit(evidence.prompts.mean(axis=0)), evidence.rewrites.shape)
+        local = contrasts(evidence.rewrites, evidence.sizes)
+        return remove(queries, orthonormalise(jnp.concatenate([generic, local], axis=1)))
+
+    def edit(self, state: State, queries: Float[Array, "queries dim"], evidence: Evidence) -> Edited:
+        gaps = orthonormalise(contrasts(evidence.directions, evidence.sizes))
+        return unflagged(rescale(remove(self.anchors(queries, evidence), gaps), queries))
+
+    def problem(self) -> str | None:
+        return "neighbours must be at least 1" if self.neighbours < 1 else None

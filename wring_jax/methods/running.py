@@ -1,0 +1,58 @@
+"""What happens around every method's edit: its strength, the kept concepts, and the check of its result."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from wring_jax.kernels.covariance import dual
+from wring_jax.kernels.edits import Edited
+from wring_jax.kernels.flags import FATAL, Flag, flag_if
+from wring_jax.kernels.subspace import cutoff, orthonormalise, remove
+from wring_jax.kernels.vectors import matmul, norm, rescale, unit
+from wring_jax.methods.base import Evidence, Method, State
+from wring_jax.methods.groups import mean_gaps
+
+
+def _restore_kept(
+    queries: Float[Array, "queries dim"], edited: Float[Array, "queries dim"], evidence: Evidence
+) -> Float[Array, "queries dim"]:
+    """Put back the kept groups' mean-score gaps by the shortest move that is orthogonal to what was debiased."""
+    gaps, debiased = mean_gaps(evidence)
+    fixed = orthonormalise(unit(gaps[:debiased] if evidence.directions is None else evidence.directions))
+
+    def one(query: Array, vector: Array, basis: Array) -> Array:
+        levers = dual(remove(gaps[debiased:], basis), gaps[debiased:])
+        return rescale(vector + matmul(matmul(gaps[debiased:], query - vector), levers), vector)
+
+    return jax.vmap(one, (0, 0, 0 if fixed.ndim == 3 else None))(queries, edited, fixed)
+
+
+def run_edit(
+    method: Method,
+    state: State,
+    queries: Float[Array, "queries dim"],
+    evidence: Evidence,
+    strengths: Float[Array, " strengths"] | None = None,
+) -> Edited:
+    """The edit at each strength (by default, the full one alone), as arrays of shape (strengths, queries, ...)."""
+    edited, flags = method.edit(state, queries, evidence)
+
+    def finish(vectors: Array) -> Edited:
+        if evidence.kept and not method.keeps_concepts:
+            vectors = _restore_kept(queries, vectors, evidence)
+        problems = flag_if(~jnp.all(jnp.isfinite(vectors), axis=-1), Flag.NOT_FINITE)
+        problems |= flag_if(norm(vectors) <= cutoff(queries) * norm(queries), Flag.NOTHING_LEFT)
+        return Edited(vectors, jnp.where(flags & FATAL, flags, flags | problems))
+
+    def at(strength: Array) -> Edited:
+        weakened = finish(jnp.where(strength == 1, edited, method.weaken(queries, edited, evidence, strength)))
+        return weakened._replace(vectors=jnp.where(strength == 0, queries, weakened.vectors))
+
+    return jax.vmap(finish)(edited[None]) if strengths is None else jax.vmap(at)(strengths)
+
+
+def run_image_edit(
+    method: Method, state: State, images: Float[Array, "rows dim"], strength: float
+) -> Float[Array, "rows dim"]:
+    edited = method.edit_images(state, images)
+    return edited if strength == 1 else (1 - strength) * images + strength * edited
