@@ -1,0 +1,155 @@
+"""An encoder whose parts load when they are first used. Importing this loads neither Flax nor transformers."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from wring_jax.encoders import DEFAULT_MODEL
+from wring_jax.encoders.checkpoint import Checkpoint, find_checkpoint
+from wring_jax.errors import InputError, choices, warn
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+    from wring_jax.encoders.running import RunningTower
+
+_DTYPES = ("float32", "bfloat16")
+_CLASS_PREFIXES = {"clip": "CLIP", "siglip": "Siglip"}
+_LAION_L14 = "laion/CLIP-ViT-L-14-laion2B-s32B-b82K"
+_LOADING = threading.RLock()  # Decoding threads all ask for the preprocessor at once.
+
+
+class Encoder:
+    """The two towers of one checkpoint. Embeddings are float32, and not normalised."""
+
+    def __init__(self, checkpoint: Checkpoint, dtype: str) -> None:
+        self.checkpoint, self.dtype = checkpoint, dtype
+        self.name, self.revision = checkpoint.name, checkpoint.revision
+
+    def images(self, images: Sequence["Image"]) -> Float[np.ndarray, "images dim"]:
+        size = self.image_tower.batch_size
+        batches = (images[start : start + size] for start in range(0, len(images), size))
+        return self._joined([self.image_tower(np.stack([self.pixels(image) for image in batch])) for batch in batches])
+
+    def texts(self, texts: Sequence[str]) -> Float[np.ndarray, "texts dim"]:
+        tokens, notes = self.tokens(texts)
+        warn_about_texts(texts, notes)
+        size = self.text_tower.batch_size
+        return self._joined([self.text_tower(tokens[start : start + size]) for start in range(0, len(texts), size)])
+
+    def pixels(self, image: "Image") -> Float[np.ndarray, "3 side side"]:
+        with _LOADING:
+            processor, side = self._processor, self._config.vision_config.image_size
+        pixels = np.asarray(processor(image)["pixel_values"][0], np.float32)
+        if pixels.shape != (3, side, side):
+            raise InputError(
+                f"{self.name}: its preprocessor gives images of shape {pixels.shape}, and config.json asks for "
+                f"{(3, side, side)}. Check that both files come from the same model."
+            )
+        return pixels
+
+    def tokens(self, texts: Sequence[str]) -> tuple[Int[np.ndarray, "texts tokens"], list[str]]:
+        """Padded token ids, and for each text what the user should be told about it, or ""."""
+        tokenizer, config = self._tokenizer, self._config.text_config
+        length, markers = config.max_position_embeddings, tokenizer.num_special_tokens_to_add()
+        tokens, notes = np.full((len(texts), length), tokenizer.pad_token_id, np.int32), []
+        for row, text in zip(tokens, texts, strict=True):
+            ids = tokenizer(text, verbose=False)["input_ids"]
+            if len(ids) > length:
+                notes.append(f"longer than the model's {length} tokens, and cut short (the end token is kept)")
+                ids = [*ids[: length - 1], ids[-1]]
+            else:
+                notes.append("empty once the model's tokenizer has removed punctuation" if len(ids) <= markers else "")
+            row[: len(ids)] = ids
+        if tokens.max(initial=0) >= config.vocab_size:
+            raise InputError(
+                f"{self.name}: its tokenizer gives ids beyond the {config.vocab_size:,} in config.json. "
+                "Check that both come from the same model."
+            )
+        return tokens, notes
+
+    @cached_property
+    def image_tower(self) -> "RunningTower":
+        return self._tower("vision")
+
+    @cached_property
+    def text_tower(self) -> "RunningTower":
+        return self._tower("text")
+
+    def _tower(self, side: str) -> "RunningTower":
+        with _LOADING:
+            from wring_jax.encoders.running import RunningTower
+
+            config = self._config
+        return RunningTower(self.checkpoint, config, side, self.dtype)
+
+    def _joined(self, batches: list[np.ndarray]) -> np.ndarray:
+        if batches:
+            return np.concatenate(batches)
+        clip = self.checkpoint.family == "clip"
+        return np.zeros((0, self._config.projection_dim if clip else self._config.vision_config.hidden_size), "float32")
+
+    @cached_property
+    def _config(self) -> Any:
+        return self._pretrained("Config")
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        return self._pretrained("Tokenizer")
+
+    @cached_property
+    def _processor(self) -> Any:
+        processor = self._pretrained("ImageProcessorPil")
+        if self.name == _LAION_L14:
+            found = self._config.vision_config.hidden_act, {*processor.image_mean, *processor.image_std}
+            if found != ("gelu", {0.5}):
+                warn(f"open_clip runs {self.name} with gelu and a mean and spread of 0.5, but its files say otherwise.")
+        return processor
+
+    def _pretrained(self, part: str) -> Any:
+        import transformers
+
+        loader = getattr(transformers, _CLASS_PREFIXES[self.checkpoint.family] + part)
+        try:
+            with _quiet(transformers.logging):
+                return loader.from_pretrained(self.checkpoint.folder)
+        except Exception as error:  # tokenizers raises bare Exceptions.
+            raise InputError(
+                f"{self.name}: {loader.__name__} cannot read its files ({error}). Download the model again."
+            ) from error
+
+
+@contextmanager
+def _quiet(logging: Any) -> Iterator[None]:
+    """SigLIP's config names token ids that it never uses, and transformers would warn about them."""
+    level = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
+
+
+def warn_about_texts(texts: Sequence[str], notes: Sequence[str]) -> None:
+    for note in dict.fromkeys(filter(None, notes)):
+        shown = [
+            repr(text[:40] + "..." * (len(text) > 40)) for text, its in zip(texts, notes, strict=True) if its == note
+        ]
+        count = "1 text is" if len(shown) == 1 else f"{len(shown):,} texts are"
+        warn(f"{count} {note}: {', '.join(shown[:5])}{', ...' if len(shown) > 5 else ''}")
+
+
+_kept = lru_cache(maxsize=2)(Encoder)
+
+
+def load_encoder(model: str | Path = DEFAULT_MODEL, *, dtype: str = "float32") -> Encoder:
+    """The CLIP or SigLIP model of a Hugging Face name or a local folder. Asking again gives the same encoder."""
+    if dtype not in _DTYPES:
+        raise InputError(f"There is no dtype {dtype!r}. {choices(str(dtype), _DTYPES)}")
+    return _kept(find_checkpoint(model), dtype)

@@ -1,0 +1,83 @@
+"""Filling a tower from a checkpoint, strictly: a missing, surplus or misshapen tensor is an error."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from flax import nnx, serialization, traverse_util
+from safetensors import SafetensorError, safe_open
+
+from wring_jax.encoders.checkpoint import Checkpoint
+from wring_jax.errors import InputError
+
+_ROOTS = {"vision": ("vision_model", "visual_projection"), "text": ("text_model", "text_projection")}
+_NOT_IN_A_TOWER = ("logit_scale", "logit_bias", "position_ids")
+_LEVELS_WE_LACK = ("vision_model", "text_model", "embeddings")
+
+Named = Iterator[tuple[str, np.ndarray]]
+
+
+def filled(abstract: nnx.Module, checkpoint: Checkpoint, side: str) -> Any:
+    """The state of `abstract`, a tower of shapes alone, holding the checkpoint's values."""
+    other = _ROOTS["text" if side == "vision" else "vision"]
+
+    def wanted(name: str) -> bool:
+        return name.split(".")[0] not in other and not name.endswith(_NOT_IN_A_TOWER)
+
+    found = {
+        ".".join(part for part in name.split(".") if part not in _LEVELS_WE_LACK): array
+        for path in checkpoint.weights
+        for name, array in _read(path, wanted)
+    }
+    state = nnx.state(abstract)
+    slots = {".".join(map(str, path)): slot for path, slot in nnx.to_flat_state(state)}
+    refuse = partial(_refuse, checkpoint, side)
+    refuse("lacks", slots.keys() - found.keys())
+    refuse("has no place for", found.keys() - slots.keys())
+    refuse("has the wrong shape in", (name for name in slots if found[name].shape != slots[name].shape))
+    for name, slot in slots.items():
+        slot.set_value(found[name].astype(slot.dtype, copy=False))
+    return state
+
+
+def _refuse(checkpoint: Checkpoint, side: str, fault: str, names: Iterable[str]) -> None:
+    if names := sorted(names):
+        more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+        raise InputError(
+            f"{checkpoint.name}: the {side} tower {fault} {', '.join(names[:3])}{more}. "
+            "Check that the weights and config.json come from the same model."
+        )
+
+
+def _read(path: Path, wanted: Callable[[str], bool]) -> Named:
+    """The wanted tensors, under Flax's names and in its layouts."""
+    try:
+        if path.suffix == ".msgpack":
+            tree = serialization.msgpack_restore(path.read_bytes())
+            tensors = traverse_util.flatten_dict(tree.get("params", tree), sep=".")
+            yield from ((name, np.asarray(array)) for name, array in tensors.items() if wanted(name))
+        else:
+            with safe_open(path, "np") as file:
+                for name in filter(wanted, file.keys()):
+                    yield from _from_torch(name, file.get_tensor(name))
+    except (SafetensorError, ValueError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{path} cannot be read as weights ({error}). It may be cut short, or a Git LFS pointer: download it again."
+        ) from error
+
+
+def _from_torch(name: str, array: np.ndarray) -> Named:
+    module, _, leaf = name.rpartition(".")
+    if leaf.startswith("in_proj_"):
+        for letter, third in zip("qkv", np.split(array, 3), strict=True):
+            yield from _from_torch(f"{module}.{letter}_proj.{leaf.removeprefix('in_proj_')}", third)
+    elif leaf != "weight":
+        yield name, array
+    elif module.endswith(("token_embedding", "position_embedding")):
+        yield f"{module}.embedding", array
+    elif array.ndim == 1:
+        yield f"{module}.scale", array
+    else:
+        yield f"{module}.kernel", array.transpose(*range(2, array.ndim), 1, 0)
