@@ -1,43 +1,63 @@
 """The public edits: the kernels, with their flags turned into errors or, inside jit and vmap, into NaN."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import get_args
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from wring_jax.errors import InputError
 from wring_jax.kernels import edits
-from wring_jax.kernels.flags import explain
-from wring_jax.kernels.subspace import concept_subspace
-from wring_jax.kernels.vectors import as_float
+from wring_jax.kernels.flags import FATAL, explain
+from wring_jax.kernels.subspace import Subspace, concept_subspace
+from wring_jax.kernels.vectors import as_float, as_floats, broadcastable
+
+_project, _difference = jax.jit(edits.project), jax.jit(edits.difference)
+_wring, _rotation = (jax.jit(kernel, static_argnames="sign") for kernel in (edits.wring, edits.rotation))
 
 
-@partial(jax.jit, static_argnames=("kernel", "options"))
-def _run(
-    kernel: Callable[..., edits.Edited], v: Array, directions: Array, options: tuple, *rest: Array
-) -> edits.Edited:
-    vectors, flags = kernel(v, concept_subspace(directions), *options, *rest)
-    return edits.Edited(jnp.where(flags[..., None] == 0, vectors, jnp.nan), flags)
+@jax.jit
+def _subspace_or_nan(directions: Array, concerns: int) -> Subspace:
+    # NaN in the basis reaches every result for nothing; masking the results would slow the edit by a fifth.
+    basis, axis, flags = concept_subspace(directions)
+    flags &= concerns
+    return Subspace(jnp.where(flags[..., None, None] == 0, basis, jnp.nan), axis, flags)
 
 
-def _checked(
-    kernel: Callable[..., edits.Edited], v: ArrayLike, directions: ArrayLike, options: tuple = (), *rest: ArrayLike
-) -> Array:
-    v, directions = as_float(v), as_float(directions)
-    if v.ndim < 1 or directions.ndim < 2 or v.shape[-1] != directions.shape[-1] or 0 in directions.shape[-2:]:
+def _refuse(flags: Int[Array, "..."], what: str, remedy: str) -> None:
+    if isinstance(flags, jax.core.Tracer) or not (found := np.asarray(flags)).any():
+        return
+    first = np.argwhere(found)[0].tolist()
+    raise InputError(f"{what}{first or ''} cannot be used: {explain(int(found[tuple(first)]))}. {remedy}")
+
+
+def _vectors(edited: edits.Edited) -> Array:
+    _refuse(edited.flags, "v", "Mend it or leave it out.")
+    return edited.vectors
+
+
+def check_sign(sign: str) -> None:
+    if sign not in get_args(edits.Sign):
+        raise InputError(f"sign is {sign!r}. Pass 'paper' or 'nearest'.")
+
+
+def prepare(v: ArrayLike, directions: ArrayLike, concerns: int = FATAL) -> tuple[Array, Subspace]:
+    """`v` as floats, and the directions' subspace, which is refused if it has any of the flags in `concerns`."""
+    v, directions = as_floats(v, directions)
+    if (
+        directions.ndim < 2
+        or v.shape[-1:] != directions.shape[-1:]
+        or 0 in directions.shape[-2:]
+        or not broadcastable(v.shape[:-1], directions.shape[:-2])
+    ):
         raise InputError(
             f"v has shape {v.shape} and directions {directions.shape}. Pass (..., dim) and (groups, dim), "
             "or (..., groups, dim) for directions that differ by query."
         )
-    dtype = jnp.float64 if jnp.float64 in (v.dtype, directions.dtype) else jnp.float32
-    vectors, flags = _run(kernel, v.astype(dtype), directions.astype(dtype), options, *rest)
-    if not isinstance(flags, jax.core.Tracer) and (found := np.bitwise_or.reduce(np.asarray(flags), axis=None)):
-        raise InputError(f"These directions cannot be used: {explain(int(found))}.")
-    return vectors
+    space = _subspace_or_nan(directions, concerns)
+    _refuse(space.flags, "directions", "Pass one direction for each group of a single concept.")
+    return v, space
 
 
 def project(
@@ -48,7 +68,7 @@ def project(
     >>> project([3, 1, 2], [[1, 0, 0], [0, 5, 0]]).tolist()
     [0.0, 0.0, 2.0]
     """
-    return _checked(edits.project, v, directions)
+    return _vectors(_project(*prepare(v, directions, edits.SPOILS_PROJECTION)))
 
 
 def difference(
@@ -59,7 +79,7 @@ def difference(
     >>> difference([3, 1, 2], [[1, 0, 0], [0, 5, 0]]).round(3).tolist()
     [2.0, 2.0, 2.0]
     """
-    return _checked(edits.difference, v, directions)
+    return _vectors(_difference(*prepare(v, directions)))
 
 
 def wring(
@@ -83,11 +103,26 @@ def wring(
     >>> [round(x, 3) for x in wring([7, 1, 2], [[1, 0, 0], [0, 5, 0]]).tolist()]
     [5.0, 5.0, 2.0]
     """
-    if sign not in get_args(edits.Sign):
-        raise InputError(f"sign is {sign!r}. Pass 'paper' or 'nearest'.")
-    if strength is None:
-        return _checked(edits.wring, v, directions, (sign,))
-    strength = as_float(strength)
-    if not isinstance(strength, jax.core.Tracer) and not np.all(np.abs(np.asarray(strength) - 0.5) <= 0.5):
-        raise InputError(f"strength is {strength}. Pass values from 0 to 1.")
-    return _checked(edits.wring, v, directions, (sign,), strength)
+    check_sign(sign)
+    v, space = prepare(v, directions)
+    if strength is not None:
+        strength = as_float(strength)
+        if not broadcastable(strength.shape, v.shape[:-1], space.flags.shape):
+            raise InputError(f"strength has shape {strength.shape} and v {v.shape}. Pass one value, or one a vector.")
+        if not isinstance(strength, jax.core.Tracer) and not np.all(np.abs(np.asarray(strength) - 0.5) <= 0.5):
+            raise InputError(f"strength is {strength}. Pass values from 0 to 1.")
+    return _vectors(_wring(v, space, sign, strength))
+
+
+def rotation(
+    v: Float[ArrayLike, "*#batch dim"], directions: Float[ArrayLike, "*#batch groups dim"], sign: edits.Sign = "paper"
+) -> edits.Rotation:
+    """The plane and the angle in which WRING turns `v`: wring(v) = v − Pv + ‖Pv‖ (cos θ start + sin θ towards).
+
+    `wring(..., strength=t)` stops at the angle tθ.
+
+    >>> round(float(jnp.degrees(rotation([3, 0, 2], [[1, 0, 0], [0, 5, 0]]).angle)), 3)
+    45.0
+    """
+    check_sign(sign)
+    return _rotation(*prepare(v, directions), sign)

@@ -3,15 +3,19 @@
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from wring_jax.kernels.flags import Flag
+from wring_jax.kernels.flags import Flag, flag_if
 from wring_jax.kernels.subspace import Subspace, combine, coordinates, cutoff, orthonormalise
-from wring_jax.kernels.vectors import dot, norm
+from wring_jax.kernels.vectors import dot, norm, scaled_norm, unit
 
 Sign = Literal["paper", "nearest"]
 Strength = Float[Array, "*#batch"] | float | None
+
+# Projection needs no w, so only these flags concern it.
+SPOILS_PROJECTION = int(Flag.ZERO_ROW | Flag.NOT_FINITE)
 
 
 class Edited(NamedTuple):
@@ -22,7 +26,10 @@ class Edited(NamedTuple):
 
 
 class Rotation(NamedTuple):
-    """WRING as a rotation by `angle` radians, from `start` (along Pv) towards `towards`, two orthonormal vectors."""
+    """WRING as a rotation by `angle` radians, from `start` (along Pv) towards `towards`, two orthonormal vectors.
+
+    Where all the directions lie on one line there is no plane to turn in, and `towards` is zero.
+    """
 
     start: Float[Array, "*batch dim"]
     towards: Float[Array, "*batch dim"]
@@ -34,34 +41,35 @@ def _replace_inside(
 ) -> Edited:
     """Swap the coordinates of Pv for `replacement(those coordinates, w's coordinates)`."""
     inside, axis = jnp.broadcast_arrays(coordinates(v, space.basis), space.axis)
-    change = combine(replacement(inside, axis) - inside, space.basis)
-    return Edited(jnp.broadcast_to(v, change.shape) + change, jnp.broadcast_to(space.flags, change.shape[:-1]))
+    step = replacement(inside, axis) - inside
+    # NaN or infinity anywhere in v reaches its coordinates, so v itself needs no second pass.
+    flags = jnp.broadcast_to(space.flags, step.shape[:-1]) | flag_if(~jnp.isfinite(step).all(-1), Flag.NOT_FINITE)
+    change = combine(step, space.basis)
+    return Edited(jnp.broadcast_to(v, change.shape) + change, flags)
 
 
 def _signed(inside: Float[Array, "*batch groups"], axis: Float[Array, "*batch groups"], sign: Sign) -> Array:
     return jnp.where(dot(inside, axis)[..., None] < 0, -axis, axis) if sign == "nearest" else axis
 
 
-def _turn(inside: Float[Array, "*batch groups"], axis: Float[Array, "*batch groups"]) -> Rotation:
-    """The rotation that takes `inside` onto `axis`, in the subspace's coordinates."""
-    length = norm(inside)[..., None]
-    start = jnp.where(length > 0, inside / jnp.where(length > 0, length, 1), axis)
-    along = dot(start, axis)
-    across = axis - along[..., None] * start
-    # At 0 and π any plane through w will do. The first two coordinates cannot both lie along it.
-    spare = jnp.zeros_like(start)
-    first = jnp.abs(start[..., :1]) < jnp.abs(start[..., 1:2]) if start.shape[-1] > 1 else True
-    spare = jnp.where(first, spare.at[..., 0].set(1), spare.at[..., -1 if start.shape[-1] < 2 else 1].set(1))
+def _turn(inside: Float[Array, "*batch groups"], goal: Float[Array, "*batch groups"], space: Subspace) -> Rotation:
+    """The rotation that takes `inside` onto `goal`, in the subspace's coordinates."""
+    start = jnp.where(jnp.all(inside == 0, axis=-1, keepdims=True), goal, unit(inside))
+    along = dot(start, goal)
+    across = goal - along[..., None] * start
     across_length = norm(across)
-    guide = jnp.where(across_length[..., None] > 2 * cutoff(axis), across, spare)
+    # At 0 and π any plane through w will do: take the basis row farthest from it, but never a zero row.
+    live = jnp.broadcast_to(dot(space.basis, space.basis) > 0, start.shape)
+    spare = jax.nn.one_hot(jnp.argmin(jnp.where(live, jnp.abs(start), 2), axis=-1), start.shape[-1], dtype=start.dtype)
+    guide = jnp.where(across_length[..., None] > 2 * cutoff(goal), across, spare)
     towards = orthonormalise(jnp.stack([start, guide], axis=-2))[..., 1, :]
     return Rotation(start, towards, jnp.arctan2(across_length, along))
 
 
 def project(v: Float[Array, "*#batch dim"], space: Subspace) -> Edited:
-    """v − Pv. It needs no w, so only a zero or non-finite direction is flagged."""
+    """v − Pv. It needs no w, so only a zero direction, NaN or infinity is flagged."""
     vectors, flags = _replace_inside(v, space, lambda inside, _: jnp.zeros_like(inside))
-    return Edited(vectors, flags & int(Flag.ZERO_ROW | Flag.NOT_FINITE))
+    return Edited(vectors, flags & SPOILS_PROJECTION)
 
 
 def difference(v: Float[Array, "*#batch dim"], space: Subspace) -> Edited:
@@ -79,10 +87,10 @@ def wring(v: Float[Array, "*#batch dim"], space: Subspace, sign: Sign = "paper",
     def rotated(inside: Array, axis: Array) -> Array:
         goal = _signed(inside, axis, sign)
         if strength is not None:
-            start, towards, angle = _turn(inside, goal)
+            start, towards, angle = _turn(inside, goal, space)
             angle = (angle * strength)[..., None]
             goal = jnp.cos(angle) * start + jnp.sin(angle) * towards
-        return norm(inside)[..., None] * goal
+        return scaled_norm(inside)[..., None] * goal
 
     return _replace_inside(v, space, rotated)
 
@@ -90,5 +98,5 @@ def wring(v: Float[Array, "*#batch dim"], space: Subspace, sign: Sign = "paper",
 def rotation(v: Float[Array, "*#batch dim"], space: Subspace, sign: Sign = "paper") -> Rotation:
     """The plane and the angle of the rotation that `wring` applies to `v`."""
     inside, axis = jnp.broadcast_arrays(coordinates(v, space.basis), space.axis)
-    start, towards, angle = _turn(inside, _signed(inside, axis, sign))
+    start, towards, angle = _turn(inside, _signed(inside, axis, sign), space)
     return Rotation(combine(start, space.basis), combine(towards, space.basis), angle)

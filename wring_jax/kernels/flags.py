@@ -24,7 +24,7 @@ FATAL = int(~Flag.STOPPED_SHORT)
 _CAUSES = {
     Flag.ZERO_ROW: "a group's direction is zero",
     Flag.SINGLE_GROUP: "there is a single group, and at least two are needed",
-    Flag.NO_COMMON_AXIS: "no vector in the span of the directions has the same positive cosine with all (as for c and -c)",
+    Flag.NO_COMMON_AXIS: "no vector in the directions' span has the same positive cosine with all (as for c and -c)",
     Flag.NOT_FINITE: "a vector holds NaN or infinity",
     Flag.MISSING_GROUP: "the reference side lacks a group",
     Flag.NOTHING_LEFT: "the edit leaves nothing of the query",

@@ -58,21 +58,23 @@ def orthonormalise(rows: Float[Array, "*batch rows dim"]) -> Float[Array, "*batc
     Unlike an inverse Gram matrix it keeps its accuracy on nearly parallel rows, and unlike QR it batches well.
     """
 
-    def direction(row: Array, basis: Array | None) -> Array:
-        for _ in range(0 if basis is None else 2):
-            row = row - jnp.sum(dot(row[..., None, :], basis)[..., None] * basis, axis=-2)  # type: ignore[arg-type,operator]
+    def normalised(row: Array) -> Array:
         length = norm(row)[..., None]
         return jnp.where(length <= cutoff(rows), 0, row / jnp.maximum(length, cutoff(rows)))
 
-    if rows.shape[-2] == 1:
-        return direction(rows[..., 0, :], None)[..., None, :]
-    if rows.shape[-2] == 2:
-        first = direction(rows[..., 0, :], None)
-        return jnp.stack([first, direction(rows[..., 1, :], first[..., None, :])], axis=-2)
+    def direction(row: Array, basis: Array) -> Array:
+        for _ in range(2):
+            row = row - jnp.sum(dot(row[..., None, :], basis)[..., None] * basis, axis=-2)
+        return normalised(row)
 
     def step(index: Array, basis: Array) -> Array:
         return basis.at[..., index, :].set(direction(rows[..., index, :], basis))
 
+    if rows.shape[-2] < 2:
+        return normalised(rows)
+    if rows.shape[-2] == 2:
+        first = normalised(rows[..., 0, :])
+        return jnp.stack([first, direction(rows[..., 1, :], first[..., None, :])], axis=-2)
     return jax.lax.fori_loop(0, rows.shape[-2], step, jnp.zeros_like(rows))
 
 
@@ -101,10 +103,11 @@ def concept_subspace(directions: Float[Array, "*batch groups dim"], sizes: tuple
     axis = orthonormalise(jnp.concatenate([within, centre[..., None, :]], axis=-2))[..., -1, :]
 
     zero_row = jnp.any(dot(rows, rows) == 0, axis=-1)
+    no_axis = (dot(axis, axis) == 0) & ~zero_row
     flags = (
         flag_if(zero_row, Flag.ZERO_ROW)
         | flag_if(min(sizes) < 2, Flag.SINGLE_GROUP)
-        | flag_if((dot(axis, axis) == 0) & ~zero_row, Flag.NO_COMMON_AXIS)
+        | flag_if(no_axis, Flag.NO_COMMON_AXIS)
         | flag_if(~jnp.all(jnp.isfinite(directions), axis=(-2, -1)), Flag.NOT_FINITE)
     )
     return Subspace(basis, axis, flags)

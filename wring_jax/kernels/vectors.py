@@ -1,14 +1,37 @@
 """Lengths, cosines and the paper's measure of bias, all along the last axis."""
 
+from itertools import zip_longest
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
+
+from wring_jax.errors import InputError
 
 
 def as_float(x: ArrayLike) -> Float[Array, "..."]:
     """Lists, integers and half precision become at least float32."""
     array = jnp.asarray(x)
     return array if array.dtype in (jnp.float32, jnp.float64) else array.astype(jnp.float32)
+
+
+def as_floats(*xs: ArrayLike) -> list[Float[Array, "..."]]:
+    """`as_float` of each, all in the widest type among them."""
+    arrays = [as_float(x) for x in xs]
+    widest = max((array.dtype for array in arrays), key=lambda dtype: dtype.itemsize)
+    return [array.astype(widest) for array in arrays]
+
+
+def broadcastable(*shapes: tuple[int, ...]) -> bool:
+    return all(len(set(sizes) - {1}) < 2 for sizes in zip_longest(*map(reversed, shapes), fillvalue=1))
+
+
+def check_vectors(**vectors: Array) -> None:
+    """Refuse vectors of different widths, or batches of them that do not broadcast."""
+    shapes = [vector.shape for vector in vectors.values()]
+    if len({shape[-1:] for shape in shapes}) > 1 or shapes[0][-1:] in ((), (0,)) or not broadcastable(*shapes):
+        found = ", ".join(f"{name} has shape {vector.shape}" for name, vector in vectors.items())
+        raise InputError(f"{found}. Pass (..., dim) for each, with the same dim and leading axes that broadcast.")
 
 
 def matmul(a: Float[ArrayLike, "... n k"], b: Float[ArrayLike, "... k m"]) -> Float[Array, "... n m"]:
@@ -27,12 +50,23 @@ def norm(x: Float[Array, "*batch dim"]) -> Float[Array, "*batch"]:
     return jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square)))
 
 
+def _largest(x: Float[Array, "*batch dim"]) -> Float[Array, "*batch 1"]:
+    """Dividing by this first keeps the squares of very long or very short rows in range."""
+    largest = jax.lax.stop_gradient(jnp.max(jnp.abs(x), axis=-1, keepdims=True))
+    return jnp.where(largest == 0, 1, largest)
+
+
+def scaled_norm(x: Float[Array, "*batch dim"]) -> Float[Array, "*batch"]:
+    """`norm` for rows whose squares might overflow or underflow."""
+    largest = _largest(x)
+    return norm(x / largest) * largest[..., 0]
+
+
 def unit(x: Float[Array, "*batch dim"]) -> Float[Array, "*batch dim"]:
     """Rows scaled to length 1. A zero row stays zero."""
-    # Dividing by the largest entry first keeps the squares of very long or very short rows in range.
-    largest = jax.lax.stop_gradient(jnp.max(jnp.abs(x), axis=-1, keepdims=True))
-    x = x / jnp.where(largest == 0, 1, largest)
-    return x / jnp.where(largest == 0, 1, norm(x)[..., None])
+    x = x / _largest(x)
+    length = norm(x)[..., None]
+    return x / jnp.where(length == 0, 1, length)
 
 
 def rescale(x: Float[Array, "*batch dim"], like: Float[Array, "*batch dim"]) -> Float[Array, "*batch dim"]:
@@ -45,6 +79,11 @@ def cosine(a: Float[Array, "*#batch dim"], b: Float[Array, "*#batch dim"]) -> Fl
     return jnp.where((dot(a, a) == 0) | (dot(b, b) == 0), jnp.nan, dot(a, b))
 
 
+@jax.jit
+def _bias(v: Array, c1: Array, c2: Array) -> Array:
+    return jnp.subtract(*jnp.broadcast_arrays(cosine(v, c1), cosine(v, c2)))
+
+
 def bias(
     v: Float[ArrayLike, "*#batch dim"], c1: Float[ArrayLike, "*#batch dim"], c2: Float[ArrayLike, "*#batch dim"]
 ) -> Float[Array, "*batch"]:
@@ -55,4 +94,6 @@ def bias(
     >>> float(bias([1, 0], [2, 0], [0, 3]))
     1.0
     """
-    return cosine(as_float(v), as_float(c1)) - cosine(as_float(v), as_float(c2))
+    v, c1, c2 = as_floats(v, c1, c2)
+    check_vectors(v=v, c1=c1, c2=c2)
+    return _bias(v, c1, c2)
