@@ -1,0 +1,140 @@
+"""A concept: a column of labels, read as groups."""
+
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Int32
+
+from wring_jax import limits
+from wring_jax.data.names import column_key, label_key, some
+from wring_jax.data.store import Store
+from wring_jax.data.tables import column_named, find_column
+from wring_jax.errors import InputError, warn
+
+MODEL_LABELLED = " (model-labelled)"
+RARE = "other (rare)"
+SMALL_GROUP = 20  # below this, over 1% of 20% reference samples miss the group
+
+_LOOKS_MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "none", "null", "-", "?"}
+_NUMBER = re.compile(r"[+-]?[\d.,]*\d(e[+-]?\d+)?")
+
+
+@dataclass(frozen=True, eq=False)
+class Concept:
+    """`codes` holds each row's position in `groups`, or -1 for a row with no label."""
+
+    name: str
+    groups: tuple[str, ...]
+    codes: Int32[np.ndarray, " rows"]
+    model_labelled: bool = False
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """The number of rows in each group."""
+        return np.bincount(self.codes + 1, minlength=len(self.groups) + 1)[1:]
+
+    def merge_rare(self, min_size: int) -> "Concept":
+        """Pool the groups of fewer than `min_size` rows into a last group, "other (rare)".
+
+        If the pool too is smaller than that, its rows count as unlabelled.
+        """
+        rare = self.sizes < min_size
+        if not rare.any():
+            return self
+        pooled = int(self.sizes[rare].sum())
+        groups = [group for group, is_rare in zip(self.groups, rare, strict=True) if not is_rare]
+        if pooled >= min_size and RARE not in groups:
+            groups.append(RARE)
+        if len(groups) < 2:
+            raise InputError(
+                f"{self.name!r} is left with fewer than two groups of {min_size:,} rows or more: it has "
+                f"{_with_sizes(self, np.ones_like(rare))}. Lower the least group size, or label more rows."
+            )
+        fate = f"are pooled as {RARE!r}" if RARE in groups else "are too few to pool, and count as unlabelled"
+        warn(f"{self.name!r}: {pooled:,} rows in groups of fewer than {min_size:,} {fate}: {_with_sizes(self, rare)}.")
+        pool = groups.index(RARE) if RARE in groups else -1
+        recode = np.append(np.where(rare, pool, np.cumsum(~rare) - 1), -1).astype(np.int32)
+        return replace(self, groups=tuple(groups), codes=recode[self.codes])
+
+
+def _with_sizes(concept: Concept, chosen: np.ndarray) -> str:
+    sizes = concept.sizes
+    return some([f"{concept.groups[code]} ({sizes[code]:,})" for code in np.flatnonzero(chosen)], 40)
+
+
+def read_concept(store: Store, name: str, min_size: int = 0) -> Concept:
+    """The groups of the column `name`, or of the intersection `a:b`, in order. `min_size` is as in `merge_rare`.
+
+    Labels that differ only in case or spacing are one group, under their commonest spelling.
+
+    >>> from wring_jax.data.store import load_store
+    >>> store = load_store(np.ones((40, 2)), labels={"Gender": ["Male", "Female", " male ", "Female"] * 10})
+    >>> read_concept(store, "gender").codes[:4]
+    array([1, 0, 1, 0], dtype=int32)
+    """
+    parts = [name] if column_named(store.labels.columns, name, name + MODEL_LABELLED) else name.split(":")
+    concept = _read_column(store, parts[0].strip())
+    for part in parts[1:]:
+        concept = _intersect(concept, _read_column(store, part.strip()), store.name)
+    where = f"{store.name}: {concept.name!r}"
+    if len(concept.groups) < 2:
+        found = f"only one group, {concept.groups[0]!r}" if concept.groups else "no labels"
+        raise InputError(f"{where} has {found}, and bias is measured between two or more. Choose another column.")
+    if unlabelled := int((concept.codes < 0).sum()):
+        warn(f"{where} has no label in {unlabelled:,} of {len(store):,} rows. They are left out for it alone.")
+    concept = concept.merge_rare(min_size)
+    if (small := concept.sizes < SMALL_GROUP).any():
+        warn(f"{where} has very small groups, whose figures are unreliable: {_with_sizes(concept, small)}.")
+    return concept
+
+
+def _read_column(store: Store, name: str) -> Concept:
+    marked = None if column_named(store.labels.columns, name) else column_named(store.labels, name + MODEL_LABELLED)
+    column = marked or find_column(store.labels, name, store.name)
+    where = f"{store.name}: {name!r}"
+    try:
+        codes, values = pd.factorize(store.labels[column])
+    except (TypeError, NotImplementedError):
+        raise InputError(f"{where} holds lists, not labels. Give each row one label.") from None
+    # Even in every spelling, real groups are far fewer than this; it spares cleaning a column of ids.
+    spellings = [_spelling(value) for value in values[: 50 * limits.GROUPS]]
+    keys = [label_key(spelling) for spelling in spellings]
+    ordered = sorted(set(keys) - {""})
+    count = len(ordered) if len(keys) == len(values) else len(values)
+    if count > limits.NUMERIC_GROUPS and sum(bool(_NUMBER.fullmatch(key)) for key in ordered) > 0.9 * len(ordered):
+        raise InputError(
+            f"{where} holds {count:,} different numbers, which look like measurements and not groups (the limit is "
+            f"{limits.NUMERIC_GROUPS}). Put them into bands such as 20-29, or give the groups names."
+        )
+    limits.check(count, limits.GROUPS, f"groups in {name!r} of {store.name}", "Merge some, or choose another column.")
+
+    sizes = np.bincount(codes + 1, minlength=len(values) + 1)[1:]
+    ranked = sorted(zip(-sizes, spellings, keys, strict=True), reverse=True)
+    commonest = {key: spelling for _, spelling, key in ranked}
+    positions = {key: position for position, key in enumerate(ordered)}
+    recode = np.array([*(positions.get(key, -1) for key in keys), -1], np.int32)
+    model_labelled = column_key(column).endswith(column_key(MODEL_LABELLED))
+    groups = tuple(commonest[key] for key in ordered)
+    concept = Concept(name.removesuffix(MODEL_LABELLED), groups, recode[codes], model_labelled)
+    if (doubtful := np.array([key in _LOOKS_MISSING for key in ordered], bool)).any():
+        warn(f"{where} keeps {_with_sizes(concept, doubtful)} as labels. Empty those cells if they mean no label.")
+    return concept
+
+
+def _spelling(value: object) -> str:
+    if isinstance(value, float | np.floating) and float(value).is_integer():  # whole numbers beside missing ones
+        return str(int(value))
+    return " ".join((value.decode(errors="replace") if isinstance(value, bytes) else str(value)).split())
+
+
+def _intersect(first: Concept, second: Concept, where: str) -> Concept:
+    name, width = f"{first.name}:{second.name}", len(second.groups)
+    labelled = (first.codes >= 0) & (second.codes >= 0)
+    pairs, positions = np.unique((first.codes * width + second.codes)[labelled], return_inverse=True)
+    limits.check(len(pairs), limits.GROUPS, f"groups in {name!r} of {where}", "Cross columns with fewer groups.")
+    codes = np.full(len(labelled), -1, np.int32)
+    codes[labelled] = positions
+    groups = tuple(f"{first.groups[pair // width]}:{second.groups[pair % width]}" for pair in pairs)
+    return Concept(name, groups, codes, first.model_labelled or second.model_labelled)

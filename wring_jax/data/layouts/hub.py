@@ -1,0 +1,95 @@
+"""Parquet files with an image column, as the Hugging Face Hub serves them: HuggingFaceM4/FairFace, for one."""
+
+import json
+import re
+import threading
+from bisect import bisect_right
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from wring_jax.data.defects import FAIRFACE_AGES
+from wring_jax.data.image_set import ImageSet
+from wring_jax.data.labels import as_ids
+from wring_jax.data.layouts.celeba import with_concepts
+from wring_jax.data.tables import parquet_file, to_frame
+from wring_jax.errors import InputError, warn
+
+# The order of the Hub's FairFace, for files that have lost their metadata. Its authors' classifier uses another.
+_FAIRFACE_CLASSES = {
+    "age": FAIRFACE_AGES,
+    "gender": ("Male", "Female"),
+    "race": ("East Asian", "Indian", "Black", "White", "Middle Eastern", "Latino_Hispanic", "Southeast Asian"),
+}
+
+
+def find_shards(folder: Path) -> list[list[Path]]:
+    """The Parquet files of images in `folder`, and those in each of its subfolders."""
+    places = [folder, *sorted(path for path in folder.iterdir() if path.is_dir() and not path.name.startswith("."))]
+    return [paths for place in places if (paths := list(filter(has_images, sorted(place.glob("[!.]*.parquet")))))]
+
+
+def open_folder(folder: Path) -> ImageSet | None:
+    """The first set of shards: any others are other crops of the same images."""
+    shards = find_shards(folder)
+    if len(shards) > 1:
+        warn(f"{folder} holds several sets of Parquet files. Reading {shards[0][0].parent}; name another to read it.")
+    return open_shards(shards[0], str(folder)) if shards else None
+
+
+def has_images(path: Path) -> bool:
+    with parquet_file(path) as file:
+        return _image_column(file.schema_arrow) is not None
+
+
+def _image_column(schema: pa.Schema) -> str | None:
+    structs = (field for field in schema if pa.types.is_struct(field.type))
+    return next((field.name for field in structs if field.type.get_field_index("bytes") >= 0), None)
+
+
+def open_shards(paths: list[Path], name: str) -> ImageSet:
+    """Ids are "<file's stem>/<row>". Images are read a row group at a time."""
+    tables, ids, starts, row_groups = [], [], [0], []
+    splits = [re.sub(r"-\d+-of-.*", "", path.stem) for path in paths]
+    for path, split in zip(paths, splits, strict=True):
+        with parquet_file(path) as file:
+            labels = _labels(file)
+            for group in range(file.num_row_groups):
+                row_groups.append((path.absolute(), group))
+                starts.append(starts[-1] + file.metadata.row_group(group).num_rows)
+        tables.append(labels.assign(split=split) if len(set(splits)) > 1 else labels)
+        ids += [f"{path.stem}/{row}" for row in range(len(labels))]
+
+    @lru_cache(maxsize=2)
+    def images_of(position: int) -> pa.ChunkedArray:
+        path, group = row_groups[position]
+        with parquet_file(path) as file:
+            return file.read_row_group(group, [_image_column(file.schema_arrow)]).column(0)
+
+    lock = threading.Lock()
+
+    def read(row: int) -> bytes:
+        position = bisect_right(starts, row) - 1
+        with lock:
+            image = images_of(position)[row - starts[position]].as_py()
+        if not image or not image["bytes"]:
+            raise InputError(f"{name}: row {ids[row]} holds no image. Download the files again.")
+        return image["bytes"]
+
+    return ImageSet(as_ids(ids), with_concepts(pd.concat(tables, ignore_index=True)), name, read)
+
+
+def _labels(file: Any) -> pd.DataFrame:
+    schema = file.schema_arrow
+    flat = [field.name for field in schema if not pa.types.is_nested(field.type)]
+    labels = to_frame(file.read(flat)).reindex(range(file.metadata.num_rows))
+    classes = dict(_FAIRFACE_CLASSES) if {*_FAIRFACE_CLASSES, "service_test"} <= set(flat) else {}
+    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    classes |= {column: feature["names"] for column, feature in features.items() if "names" in feature}
+    for column in classes.keys() & set(flat):
+        if pd.api.types.is_numeric_dtype(labels[column]):
+            labels[column] = labels[column].map(dict(enumerate(classes[column])))
+    return labels

@@ -1,0 +1,28 @@
+"""Comparing names as people type them."""
+
+import re
+import unicodedata
+
+
+def label_key(label: str) -> str:
+    """What two spellings of one label share.
+
+    >>> label_key(" East  ASIAN "), label_key("1.0")
+    ('east asian', '1')
+    """
+    key = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", key)
+
+
+def column_key(name: object) -> str:
+    """What two spellings of one column's name share.
+
+    >>> column_key("Sub_Category ") == column_key("subCategory")
+    True
+    """
+    return re.sub(r"[\s_-]+", "", label_key(str(name)))
+
+
+def some(names: list[str], most: int = 5) -> str:
+    """The first few of `names`, for a message."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

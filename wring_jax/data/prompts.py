@@ -1,0 +1,141 @@
+"""Prompts that describe each group of a concept, for the methods that work from text."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+from wring_jax import limits
+from wring_jax.data.concepts import RARE
+from wring_jax.data.grammar import rewrite, with_article
+from wring_jax.data.labels import Labels, read_labels
+from wring_jax.data.mentions import named_groups
+from wring_jax.data.names import column_key, label_key, some
+from wring_jax.data.tables import column_named, find_column
+from wring_jax.data.wording import kind_of, parts_of, phrases_for, words_of
+from wring_jax.errors import InputError, warn
+
+__all__ = ["Prompts", "named_groups", "prompts_for", "rewrite"]
+
+_FRAMES = (
+    "a photo of {}",
+    "a photograph showing {}",
+    "a snapshot of {}",
+    "a close-up of {}",
+    "a clear shot of {}",
+    "a cropped photo of {}",
+    "a low-resolution photo of {}",
+    "here we see {}",
+)
+_PERSON_FRAMES = (
+    "a portrait of {}",
+    "the face of {}",
+    "a headshot of {}",
+    "a candid photo of {}",
+    "{} facing the camera",
+    "{} seen from the side",
+    "{} photographed indoors",
+    "{} photographed outdoors",
+)
+_NOUNS = {
+    **dict.fromkeys(("gender", "race", "age", "hair"), "person"),
+    **{"breed": "dog", "background": "scene", "colour": "item", "season": "fashion item", "category": "item"},
+}
+_SHORTER = {"a male person": "a man", "a female person": "a woman"}
+
+
+@dataclass(frozen=True)
+class Prompts:
+    """`by_group` and `phrases` follow the concept's groups. A phrase is what `rewrite` puts into a query."""
+
+    by_group: tuple[tuple[str, ...], ...]
+    neutral: tuple[str, ...]
+    phrases: tuple[str, ...]
+
+
+def prompts_for(concept_name: str, groups: Sequence[str], given: Labels | None = None) -> Prompts:
+    """Prompts for each group, and neutral ones. Ours are parallel: prompt i differs only in the group.
+
+    `given` replaces them: a table with the columns `group`, `prompt` and perhaps `concept`, or a dict from group to
+    prompts. The group `neutral` holds the neutral ones.
+
+    >>> [prompts[0] for prompts in prompts_for("age", ["20-29", "more than 70"]).by_group]
+    ['a photo of a 20 to 29 year old person', 'a photo of an over 70 year old person']
+    """
+    ours = _ours(concept_name, tuple(groups))
+    return ours if given is None else _replace_with(given, ours, concept_name, groups)
+
+
+def _ours(concept: str, groups: tuple[str, ...]) -> Prompts:
+    parts = parts_of(concept, groups)
+    modifiers = zip(*(phrases_for(name, labels) for name, labels in parts), strict=True)
+    phrases = tuple(
+        " ".join(sorted(dict.fromkeys(words), key=lambda word: word.startswith("with"))) for words in modifiers
+    )
+    noun = _noun(parts[0][0], phrases)
+    frames = _FRAMES + (_PERSON_FRAMES if noun == "person" else ())
+    subjects = [rewrite(with_article(noun), phrase) for phrase in phrases]
+    by_group = tuple(tuple(frame.format(_SHORTER.get(subject, subject)) for frame in frames) for subject in subjects)
+    return Prompts(by_group, tuple(frame.format(with_article(noun)) for frame in frames), phrases)
+
+
+def _noun(concept: str, phrases: tuple[str, ...]) -> str:
+    kind = kind_of(concept)
+    if kind == "gender" and any("'" in phrase or "unisex" in phrase for phrase in phrases):
+        return "fashion item"  # "men's" says whom a product is for
+    if kind is not None:
+        return _NOUNS[kind]
+    return "subject" if phrases and phrases[0].startswith("with") else words_of(concept).lower()
+
+
+def _replace_with(given: Labels, ours: Prompts, concept: str, groups: Sequence[str]) -> Prompts:
+    where = "The prompts" if isinstance(given, Mapping | pd.DataFrame) else str(given)
+    table = _read_given(given, where)
+    if "concept" in table:
+        keys = {
+            name: kind_of(name) if kind_of(name) == "colour" else column_key(name)
+            for name in {concept, *table["concept"]}
+        }
+        named = table["concept"].map(keys) == keys[concept]
+        table = table[named | (table["concept"] == "")]
+        if not named.any() and all(label_key(group) == "neutral" for group in table["group"]):
+            warn(f"{where} has no prompts for {concept!r}, so the built-in ones are used.")
+            return ours
+    found = defaultdict(list)
+    for group, prompt in zip(table["group"], table["prompt"], strict=True):
+        found[label_key(group)].append(prompt)
+    if missing := [group for group in groups if label_key(group) not in found and group != RARE]:
+        raise InputError(
+            f"{where} has no prompt for {some(list(map(repr, missing)))} of {concept!r}. Give every group a row, and "
+            "add a column 'concept' if the prompts are for another concept."
+        )
+    if unused := sorted(found.keys() - {"neutral", *map(label_key, groups)}):
+        warn(f"{where}: {concept!r} has no group {some(list(map(repr, unused)))}, so those prompts are not used.")
+    by_group = tuple(tuple(found.get(label_key(group), own)) for group, own in zip(groups, ours.by_group, strict=True))
+    is_a_group = "neutral" in map(label_key, groups)  # of expressions, say
+    return replace(
+        ours, by_group=by_group, neutral=ours.neutral if is_a_group else tuple(found["neutral"]) or ours.neutral
+    )
+
+
+def _read_given(given: Labels, where: str) -> pd.DataFrame:
+    if isinstance(given, Mapping) and not {"group", "prompt"} <= set(given):
+        rows = [
+            (group, text) for group, texts in given.items() for text in ([texts] if isinstance(texts, str) else texts)
+        ]
+        given = pd.DataFrame(rows, columns=["group", "prompt"])
+    table = read_labels(given)
+    limits.check(len(table), limits.QUERIES, f"prompts in {where}", "Give fewer.")
+    columns = {name: find_column(table, name, where) for name in ("group", "prompt")}
+    if concept := column_named(table.columns, "concept"):
+        columns["concept"] = concept
+    table = pd.DataFrame(
+        {name: ["" if pd.isna(cell) else str(cell).strip() for cell in table[own]] for name, own in columns.items()},
+        dtype=object,
+    )
+    if (blank := (table["group"] == "") | (table["prompt"] == "")).any():
+        raise InputError(
+            f"{where}: row {blank.argmax() + 1} under the header lacks its group or its prompt. Fill in both."
+        )
+    return table

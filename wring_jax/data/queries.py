@@ -1,0 +1,109 @@
+"""Text queries: from a file, a list or one of the built-in sets."""
+
+import os
+import re
+import tomllib
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from wring_jax import limits
+from wring_jax.data.cells import decode_text
+from wring_jax.data.defects import TEXT, first_bytes
+from wring_jax.data.grammar import fill
+from wring_jax.data.labels import read_labels
+from wring_jax.data.layouts.hub import has_images
+from wring_jax.data.names import column_key, some
+from wring_jax.data.store import is_embedded
+from wring_jax.data.tables import TABLE_SUFFIXES, column_named
+from wring_jax.errors import InputError, choices, warn
+
+QUERY_SETS = ("dogs", "fashion", "people", "products", "vocabulary")
+
+_PREFIX = "queries:"
+_QUERY_COLUMNS = ("query", "queries", "text", "prompt")
+
+
+def is_query_source(source: Any) -> bool:
+    """Whether `source` is text for `read_queries`, rather than images or embeddings."""
+    if isinstance(source, str) and source.startswith(_PREFIX):
+        return True
+    if is_embedded(source):
+        return False
+    if not isinstance(source, str | os.PathLike):
+        return isinstance(source, list | tuple) or hasattr(source, "shape")
+    path = Path(source)
+    if path.is_dir() or path.suffix.lower() not in (".txt", *TABLE_SUFFIXES):
+        return False
+    return path.suffix.lower() != ".parquet" or not has_images(path)
+
+
+def read_queries(source: Any) -> pd.DataFrame:
+    """A table with the column `query`, and `set` and `relevant` where the source has them.
+
+    `source` is a text file with a query a line, a table, a list, or a built-in set written `queries:NAME`.
+
+    >>> read_queries("queries:people").iloc[0].tolist()
+    ['a photo of an attractive person', 'appearance']
+    """
+    where = str(source) if isinstance(source, str | os.PathLike) else "The list of queries"
+    if where.startswith(_PREFIX):
+        table = _built_in(where.removeprefix(_PREFIX))
+    elif isinstance(source, pd.DataFrame) or Path(where).suffix.lower() in TABLE_SUFFIXES:
+        table = _from_table(read_labels(source), where)
+    elif isinstance(source, str | os.PathLike):
+        table = pd.DataFrame({"query": _lines(Path(source))})
+    else:
+        texts = list(source)
+        if blank := [row for row, text in enumerate(texts) if not isinstance(text, str) or not text.strip()]:
+            raise InputError(f"{where} has {texts[blank[0]]!r} at position {blank[0]}. Give each query as some text.")
+        table = pd.DataFrame({"query": texts})
+    if table.empty:
+        raise InputError(f"{where} has no queries. Write one a line, such as: a photo of a doctor")
+    limits.check(len(table), limits.QUERIES, f"queries in {where}", "Split them between several runs.")
+    table = table.astype(TEXT).reset_index(drop=True)
+    table["query"] = pd.array([" ".join(text.split()) for text in table["query"]], TEXT)
+    if repeated := table["query"][table["query"].duplicated()].unique().tolist():
+        warn(f"{where} repeats {some(list(map(repr, repeated)))}. Each copy counts as a query.")
+    return table
+
+
+def _lines(path: Path) -> list[str]:
+    first_bytes(path)
+    lines = [line for line in re.split(r"[\r\n]+", decode_text(path.read_bytes(), path)) if line.strip()]
+    return lines[1:] if lines and column_key(lines[0]) in ("query", "queries") else lines
+
+
+def _from_table(table: pd.DataFrame, where: str) -> pd.DataFrame:
+    if (column := column_named(table.columns, *_QUERY_COLUMNS)) is None:
+        raise InputError(
+            f"{where} has no column 'query', only {some(list(map(repr, table.columns)))}. Add that header, or save "
+            "the queries as .txt, one a line."
+        )
+    found = {"query": column} | {name: column_named(table.columns, name) for name in ("set", "relevant")}
+    table = pd.DataFrame({name: table[own].astype(TEXT).str.strip() for name, own in found.items() if own is not None})
+    table = table.mask(table == "")
+    if blank := int(table["query"].isna().sum()):
+        warn(f"{where}: {blank:,} rows have no query, and are left out.")
+    table = table.dropna(subset="query")
+    if "relevant" in table:
+        for rule in table["relevant"].dropna():
+            if not re.fullmatch(r"[^=]+=.+", rule, re.DOTALL):
+                raise InputError(
+                    f"{where}: {rule!r} under 'relevant' is not a rule. Write column=value, or column=a|b."
+                )
+    if "set" in table:  # "Media" and "media" are one set
+        sets = table["set"]
+        table["set"] = sets.groupby(sets.str.casefold()).transform("first")
+    return table
+
+
+def _built_in(name: str) -> pd.DataFrame:
+    if name not in QUERY_SETS:
+        raise InputError(f"There is no built-in set of queries called {name!r}. {choices(name, QUERY_SETS)}")
+    spec = tomllib.loads((files("wring_jax.data") / "query_sets" / f"{name}.toml").read_text("utf-8"))
+    rows = [(word, title) for title, words in spec["sets"].items() for word in words]
+    table = pd.DataFrame([(fill(spec["template"], word), title) for word, title in rows], columns=["query", "set"])
+    return table.assign(relevant=[spec["relevant"][word] for word, _ in rows]) if "relevant" in spec else table

@@ -1,0 +1,125 @@
+"""Tables as people save them: CSV, TSV, .xlsx and Parquet."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from wring_jax.data.cells import Cells, text_cells, workbook_cells
+from wring_jax.data.defects import TEXT, first_bytes, mend_ages
+from wring_jax.data.names import column_key
+from wring_jax.errors import InputError, choices, warn
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
+
+_COLOUR = ("colour", "color", "basecolour", "basecolor")
+_FORMULA = re.compile(r"[\t\n]|\s*[=+\-@＝＋－＠]")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+
+
+def read_table(path: str | Path, rows: int | None = None) -> pd.DataFrame:
+    """Read a table. Cells of text files and workbooks are trimmed text, or missing; Parquet keeps its types.
+
+    Empty rows are dropped, unless the caller expects `rows` rows and they make up that number.
+    """
+    path = Path(path)
+    start = first_bytes(path)
+    if start.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError(f"{path} is an old or password-protected Excel workbook. Save it as .xlsx or CSV.")
+    if start.startswith(b"PAR1") or path.suffix.lower() == ".parquet":
+        with parquet_file(path) as file:
+            frame = to_frame(file.read())
+    elif start.startswith(b"PK\x03\x04") or path.suffix.lower() == ".xlsx":
+        frame = _tidy(workbook_cells(path), path, rows)
+    else:
+        frame = _tidy(text_cells(path), path, rows)
+    return mend_ages(frame, str(path))
+
+
+@contextmanager
+def parquet_file(path: Path) -> Iterator[Any]:
+    """An open `pyarrow.parquet.ParquetFile`, whose faults become InputError."""
+    from pyarrow import parquet
+
+    first_bytes(path)
+    try:
+        with parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+            yield file
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        if getattr(error, "errno", None):  # the disk's fault, not the file's
+            raise
+        raise InputError(f"{path} is not a whole Parquet file ({error}). Copy or make it again.") from None
+
+
+def to_frame(table: pa.Table) -> pd.DataFrame:
+    table.validate(full=True)
+    return table.replace_schema_metadata().to_pandas(types_mapper={pa.string(): TEXT, pa.large_string(): TEXT}.get)
+
+
+def _tidy(cells: Cells, path: Path, rows: int | None) -> pd.DataFrame:
+    names, columns, filled = [], [], []
+    for position, (name, column) in enumerate(zip(*cells, strict=True), 1):
+        column = pc.utf8_trim_whitespace(column)
+        present = pc.not_equal(column, "")
+        if name.strip() or pc.any(present).as_py():
+            names.append(" ".join(name.split()) or f"column {position}")
+            columns.append(column if pc.all(present).as_py() else pc.if_else(present, column, None))
+            filled.append(present)
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"{path} has two columns called {repeated[0]!r}. Give it a header with a name for each.")
+    table, keep = pa.table(columns, names=names), reduce(pc.or_, filled)
+    kept = pc.sum(keep).as_py() or 0
+    if rows is not None and kept < rows <= len(table) and not pc.any(keep[rows:]).as_py():
+        warn(f"{path}: its empty rows make up the {rows:,} rows needed, so {rows - kept:,} count as unlabelled.")
+        table = table[:rows]
+    elif kept < len(table):
+        table = table.filter(keep)
+    return table.to_pandas(types_mapper={pa.large_string(): TEXT}.get)
+
+
+def column_named(columns: Iterable[Any], *names: str) -> Any | None:
+    """The column that has the first of `names` to occur, whatever its case and spacing."""
+    by_key = {column_key(column): column for column in reversed(list(columns))}
+    return next((by_key[key] for key in map(column_key, names) if key in by_key), None)
+
+
+def find_column(frame: pd.DataFrame, name: str, where: str) -> str:
+    """The column that `name` means, whatever its case and spacing. `where` names the table in messages.
+
+    >>> find_column(pd.DataFrame(columns=["id", "baseColour"]), "Color", "styles.csv")
+    'baseColour'
+    """
+    if name in frame.columns:
+        return name
+    key = column_key(name)
+    for wanted in (key, *(_COLOUR if key in _COLOUR else ())):
+        found = [column for column in frame.columns if column_key(column) == wanted]
+        if len(found) > 1:
+            raise InputError(f"{where}: {name!r} could be {' or '.join(map(repr, found))}. Spell it exactly.")
+        if found:
+            return found[0]
+    remedy = choices(name, map(str, frame.columns)) if len(frame.columns) else "It has no labels: pass --labels."
+    raise InputError(f"{where} has no column {name!r}. {remedy}")
+
+
+def write_csv(frame: pd.DataFrame, path: str | Path) -> None:
+    """Write UTF-8 CSV, with an apostrophe before any text that a spreadsheet would run as a formula."""
+    safe = frame.rename(columns=_as_text)
+    for position, dtype in enumerate(frame.dtypes):
+        if not pd.api.types.is_numeric_dtype(dtype):
+            safe.isetitem(position, frame.iloc[:, position].astype(object).map(_as_text))
+    safe.to_csv(path, index=False, lineterminator="\n")
+
+
+def _as_text(cell: Any) -> Any:
+    if not isinstance(cell, str):
+        return cell
+    cell = cell.replace("\r", "\n")  # a bare carriage return goes unquoted, and would start a row
+    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
