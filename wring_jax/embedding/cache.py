@@ -2,6 +2,7 @@
 
 import hashlib
 import sqlite3
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from typing import NamedTuple
@@ -23,21 +24,22 @@ class Entry(NamedTuple):
 
 
 class Cache:
-    """One encoder's entries for one kind of input. Only `key` may be called from other threads."""
+    """One encoder's entries for one kind of input. Threads may share it."""
 
     def __init__(self, database: sqlite3.Connection, scope: str) -> None:
-        self._database, self._scope = database, scope.encode()
+        self._database, self._scope, self._lock = database, scope.encode(), threading.Lock()
 
     def key(self, content: bytes) -> bytes:
         return hashlib.sha256(self._scope + content).digest()
 
     def get(self, key: bytes) -> Entry | None:
-        rows = self._database.execute("SELECT vector, note FROM embeddings WHERE key = ?", (key,)).fetchall()
+        with self._lock:
+            rows = self._database.execute("SELECT vector, note FROM embeddings WHERE key = ?", (key,)).fetchall()
         return Entry(np.frombuffer(rows[0][0], "<f4"), rows[0][1]) if rows else None
 
     def put(self, entries: Iterable[tuple[bytes, Entry]]) -> None:
         rows = [(key, entry.vector.astype("<f4").tobytes(), entry.note) for key, entry in entries]
-        with self._database:
+        with self._lock, self._database:
             self._database.executemany("INSERT OR IGNORE INTO embeddings VALUES (?, ?, ?)", rows)
 
 
@@ -45,7 +47,7 @@ class Cache:
 def open_cache(encoder: Encoder, kind: str) -> Iterator[Cache]:
     path = cache_folder("embeddings") / f"v{_VERSION}.sqlite"
     try:
-        with closing(sqlite3.connect(path, timeout=_LOCK_SECONDS)) as database:
+        with closing(sqlite3.connect(path, timeout=_LOCK_SECONDS, check_same_thread=False)) as database:
             database.execute("CREATE TABLE IF NOT EXISTS embeddings (key BLOB PRIMARY KEY, vector BLOB, note TEXT)")
             yield Cache(database, f"{encoder.checkpoint.content} {encoder.dtype} {kind}\n")
     except sqlite3.OperationalError as error:

@@ -1,0 +1,95 @@
+"""Galleries and queries in any form that users give them, as stores that belong together."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wring_jax import limits
+from wring_jax.data.labels import Labels
+from wring_jax.data.queries import read_queries
+from wring_jax.data.store import Store, check_rows, is_embedded, load_store, row_numbers
+from wring_jax.embedding.pipeline import embed, embed_queries
+from wring_jax.encoders import DEFAULT_MODEL
+from wring_jax.encoders.checkpoint import checkpoint_at_hand, weights_digest
+from wring_jax.errors import InputError, warn
+
+
+def as_gallery(
+    source: Any,
+    labels: Labels | None = None,
+    *,
+    model: str | Path | None = None,
+    skip_corrupt: bool = False,
+    progress: bool = False,
+) -> Store:
+    """Embeddings as they are, or else whatever `embed` makes of `source`. Values are not read: see `check_rows`."""
+    if not is_embedded(source):
+        return embed(source, labels, model=model, skip_corrupt=skip_corrupt, progress=progress)
+    gallery = load_store(source, labels)
+    if model:
+        model_of(gallery, model)
+    return gallery
+
+
+def as_queries(source: Any, gallery: Store, *, model: str | Path | None = None, progress: bool = False) -> Store:
+    """Queries that can be scored against `gallery`. Text is embedded with the model that `model_of` settles on."""
+    if is_embedded(source):
+        queries = _named(load_store(source), source)
+        limits.check(len(queries), limits.QUERIES, f"queries in {queries.name}", "Split them between several runs.")
+        check_rows(queries)
+        if model:
+            model_of(queries, model)
+    else:
+        queries = embed_queries(source, model_of(gallery, model), progress=progress)
+    if queries.model:
+        _refuse_other_model(gallery, queries.model, queries.revision, f"{queries.name} came from")
+    width, wanted = queries.embeddings.shape[1], gallery.embeddings.shape[1]
+    if width != wanted:
+        raise InputError(
+            f"{queries.name} has {width} dimensions{f' (from {queries.model})' if queries.model else ''}, and "
+            f"{gallery.name} has {wanted}. Embed both with the same model; --model names the one for text."
+        )
+    if not (is_embedded(source) or model or gallery.model):
+        warn(f"{gallery.name} names no model, so {DEFAULT_MODEL} embedded the text. Pass --model if it is another's.")
+    return queries
+
+
+def model_of(gallery: Store, model: str | Path | None) -> str:
+    """The model that embeds text for `gallery`: `model`, else the gallery's, else the default. Nothing is downloaded."""
+    name = str(model or gallery.model or DEFAULT_MODEL)
+    if gallery.model:
+        checkpoint = checkpoint_at_hand(name)
+        found = (checkpoint.name, checkpoint.revision) if checkpoint else (name, None)
+        _refuse_other_model(gallery, *found, "the model to be used is")
+    return name
+
+
+def _refuse_other_model(store: Store, model: str, revision: str | None, role: str) -> None:
+    """Weights decide where both sides know theirs, and names otherwise."""
+    if not store.model:
+        return
+    ours, theirs = weights_digest(store.revision), weights_digest(revision)
+    if (ours == theirs) if ours and theirs else (store.model.casefold() == model.casefold()):
+        return
+    other = f"{model} with other weights" if model == store.model else model
+    raise InputError(
+        f"{store.name} was embedded with {store.model}, but {role} {other}. Embeddings from two models cannot be "
+        "compared: embed both with the same one."
+    )
+
+
+def _named(queries: Store, source: Any) -> Store:
+    """Name bare rows by the lines of FILE.txt beside FILE.npy, or else by number."""
+    if queries.name == "the embeddings":
+        queries = replace(queries, name="the queries")
+    if queries.kind == "text" or not np.array_equal(queries.ids, row_numbers(len(queries))):
+        return queries
+    if isinstance(source, str | os.PathLike) and (beside := Path(source).with_suffix(".txt")).is_file():
+        texts = read_queries(beside)["query"].tolist()
+        if len(texts) == len(queries):
+            return replace(queries, ids=np.array(texts))
+        warn(f"{beside} has {len(texts):,} queries and {source} has {len(queries):,}, so the queries are numbered.")
+    return replace(queries, ids=np.array([f"query {row + 1}" for row in range(len(queries))]))
