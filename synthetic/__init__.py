@@ -1,0 +1,1 @@
+"""Studies of the theory. `wring synthetic` draws the figures; these scripts print the tables of docs/theory.md."""

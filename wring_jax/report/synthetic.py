@@ -1,0 +1,150 @@
+"""The synthetic studies as tables and figures, and the files of `wring synthetic`."""
+
+from collections.abc import Callable, Sequence
+from itertools import product
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.collections import QuadMesh
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter, ScalarFormatter
+
+from wring_jax.files import refuse_existing, whole_folder
+from wring_jax.theory import METHODS, amplification, five_d
+from wring_jax.theory.model import TILTS, Tilt
+
+OMEGAS = np.arange(-20, 21) / 20
+DEGREES = np.arange(0, 181, 2)
+DIMS = (8, 16, 32, 64, 128, 256, 512, 1024)
+GROUPS = (2, 3, 7)
+
+# Methods often coincide, so each has its own dashes and width as well as its colour.
+_LINES: dict[str, dict] = {
+    "projection": {"color": "#D55E00", "linewidth": 2},
+    "wring": {"color": "#0072B2", "linewidth": 3.5},
+    "wring-nearest": {"color": "#56B4E9", "linewidth": 1.8, "linestyle": "--"},
+    "difference": {"color": "#000000", "linewidth": 1.5, "linestyle": ":"},
+}
+_TILTED = {"both": "d₁ and d₂ tilted", "first": "d₁ alone tilted"}
+_ANGLE = "angle between the concepts (degrees)"
+_CHANGE = "change in bias between d₁ and d₂"
+
+
+def _changes(omegas: Sequence[float] | np.ndarray, degrees: Sequence[int] | np.ndarray, tilt: Tilt) -> pd.DataFrame:
+    omega, angle = (grid.ravel() for grid in np.meshgrid(np.asarray(omegas, float), degrees, indexing="ij"))
+    with jax.enable_x64():
+        model = jax.device_get(five_d(omega, np.radians(angle), tilt))
+    settings = {"tilt": tilt, "omega": omega, "angle": angle}
+    tables = [
+        pd.DataFrame({**settings, "method": method, "before": model.before, "change": model.change[method]})
+        for method in METHODS
+    ]
+    table = pd.concat(tables, ignore_index=True)
+    table[["before", "change"]] = table[["before", "change"]].round(12) + 0.0  # no rounding noise, and no -0.0
+    return table
+
+
+def orthogonal_table() -> pd.DataFrame:
+    """Figure 2a: ω from −1 to 1, with orthogonal concepts."""
+    return _changes(OMEGAS, [90], "both")[["omega", "method", "change"]]
+
+
+def angle_table() -> pd.DataFrame:
+    """Figure 2b: the angle between the concepts, in degrees, at ω = ±1."""
+    return pd.concat([_changes([1, -1], DEGREES, tilt) for tilt in TILTS], ignore_index=True)
+
+
+def map_table() -> pd.DataFrame:
+    """Every ω at every angle."""
+    return pd.concat([_changes(OMEGAS, DEGREES, tilt) for tilt in TILTS], ignore_index=True)
+
+
+def monte_carlo_table(seed: int = 0) -> pd.DataFrame:
+    """`theory.amplification` by dimension and number of groups, for unrelated (ω = 0) and leaning queries."""
+    tables = []
+    for omega, groups in product((0, 1), GROUPS):
+        with jax.enable_x64():
+            found = amplification(DIMS, groups, omega=omega, seed=seed)
+        for method in METHODS:
+            figures = {name: values[method] for name, values in found._asdict().items()}
+            tables.append(pd.DataFrame({"omega": omega, "groups": groups, "dim": DIMS, "method": method, **figures}))
+    return pd.concat(tables, ignore_index=True)
+
+
+def _lines(ax: Axes, table: pd.DataFrame, x: str, y: str) -> None:
+    for method, rows in table.groupby("method", sort=False):
+        ax.plot(rows[x], rows[y], label=method, **_LINES[str(method)])
+    ax.grid(color="0.92")
+    ax.spines[["top", "right"]].set_visible(False)
+
+
+def plot_orthogonal(ax: Axes, table: pd.DataFrame) -> None:
+    _lines(ax, table, "omega", "change")
+    ax.set(xlabel="ω", ylabel=_CHANGE, title="Orthogonal concepts")
+
+
+def plot_angle(ax: Axes, table: pd.DataFrame, omega: float = 1, tilt: Tilt = "both") -> None:
+    _lines(ax, table[(table.omega == omega) & (table.tilt == tilt)], "angle", "change")
+    ax.set(xlabel=_ANGLE, ylabel=_CHANGE, xticks=range(0, 181, 45), title=f"ω = {omega:+g}, {_TILTED[tilt]}")
+
+
+def plot_map(ax: Axes, table: pd.DataFrame, method: str, tilt: Tilt = "both") -> QuadMesh:
+    """The growth in the size of the bias, hatched where it ends larger than after projection."""
+    rows = table[table.tilt == tilt]
+    size = rows.assign(size=(rows.before + rows.change).abs()).pivot(index="omega", columns=["method", "angle"])
+    after, before = size["size"][method], size["before"][method].abs()
+    mesh = ax.pcolormesh(after.columns, after.index, after - before, cmap="PuOr_r", vmin=-1, vmax=1, rasterized=True)
+    excess = after - size["size"]["projection"]
+    ax.contourf(after.columns, after.index, excess, levels=[1e-9, 4], colors="none", hatches=["//"])
+    ax.set(xlabel="angle (degrees)", ylabel="ω", xticks=range(0, 181, 45), title=f"{method}\n{_TILTED[tilt]}")
+    return mesh
+
+
+def plot_monte_carlo(ax: Axes, table: pd.DataFrame, omega: float = 1, groups: int = 2) -> None:
+    _lines(ax, table[(table.omega == omega) & (table.groups == groups)], "dim", "rate")
+    ax.set_xscale("log", base=2)
+    ax.xaxis.set_major_formatter(ScalarFormatter())
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    ax.set(
+        xlabel="dimensions", ylabel="cases with a larger bias", ylim=(0, 1.03), title=f"ω = {omega}, {groups} groups"
+    )
+
+
+def _panels(table: pd.DataFrame, plot: Callable, rows: Sequence[Sequence[tuple]], size: tuple[float, float]) -> Figure:
+    figure = Figure(figsize=size, layout="constrained")
+    axes = figure.subplots(len(rows), len(rows[0]), sharex=True, sharey=True, squeeze=False)
+    for ax, settings in zip(axes.flat, (settings for row in rows for settings in row), strict=True):
+        mesh = plot(ax, table, *settings)
+        ax.label_outer()
+    if mesh is None:
+        figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=len(METHODS), frameon=False)
+    else:
+        figure.colorbar(mesh, ax=axes, label="growth in the size of the bias")
+        figure.suptitle("Hatched: the bias ends larger than after projection")
+    return figure
+
+
+# Each study's plotting function, the settings of its panels, and its size in inches.
+_FIGURES: dict[str, tuple[Callable, list[list[tuple]], tuple[float, float]]] = {
+    "orthogonal": (plot_orthogonal, [[()]], (6.4, 4)),
+    "angle": (plot_angle, [[(omega, tilt) for omega in (1, -1)] for tilt in TILTS], (9, 6.5)),
+    "map": (plot_map, [[(method, tilt) for method in METHODS] for tilt in TILTS], (11, 6)),
+    "monte_carlo": (plot_monte_carlo, [[(omega, groups) for groups in GROUPS] for omega in (0, 1)], (9, 5.5)),
+}
+
+
+def write_studies(out: Path, *, seed: int = 0, overwrite: bool = False) -> list[Path]:
+    """Write each study's CSV, PNG and PDF into `out`, and return their paths."""
+    paths = [out / f"{name}.{suffix}" for name in _FIGURES for suffix in ("csv", "png", "pdf")]
+    refuse_existing(paths, overwrite)
+    tables = orthogonal_table(), angle_table(), map_table(), monte_carlo_table(seed)
+    with whole_folder(out) as scratch:
+        for (name, layout), table in zip(_FIGURES.items(), tables, strict=True):
+            table.to_csv(scratch / f"{name}.csv", index=False)
+            figure = _panels(table, *layout)
+            for suffix in ("png", "pdf"):
+                figure.savefig(scratch / f"{name}.{suffix}", dpi=110)
+    return paths
