@@ -7,18 +7,51 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `wring --help` does not wait for JAX.
 _HOMES = {
+    "AuditResult": "audit.result",
+    "Debiaser": "audit.debiaser",
     "InputError": "errors",
+    "Store": "data.store",
     "WringWarning": "errors",
     "bias": "kernels.vectors",
     "difference": "kernels.checked",
+    "embed": "embedding.pipeline",
+    "fit": "audit.debiaser",
+    "load_debiaser": "audit.debiaser",
+    "load_demo": "data.demo",
+    "load_result": "audit.result",
+    "load_store": "data.store",
     "project": "kernels.checked",
+    "run_audit": "audit.api",
     "wring": "kernels.checked",
 }
 _SUBPACKAGES = ("methods", "report", "theory", "words")
 
-__all__ = ["InputError", "WringWarning", "bias", "difference", "project", "wring"]
+__all__ = [
+    "AuditResult",
+    "Debiaser",
+    "InputError",
+    "Store",
+    "WringWarning",
+    "bias",
+    "difference",
+    "embed",
+    "fit",
+    "load_debiaser",
+    "load_demo",
+    "load_result",
+    "load_store",
+    "project",
+    "run_audit",
+    "wring",
+]
 
 if TYPE_CHECKING:
+    from wring_jax.audit.api import run_audit
+    from wring_jax.audit.debiaser import Debiaser, fit, load_debiaser
+    from wring_jax.audit.result import AuditResult, load_result
+    from wring_jax.data.demo import load_demo
+    from wring_jax.data.store import Store, load_store
+    from wring_jax.embedding.pipeline import embed
     from wring_jax.errors import InputError, WringWarning
     from wring_jax.kernels.checked import difference, project, wring
     from wring_jax.kernels.vectors import bias

@@ -17,6 +17,20 @@ Seed = Annotated[int, typer.Option(min=0, help="Seed of every random draw.")]
 SkipCorrupt = Annotated[bool, typer.Option("--skip-corrupt", help="Leave out unreadable images, and list them.")]
 Distributed = Annotated[bool, typer.Option("--distributed", help="Share the work between hosts (jax.distributed).")]
 
+Gallery = Annotated[str, typer.Argument(help="A store, a .npy with --labels, or anything that embed takes.")]
+Directions = Annotated[str, typer.Option(help="Source of group directions: mean, nearest, text or query-text.")]
+TopK = Annotated[int | None, typer.Option(help="Results a query. Default: 1,000, or a tenth of the rows searched.")]
+Strength = Annotated[float, typer.Option(help="Share of the edit to apply, from 0 to 1.")]
+Keep = Annotated[list[str] | None, typer.Option(help="Concepts that the edit must leave alone: A,B.")]
+Target = Annotated[
+    list[str] | None,
+    typer.Option(help="Shares wanted, not the gallery's own: gender=uniform, or gender=Female:0.6,Male:0.4."),
+]
+MinGroup = Annotated[
+    int | None, typer.Option(help="Pool groups with fewer rows. Default: only if most replicates would lack one.")
+]
+Prompts = Annotated[Path | None, typer.Option(help="Table of your own prompts, with the columns group and prompt.")]
+
 
 def comma_list(*texts: str | None) -> list[str]:
     return [item.strip() for text in texts for item in (text or "").split(",") if item.strip()]

@@ -103,6 +103,10 @@ class Method:
         """Edit unit image embeddings. Queries are then scored against them by dot product."""
         return images
 
+    def as_query(self, state: State, queries: Float[Array, "queries dim"]) -> Float[Array, "queries dim"] | None:
+        """If images are edited: vectors that rank the unedited images as `queries` rank the edited, or None."""
+        return None
+
     def weaken(
         self,
         queries: Float[Array, "queries dim"],

@@ -59,5 +59,9 @@ class SFID(Method):
     def edit_images(self, state: State, images: Float[Array, "rows dim"]) -> Float[Array, "rows dim"]:
         return jnp.where(state["chosen"][None], state["values"][None], images)
 
+    def as_query(self, state: State, queries: Float[Array, "queries dim"]) -> Float[Array, "queries dim"]:
+        # The imputed coordinates add the same amount to every image's score.
+        return jnp.where(state["chosen"][None], 0, queries)
+
     def problem(self) -> str | None:
         return "coordinates and trees must be at least 1" if min(self.coordinates, self.trees) < 1 else None

@@ -1,0 +1,141 @@
+"""The gallery as a sweep reads it: in tiles of fixed shape, from memory or from a memory map."""
+
+import mmap
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, UInt8
+
+from wring_jax import devices
+from wring_jax.kernels import topk
+from wring_jax.kernels.vectors import dot, matmul
+
+# Tiles never depend on the memory budget, so neither does the order of any sum.
+TILE = 512
+_STRIP = 4096
+_FRAME_SAMPLE = 2048
+
+
+def tiles(rows: Int[np.ndarray, " rows"], size: int = TILE) -> Iterator[tuple[Int[np.ndarray, " size"], int]]:
+    """Runs of `size` indices, the last padded with repeats, each with the number that are real."""
+    for start in range(0, len(rows), size):
+        part = rows[start : start + size]
+        yield np.concatenate([part, np.full(size - len(part), part[-1])], dtype=np.int32), len(part)
+
+
+def take(source: Float[Array, "rows dim"], index: Int[Array, " tile"] | None) -> Float[Array, "tile dim"]:
+    """Inside compiled code, the rows that `Gallery.tile` stands for."""
+    return source if index is None else source.at[index].get(mode="promise_in_bounds")
+
+
+def _weighted_sum(source: Array, index: Array | None, scale: Array, weights: Array) -> Array:
+    return matmul((weights.astype(scale.dtype) * scale[:, None]).T, take(source, index))
+
+
+_sum_tile = devices.compile_sharded(_weighted_sum, (None, None, None, 1))
+_squares = jax.jit(lambda rows, _: dot(rows, rows))
+_scores = jax.jit(lambda rows, scale, vectors: matmul(vectors, rows.T) * scale[None])
+
+
+@jax.jit
+def _sketch(rows: Array, scale: Array, frame: topk.Frame) -> Array:
+    return topk.sketch(rows * scale[:, None] - frame.mean[None], frame.axes)
+
+
+class Gallery:
+    """Embeddings that are never copied whole: each row's scale to unit length is applied to what is computed from it.
+
+    Args:
+        rows: Any float array, in memory or mapped.
+        head: The number of axes in the sketch that bounds scores.
+        streamed: Whether to hand the pages of a memory map back after each read.
+        unit: Whether rows are scaled to unit length. If not, they share one scale, which keeps their ranking.
+    """
+
+    def __init__(self, rows: Float[np.ndarray, "rows dim"], head: int = 64, streamed: bool = False, unit: bool = True):
+        self.rows, self._head = rows, min(head, rows.shape[1], len(rows))
+        self._map = memory_map(rows) if streamed else None
+        lengths = np.sqrt(self._by_strip(_squares, np.empty(len(rows), np.float32), scale=np.empty(len(rows), "f4")))
+        self.unusable = np.flatnonzero(~np.isfinite(lengths) | ((lengths == 0) & unit))
+        lengths = lengths if unit else np.full_like(lengths, lengths.max())
+        self.scale = np.divide(1, lengths, out=np.zeros_like(lengths), where=lengths > 0)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @cached_property
+    def _resident(self) -> Array | None:
+        # On the CPU, float32 rows are used where they lie.
+        return None if self._map else devices.replicated(np.asarray(self.rows, np.float32))
+
+    def _read(self, index: slice | np.ndarray) -> Float[np.ndarray, "some dim"]:
+        if self._map is None:
+            return np.asarray(self.rows[index], np.float32)
+        # One scattered row can bring in megabytes of its neighbours, so pages go back every few rows.
+        parts = []
+        for part in [index] if isinstance(index, slice) else np.array_split(index, len(index) // 32 + 1):
+            parts.append(np.array(self.rows[part], np.float32))
+            self._map.madvise(mmap.MADV_DONTNEED)
+        return np.concatenate(parts) if len(parts) > 1 else parts[0]
+
+    def _by_strip(self, work: Callable[..., Array], out: np.ndarray, *more: Any, scale: np.ndarray) -> np.ndarray:
+        """Fill `out` from every strip of rows. The last strip overlaps its neighbour, to keep one shape."""
+        size = min(_STRIP, len(self))
+        for start in range(0, len(self), size):
+            strip = slice(min(start, len(self) - size), start + size)
+            out[strip] = work(self._read(strip), scale[strip], *more)
+        return out
+
+    def tile(self, index: Int[np.ndarray, " tile"]) -> tuple[Any, Any, Float[np.ndarray, " tile"]]:
+        """Arguments for `take`, and the rows' scales."""
+        if self._resident is None:
+            return self._read(index), None, self.scale[index]
+        return self._resident, index, self.scale[index]
+
+    def unit_rows(self, index: slice | np.ndarray = slice(None)) -> Float[np.ndarray, "some dim"]:
+        return self._read(index) * self.scale[index, None]
+
+    def scores(self, vectors: Float[np.ndarray, "vectors dim"]) -> Float[np.ndarray, "vectors rows"]:
+        out = np.empty((len(vectors), len(self)), np.float32)
+        self._by_strip(lambda *parts: np.asarray(_scores(*parts)).T, out.T, jnp.asarray(vectors), scale=self.scale)
+        return out
+
+    def weighted_mean(
+        self, rows: Int[np.ndarray, " some"], weights: UInt8[np.ndarray, "some replicates"]
+    ) -> Float[np.ndarray, "replicates dim"]:
+        """The mean of the unit rows for each column of weights; zero for a column with none."""
+        total = np.zeros((weights.shape[1], self.rows.shape[1]))
+        for positions, real in tiles(np.arange(len(rows))):
+            part = weights[positions]
+            part[real:] = 0
+            total += np.asarray(_sum_tile(*self.tile(rows[positions]), part))
+        return (total / np.maximum(weights.sum(axis=0, dtype=np.int32), 1)[:, None]).astype(np.float32)
+
+    @cached_property
+    def sketch(self) -> tuple[topk.Frame, Float[np.ndarray, "rows head+1"], Float[np.ndarray, " rows"]]:
+        """A frame on roughly the principal axes, each row in that frame, and each row's distance from the mean."""
+        sample = self.unit_rows(np.arange(0, len(self), -(-len(self) // _FRAME_SAMPLE)))
+        frame = _frame(sample, np.random.default_rng(0).standard_normal((sample.shape[1], self._head), np.float32))
+        sketches = self._by_strip(_sketch, np.empty((len(self), self._head + 1), np.float32), frame, scale=self.scale)
+        return jax.tree.map(devices.replicated, frame), sketches, np.sqrt(np.einsum("ij,ij->i", sketches, sketches))
+
+
+@jax.jit
+def _frame(sample: Float[Array, "sample dim"], start: Float[Array, "dim head"]) -> topk.Frame:
+    mean = sample.mean(axis=0)
+    offsets = sample - mean[None]
+    axes = jax.lax.fori_loop(0, 4, lambda _, axes: jnp.linalg.qr(matmul(offsets.T, matmul(offsets, axes)))[0], start)
+    return topk.Frame(mean, axes)
+
+
+def memory_map(rows: np.ndarray) -> mmap.mmap | None:
+    """The read-only map behind an array, if it has one whose pages can be handed back."""
+    base: Any = rows
+    while isinstance(base, np.ndarray):
+        base = base.base
+    usable = isinstance(base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED") and memoryview(base).readonly
+    return base if usable else None

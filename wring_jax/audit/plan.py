@@ -1,0 +1,79 @@
+"""How a sweep is cut up to fit a memory budget."""
+
+import os
+import re
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from wring_jax import devices
+from wring_jax.audit.gallery import memory_map
+from wring_jax.audit.ranking import most_replicates
+from wring_jax.errors import InputError
+
+# Python, JAX, pandas and compiled code, before any data.
+_PROGRAM = 520_000_000
+_LEAST_BUDGET = 700_000_000
+_UNITS = {"k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
+
+
+class Memory(NamedTuple):
+    """Whether the gallery is streamed, the width of its sketch, and the bytes for each of a sweep's three big arrays."""
+
+    streamed: bool
+    head: int
+    allowance: int
+
+
+class Plan(NamedTuple):
+    """The replicates and queries that are worked on together. Every block is `width` replicates wide."""
+
+    blocks: list[range]
+    width: int
+    query_groups: list[slice]
+
+
+def _budget(memory: str | int | None) -> int:
+    if memory is None:
+        if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
+            return int(limit)
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2 if hasattr(os, "sysconf") else 8 * 10**9
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*([kmgt]i?)?b?", str(memory).strip().lower())
+    size = int(float(match[1]) * _UNITS.get(match[2], 1)) if match else 0
+    if size < _LEAST_BUDGET:
+        raise InputError(f"The memory budget is {memory!r}. Give a size of at least 700MB, such as 4GB.")
+    return size
+
+
+def share_memory(rows: np.ndarray, memory: str | int | None) -> Memory:
+    spare, size = max(_budget(memory), _LEAST_BUDGET) - _PROGRAM, 4 * rows.size
+    held = size if rows.dtype == np.float32 else size + rows.nbytes
+    streamed = memory_map(rows) is not None and 1.5 * held > spare
+    working = min(spare if streamed else max(spare - held, spare // 3), 500_000_000 + size // 2)
+    return Memory(streamed, int(np.clip(working // 5 // (4 * len(rows)) - 1, 1, 64)), working // 5)
+
+
+def _cut(total: int, most: int) -> list[range]:
+    size = -(-total // -(-total // max(most, 1)))
+    return [range(start, min(start + size, total)) for start in range(0, total, size)]
+
+
+def plan(
+    memory: Memory, rows: int, replicates: int, queries: int, k: int, *, row_bytes: int, query_bytes: int, slow: bool
+) -> Plan:
+    """`row_bytes` and `query_bytes` are what one replicate holds for each gallery row and for each query.
+
+    `slow` methods get small blocks, since a block is the unit of progress and of saved work.
+    """
+    most = min(
+        32 if slow else 256,
+        most_replicates(rows),
+        memory.allowance // (row_bytes * rows),
+        memory.allowance // (200 * k),
+        -(-replicates // jax.process_count()),
+    )
+    blocks = _cut(replicates, max(most - most % devices.padded(1), 1))
+    width = devices.padded(len(blocks[0]))
+    groups = _cut(queries, min(128, memory.allowance // (4 * rows), memory.allowance // (query_bytes * width)))
+    return Plan(blocks, width, [slice(group.start, group.stop) for group in groups])

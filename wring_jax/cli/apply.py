@@ -1,0 +1,34 @@
+"""`wring apply`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from wring_jax.cli import options
+from wring_jax.cli.startup import start_jax
+from wring_jax.files import refuse_existing, whole_file
+
+
+def command(
+    debiaser: Annotated[Path, typer.Argument(help="A file from wring fit.")],
+    queries: Annotated[str, typer.Argument(help="A .txt, table, .npy or store of queries.")],
+    out: options.OutFile,
+    strength: Annotated[float | None, typer.Option(help="From 0 to 1. Default: the debiaser's own.")] = None,
+    edit_named: Annotated[
+        bool, typer.Option("--edit-named", help="Edit even the queries that name a group, such as 'a female doctor'.")
+    ] = False,
+    model: options.Model = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Debias queries with a saved debiaser, into a .npy with a row for each."""
+    refuse_existing([out], overwrite)
+    start_jax()
+    import numpy as np
+
+    from wring_jax.audit.debiaser import load_debiaser
+
+    vectors = load_debiaser(debiaser).apply(queries, strength=strength, edit_named=edit_named, model=model)
+    with whole_file(out) as scratch, scratch.open("wb") as file:
+        np.save(file, vectors)
+    print(f"Wrote {out}: {len(vectors):,} queries, {vectors.shape[1]} dimensions.")

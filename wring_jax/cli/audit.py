@@ -1,0 +1,93 @@
+"""`wring audit`."""
+
+import shutil
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from wring_jax.cli import options
+from wring_jax.cli.startup import start_jax
+from wring_jax.files import refuse_existing
+
+_CHECKPOINTS = ".checkpoints"
+
+
+def command(
+    gallery: options.Gallery,
+    queries: Annotated[str, typer.Option(help="A .txt, table, .npy or store, or a named set such as queries:people.")],
+    debias: Annotated[
+        list[str], typer.Option(help="Concept to debias; repeat for separate runs. A+B: both at once. A:B: crossed.")
+    ],
+    out: options.OutFolder,
+    labels: options.Labels = None,
+    watch: Annotated[
+        list[str] | None, typer.Option(help="Other concepts to measure: A,B. Default: all with up to 50 groups.")
+    ] = None,
+    methods: Annotated[str, typer.Option(help="Methods: A,B. Settings follow a colon, as in wring:text.")] = (
+        "projection,wring"
+    ),
+    directions: options.Directions = "mean",
+    top_k: options.TopK = None,
+    bootstraps: Annotated[int, typer.Option(help="Number of replicates.")] = 100,
+    reference: Annotated[float, typer.Option(help="Share of rows whose labels the methods may use.")] = 0.2,
+    split: Annotated[str, typer.Option(help="disjoint, or paper (an image can be on both sides).")] = "disjoint",
+    seed: options.Seed = 0,
+    strength: options.Strength = 1.0,
+    frontier: Annotated[bool, typer.Option("--frontier", help="Sweep the strength too, beside the oracle.")] = False,
+    keep: options.Keep = None,
+    target: options.Target = None,
+    min_group: options.MinGroup = None,
+    prompts: options.Prompts = None,
+    scan: Annotated[bool, typer.Option("--scan", help="Scan for side effects that have no labels.")] = False,
+    vocabulary: Annotated[str | None, typer.Option(help="Scan these concepts, in any form of --queries.")] = None,
+    show_images: Annotated[bool, typer.Option("--show-images", help="Put the top images in the report.")] = False,
+    images: Annotated[str | None, typer.Option(help="Show the top images, taking them from this source.")] = None,
+    model: options.Model = None,
+    memory: Annotated[str | None, typer.Option(help="Memory budget, such as 4GB. Default: half the machine's.")] = None,
+    skip_corrupt: options.SkipCorrupt = False,
+    distributed: options.Distributed = False,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Measure retrieval bias before and after debiasing, and the side effects."""
+    refuse_existing([out / name for name in ("summary.csv", "results.parquet", "run.json", "report.html")], overwrite)
+    start_jax(distributed)
+    from wring_jax import devices
+    from wring_jax.audit.api import run_audit
+    from wring_jax.embedding.inputs import as_gallery
+    from wring_jax.report import save_audit
+    from wring_jax.report.terminal import print_summary
+
+    choices: dict[str, Any] = {"directions": directions, "split": split}
+    result = run_audit(
+        gallery,
+        queries,
+        debias=options.comma_list(*debias),
+        labels=labels,
+        watch=None if watch is None else options.comma_list(*watch),
+        methods=methods,
+        top_k=top_k,
+        bootstraps=bootstraps,
+        reference=reference,
+        seed=seed,
+        strength=strength,
+        frontier=frontier,
+        keep=options.comma_list(*keep or ()),
+        target=target,
+        min_group=min_group,
+        prompts=prompts,
+        scan=vocabulary or scan,
+        model=model,
+        skip_corrupt=skip_corrupt,
+        memory=memory,
+        checkpoints=out / _CHECKPOINTS,
+        progress=devices.is_leader(),
+        **choices,
+    )
+    if not devices.is_leader():
+        return
+    shown = as_gallery(gallery, labels, model=model, skip_corrupt=skip_corrupt) if show_images or images else None
+    save_audit(result, out, gallery=shown, images=images, overwrite=overwrite)
+    shutil.rmtree(out / _CHECKPOINTS, ignore_errors=True)
+    print_summary(result)
+    print(f"Report: {Path(out) / 'report.html'}")

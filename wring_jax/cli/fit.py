@@ -1,0 +1,54 @@
+"""`wring fit`."""
+
+from typing import Annotated, cast
+
+import typer
+
+from wring_jax.cli import options
+from wring_jax.cli.startup import start_jax
+from wring_jax.files import refuse_existing
+
+
+def command(
+    gallery: options.Gallery,
+    debias: Annotated[str, typer.Option(help="Concept to debias. A+B: both at once. A:B: crossed.")],
+    out: options.OutFile,
+    method: Annotated[str, typer.Option(help="The method. Settings follow a colon, as in wring:text.")] = "wring",
+    labels: options.Labels = None,
+    directions: options.Directions = "mean",
+    top_k: options.TopK = None,
+    strength: options.Strength = 1.0,
+    keep: options.Keep = None,
+    target: options.Target = None,
+    min_group: Annotated[int | None, typer.Option(help="Pool groups with fewer rows.")] = None,
+    prompts: options.Prompts = None,
+    seed: options.Seed = 0,
+    model: options.Model = None,
+    skip_corrupt: options.SkipCorrupt = False,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Fit a debiaser on a labelled gallery and save it, for `wring apply`."""
+    refuse_existing([out], overwrite)
+    start_jax()
+    from wring_jax.audit.debiaser import fit
+    from wring_jax.methods.base import Directions
+
+    debiaser = fit(
+        gallery,
+        debias=debias,
+        method=method,
+        labels=labels,
+        directions=cast(Directions, directions),
+        top_k=top_k,
+        strength=strength,
+        keep=options.comma_list(*keep or ()),
+        target=target,
+        min_group=min_group,
+        prompts=prompts,
+        seed=seed,
+        model=model,
+        skip_corrupt=skip_corrupt,
+        progress=True,
+    )
+    debiaser.save(out, overwrite)
+    print(f"Wrote {out}: {debiaser}")
