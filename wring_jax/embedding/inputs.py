@@ -58,7 +58,7 @@ def as_queries(source: Any, gallery: Store, *, model: str | Path | None = None, 
 
 
 def model_of(gallery: Store, model: str | Path | None) -> str:
-    """The model that embeds text for `gallery`: `model`, else the gallery's, else the default. Nothing is downloaded."""
+    """The model that embeds text for `gallery`: `model`, else the gallery's, else the default. It never downloads."""
     name = str(model or gallery.model or DEFAULT_MODEL)
     if gallery.model:
         checkpoint = checkpoint_at_hand(name)
