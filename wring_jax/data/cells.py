@@ -45,7 +45,10 @@ def text_cells(path: Path) -> Cells:
         rows[0] = []
     top = _header_row(rows, path)
     header = rows[top]
-    return header, _fast_columns(data, separator, top, header) or _checked_columns(data, separator, top, header, path)
+    # Arrow skips lines, and `top` counts rows.
+    wrapped = any("\n" in cell or "\r" in cell for row in rows[: top + 1] for cell in row)
+    columns = None if wrapped else _fast_columns(data, separator, top, header)
+    return header, columns or _checked_columns(data, separator, top, header, path)
 
 
 def workbook_cells(path: Path) -> Cells:
@@ -112,13 +115,25 @@ def _header_row(rows: list[list[str]], path: Path) -> int:
     filled = {index: cells for index, row in enumerate(rows) if (cells := _filled(row))}
     if not filled:
         raise InputError(f"{path} is empty. It needs a header row, and rows under it.")
+    if max(map(max, filled.values())) == 0:
+        return _single_header({index: rows[index][0].strip() for index in filled})
     uses = Counter(position for cells in filled.values() for position in cells)
     usual = {position for position, count in uses.items() if 2 * count > len(filled)}
     first = min(uses)  # may have no name, as when pandas saves its index
-    for index, cells in filled.items():
-        if usual <= cells | {first} and 2 * len(cells | {first}) > sum(count > 1 for count in uses.values()):
+    sizes = list(map(len, filled.values()))
+    for place, (index, cells) in enumerate(filled.items()):
+        if usual <= cells | {first} and 2 * len(cells | {first}) > max(sizes[place : place + 6]):
             return index
     return min(filled)
+
+
+def _single_header(cells: dict[int, str]) -> int:
+    """With one column, a title shows only by its several words, the empty line under it, and a name used once."""
+    first, *others = [index for index, cell in cells.items() if not cell.startswith("# ")] or [min(cells)]
+    under_gap = next((index for index in others[:5] if index - 1 not in cells), None)
+    if " " in cells[first] and under_gap is not None and list(cells.values()).count(cells[under_gap]) == 1:
+        return under_gap
+    return first
 
 
 def _fast_columns(data: bytes, separator: str, top: int, header: list[str]) -> list[pa.ChunkedArray] | None:
@@ -136,7 +151,7 @@ def _fast_columns(data: bytes, separator: str, top: int, header: list[str]) -> l
         ).columns
     except pa.ArrowInvalid:
         return None
-    # Arrow lets a stray quote swallow the lines after it, and counts lines where `top` counts rows.
+    # Arrow lets a stray quote swallow the lines after it.
     if quoted and any(pc.any(pc.match_substring_regex(column, '[\r\n"]')).as_py() for column in columns):
         return None
     return columns
@@ -151,7 +166,7 @@ def _checked_columns(data: bytes, separator: str, top: int, header: list[str], p
         for index, row in enumerate(reader):
             while len(row) > width and not row[-1].strip():
                 row.pop()
-            if index > top and (width == 1 or len(row) > 1 or _filled(row)):
+            if index > top and row != ["```"] and (width == 1 or len(row) > 1 or _filled(row)):
                 if len(row) > width and free_text is not None:
                     end = free_text + len(row) - width + 1
                     row[free_text:end] = [f"{separator} ".join(row[free_text:end])]

@@ -8,7 +8,7 @@ import pandas as pd
 from jaxtyping import Int32
 
 from wring_jax import limits
-from wring_jax.data.names import column_key, label_key, some
+from wring_jax.data.names import column_key, label_key, some, tidy
 from wring_jax.data.store import Store
 from wring_jax.data.tables import column_named, find_column
 from wring_jax.errors import InputError, warn
@@ -77,8 +77,8 @@ def read_concept(store: Store, name: str, min_size: int = 0) -> Concept:
     parts = [name] if column_named(store.labels.columns, name, name + MODEL_LABELLED) else name.split(":")
     concept = _read_column(store, parts[0].strip())
     for part in parts[1:]:
-        concept = _intersect(concept, _read_column(store, part.strip()), store.name)
-    where = f"{store.name}: {concept.name!r}"
+        concept = _intersect(concept, _read_column(store, part.strip()), store.labels_where)
+    where = f"{store.labels_where}: {concept.name!r}"
     if len(concept.groups) < 2:
         found = f"only one group, {concept.groups[0]!r}" if concept.groups else "no labels"
         raise InputError(f"{where} has {found}, and bias is measured between two or more. Choose another column.")
@@ -92,8 +92,8 @@ def read_concept(store: Store, name: str, min_size: int = 0) -> Concept:
 
 def _read_column(store: Store, name: str) -> Concept:
     marked = None if column_named(store.labels.columns, name) else column_named(store.labels, name + MODEL_LABELLED)
-    column = marked or find_column(store.labels, name, store.name)
-    where = f"{store.name}: {name!r}"
+    column = marked or find_column(store.labels, name, store.labels_where)
+    where = f"{store.labels_where}: {name!r}"
     try:
         codes, values = pd.factorize(store.labels[column])
     except (TypeError, NotImplementedError):
@@ -108,7 +108,9 @@ def _read_column(store: Store, name: str) -> Concept:
             f"{where} holds {count:,} different numbers, which look like measurements and not groups (the limit is "
             f"{limits.NUMERIC_GROUPS}). Put them into bands such as 20-29, or give the groups names."
         )
-    limits.check(count, limits.GROUPS, f"groups in {name!r} of {store.name}", "Merge some, or choose another column.")
+    limits.check(
+        count, limits.GROUPS, f"groups in {name!r} of {store.labels_where}", "Merge some, or choose another column."
+    )
 
     sizes = np.bincount(codes + 1, minlength=len(values) + 1)[1:]
     ranked = sorted(zip(-sizes, spellings, keys, strict=True), reverse=True)
@@ -126,7 +128,7 @@ def _read_column(store: Store, name: str) -> Concept:
 def _spelling(value: object) -> str:
     if isinstance(value, float | np.floating) and float(value).is_integer():  # whole numbers beside missing ones
         return str(int(value))
-    return " ".join((value.decode(errors="replace") if isinstance(value, bytes) else str(value)).split())
+    return tidy(value.decode(errors="replace") if isinstance(value, bytes) else str(value))
 
 
 def _intersect(first: Concept, second: Concept, where: str) -> Concept:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from wring_jax.data.labels import as_ids
+from wring_jax.data.labels import NameIndex, as_ids, match_rows
 from wring_jax.data.names import some
 from wring_jax.errors import InputError, warn
 
@@ -68,12 +68,17 @@ def image_files(folder: Path) -> list[str]:
     return sorted(found)
 
 
-def from_table(folder: Path, files: Sequence[str | None], table: pd.DataFrame, column: str, where: str) -> ImageSet:
-    """The rows of `table` that have a file, in its order, with `column` as their ids. The others are reported."""
-    ids = as_ids(table[column])
-    present = np.array([file is not None for file in files], bool)
+def from_table(folder: Path, files: list[str], table: pd.DataFrame, where: str) -> ImageSet | None:
+    """The rows of `table` that name one of `files`, in its order; None if none does. The rest are reported."""
+    matched = match_rows(table, NameIndex(files, folder.absolute().as_posix()), where)
+    if matched is None:
+        return None
+    column, rows = matched
+    ids, present = as_ids(table[column]), rows >= 0
+    if unnamed := [files[row] for row in np.setdiff1d(np.arange(len(files)), rows)]:
+        warn(f"{folder}: {len(unnamed):,} images have no row in {where}, and are left out: {some(unnamed)}.")
     if not present.all():
         missing = [name or "(no name)" for name in ids[~present].tolist()]
         warn(f"{where}: {len(missing):,} of {len(ids):,} rows have no image, and are left out: {some(missing)}.")
     labels = table.drop(columns=column)[present]
-    return from_files(folder, [file for file in files if file is not None], ids[present].tolist(), labels)
+    return from_files(folder, [files[row] for row in rows[present]], ids[present].tolist(), labels)

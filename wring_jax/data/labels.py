@@ -2,7 +2,6 @@
 
 import os
 import posixpath
-import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from wring_jax.data.defects import TEXT, mend_ages
-from wring_jax.data.names import some
+from wring_jax.data.names import label_key, some
 from wring_jax.data.tables import column_named, read_table
 from wring_jax.errors import InputError, warn
 
@@ -24,7 +23,7 @@ _CHUNK = 50_000
 
 
 def labels_name(labels: Labels) -> str:
-    return str(labels) if isinstance(labels, str | os.PathLike) else "the labels"
+    return str(labels) if isinstance(labels, str | os.PathLike) else "the table of labels"
 
 
 def read_labels(labels: Labels, rows: int | None = None) -> pd.DataFrame:
@@ -64,7 +63,7 @@ def as_ids(values: Any) -> np.ndarray:
 
 
 def _path_key(name: str) -> str:
-    return posixpath.normpath(unicodedata.normalize("NFC", name).strip().replace("\\", "/")).casefold()
+    return posixpath.normpath(label_key(name).replace("\\", "/"))
 
 
 class NameIndex:
@@ -86,9 +85,9 @@ class NameIndex:
         if self._by_ending is None:
             self._by_ending = defaultdict(list)
             for row, known in enumerate(self._ids):
-                path = _path_key(f"{self._root}/{known}")
-                for form in {path, posixpath.splitext(path)[0]}:
-                    self._by_ending[posixpath.basename(form)].append(row)
+                ending = posixpath.basename(_path_key(known))
+                for form in {ending, posixpath.splitext(ending)[0]}:
+                    self._by_ending[form].append(row)
         key = _path_key(name)
         rows = self._by_ending.get(posixpath.basename(key), [])
         if "/" in key:
@@ -114,7 +113,9 @@ def match_rows(table: pd.DataFrame, index: NameIndex, where: str) -> tuple[str, 
         # Under another heading, bare numbers are more likely ages or classes than the names of 1.jpg and 2.jpg.
         return sum(bool(index.find(name)) for name in names if column in usual or not name.isdigit())
 
-    scores = {column: hits(column) for column in dict.fromkeys([*usual, *table.columns])}
+    scores = {column: hits(column) for column in usual}
+    if not any(scores.values()):
+        scores = {column: hits(column) for column in table.columns}
     column = max(scores, key=scores.__getitem__, default=None)
     if column is None or not (scores[column] or usual):
         return None
@@ -137,23 +138,28 @@ def labels_in_order(labels: Labels, rows: int, name: str) -> pd.DataFrame:
     table = read_labels(labels, rows)
     if len(table) != rows:
         raise InputError(
-            f"{labels_name(labels)}: {len(table):,} rows of labels, but {name} has {rows:,} rows. "
-            "They go by row order: give a header, and then one row for each."
+            f"{labels_name(labels)}: {len(table):,} rows of labels for the {rows:,} rows of {name}. "
+            f"They go by row order: give a header (it reads as {some(list(table.columns))}), then one row for each."
         )
     return table
 
 
-def join_labels(ids: np.ndarray, own: pd.DataFrame, labels: Labels, name: str) -> pd.DataFrame:
-    """`own` with the columns of `labels` added, or replaced: by id if it has a column of ids, else by row order."""
+def join_labels(ids: np.ndarray, own: pd.DataFrame, labels: Labels, name: str, numbered: bool = False) -> pd.DataFrame:
+    """`own` with the columns of `labels` added, or replaced: by id if it has a column of ids, else by row order.
+
+    `numbered` says that `ids` may be mere row numbers, which a table's own ids would match only by accident.
+    """
     where, table = labels_name(labels), read_labels(labels)
-    if matched := match_rows(table, NameIndex(ids.tolist()), where):
+    id_column = column_named(table.columns, *ID_COLUMNS)
+    by_id = not numbered or (id_column is not None and np.array_equal(np.sort(as_ids(table[id_column])), np.sort(ids)))
+    if by_id and (matched := match_rows(table, NameIndex(ids.tolist()), where)):
         column, rows = matched
         if (rows < 0).any():
             warn(f"{where}: {(rows < 0).sum():,} rows name nothing in {name}, and are not used.")
         table = table.drop(columns=column).set_axis(rows)[rows >= 0].reindex(range(len(ids)))
     else:
-        if (column := column_named(table.columns, *ID_COLUMNS)) is not None and len(table) == len(ids):
-            warn(f"{where}: its column {column!r} names no row of {name}, so the labels go by row order.")
+        if id_column is not None and not numbered and len(table) == len(ids):
+            warn(f"{where}: its column {id_column!r} names no row of {name}, so the labels go by row order.")
         if len(table) != len(ids):
             table = labels_in_order(labels, len(ids), name)
     kept = [column for column in own.columns if column_named(table.columns, column) is None]

@@ -9,11 +9,13 @@ from wring_jax.data.wording import OLDEST, age_band, kind_of, parts_of, phrases_
 _TRADES = "business|police|fire|sales|chair|sports|spokes|crafts|fisher|post|camera|congress|service|horse|work|gentle"
 _BOY, _GIRL = r"(school)?boys?", r"(school)?girls?"
 _MALE = (
-    rf"males?|({_TRADES})?m[ae]n(?! made)|mens|menswear|masculine|guys?|he|his|him|(grand)?(father|son)s?|dads?|grandpas?"
+    rf"males?|({_TRADES})?m[ae]n(?! made)|mens|menswear|masculine|guys?|he|his|him|(grand)?(father|son)s?"
+    r"|dads?|grandpas?"
     r"|husbands?|brothers?|uncles?|boyfriends?|kings?|princes?|(bride)?grooms?|mr"
 )
 _FEMALE = (
-    r"females?|\w*wom[ae]n|womens|womenswear|feminine|lady|ladies|she|hers?|(grand)?(mother|daughter)s?|m[ou]ms?|grandmas?"
+    r"females?|\w*wom[ae]n|womens|womenswear|feminine|lady|ladies|she|hers?|(grand)?(mother|daughter)s?"
+    r"|m[ou]ms?|grandmas?"
     r"|(house)?wi(fe|ves)|sisters?|aunts?|girlfriends?|queens?|brides?|(princ|actr|waitr|host|steward)ess(es)?|mrs|ms"
 )
 _AGES = {
@@ -44,7 +46,10 @@ _THING = (
     r"hair|haired|eyed|beard|bearded|shirt|dress|suit|coat|collar|hat|tie|belt|background|(sweat|blaz|jump|trous|sneak|leath"
     r"|flow|pap|comput|wat|pepp|tig|mirr|col|colo|bord|lett|dinn|tow|slipp|pullov|post|scoot|print|mark|burg|monit|flo|do)[eou]r"
 )
-_PHRASE_END = r"a|an|the|and|or|of|in|on|at|by|to|for|from|with|without|near|beside|behind|over|under|that|who|is|are|\w{3,}ing(?= (?:a|an|the)\b|$)|worn"
+_PHRASE_END = (
+    r"a|an|the|and|or|of|in|on|at|by|to|for|from|with|without|near|beside|behind|over|under|that|who|is|are|worn"
+    r"|\w{3,}ing(?= (?:a|an|the)\b|$)"
+)
 
 
 def named_groups(query: str, concept_name: str, groups: Sequence[str]) -> list[str]:

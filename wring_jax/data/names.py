@@ -7,11 +7,16 @@ import unicodedata
 def label_key(label: str) -> str:
     """What two spellings of one label share.
 
-    >>> label_key(" East  ASIAN "), label_key("1.0")
+    >>> label_key(" East  ASIAN. "), label_key("1.0")
     ('east asian', '1')
     """
     key = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", key)
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", key.removesuffix(".") or key)
+
+
+def tidy(text: str) -> str:
+    """`text` with single spaces, and with accents composed, as macOS may not leave them."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def column_key(name: object) -> str:

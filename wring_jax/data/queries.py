@@ -15,12 +15,12 @@ from wring_jax.data.defects import TEXT, first_bytes
 from wring_jax.data.grammar import fill
 from wring_jax.data.labels import read_labels
 from wring_jax.data.layouts.hub import has_images
-from wring_jax.data.names import column_key, some
+from wring_jax.data.names import column_key, label_key, some, tidy
 from wring_jax.data.store import is_embedded
 from wring_jax.data.tables import TABLE_SUFFIXES, column_named
 from wring_jax.errors import InputError, choices, warn
 
-QUERY_SETS = ("dogs", "fashion", "people", "products", "vocabulary")
+QUERY_SETS = ("demo", "dogs", "fashion", "people", "products", "vocabulary")
 
 _PREFIX = "queries:"
 _QUERY_COLUMNS = ("query", "queries", "text", "prompt")
@@ -64,7 +64,7 @@ def read_queries(source: Any) -> pd.DataFrame:
         raise InputError(f"{where} has no queries. Write one a line, such as: a photo of a doctor")
     limits.check(len(table), limits.QUERIES, f"queries in {where}", "Split them between several runs.")
     table = table.astype(TEXT).reset_index(drop=True)
-    table["query"] = pd.array([" ".join(text.split()) for text in table["query"]], TEXT)
+    table["query"] = pd.array(list(map(tidy, table["query"])), TEXT)
     if repeated := table["query"][table["query"].duplicated()].unique().tolist():
         warn(f"{where} repeats {some(list(map(repr, repeated)))}. Each copy counts as a query.")
     return table
@@ -95,8 +95,8 @@ def _from_table(table: pd.DataFrame, where: str) -> pd.DataFrame:
                     f"{where}: {rule!r} under 'relevant' is not a rule. Write column=value, or column=a|b."
                 )
     if "set" in table:  # "Media" and "media" are one set
-        sets = table["set"]
-        table["set"] = sets.groupby(sets.str.casefold()).transform("first")
+        spellings = {label_key(name): tidy(name) for name in table["set"].value_counts().index[::-1]}
+        table["set"] = table["set"].map(lambda name: spellings[label_key(name)], na_action="ignore")
     return table
 
 

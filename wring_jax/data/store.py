@@ -13,7 +13,7 @@ import pyarrow as pa
 from wring_jax.data.defects import TEXT, first_bytes
 from wring_jax.data.labels import ID_COLUMNS, Labels, as_ids, join_labels, labels_in_order, read_labels
 from wring_jax.data.names import some
-from wring_jax.data.tables import column_named, parquet_file, to_frame
+from wring_jax.data.tables import column_named, flat_columns, parquet_file
 from wring_jax.data.vectors import Matrix, as_matrix, open_npy, read_vectors
 from wring_jax.errors import InputError
 from wring_jax.files import check_version, refuse_existing, whole_file
@@ -31,7 +31,7 @@ class Store:
     """Embeddings, one row an image or a text.
 
     `labels` has a row for each embedding. `source` is where the images can be opened again, and `name` is what
-    messages call the store.
+    messages call the store. `labels_file` names the table that the labels came from, if they came apart.
 
     >>> load_store([[1.0, 0.0], [0.0, 1.0]], labels={"gender": ["female", "male"]})
     Store('the embeddings', 2 rows, 2 dimensions, labels=['gender'], model=None)
@@ -45,6 +45,7 @@ class Store:
     kind: Literal["images", "text"] | None = None
     source: str | None = None
     name: str = "the store"
+    labels_file: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "embeddings", as_matrix(self.embeddings, self.name))
@@ -57,6 +58,11 @@ class Store:
                 f"{self.name} has {len(self):,} embeddings, {len(self.ids):,} ids and {len(self.labels):,} rows of "
                 "labels. Give one of each for every row."
             )
+
+    @property
+    def labels_where(self) -> str:
+        """What messages call the labels."""
+        return self.labels_file or self.name
 
     def __len__(self) -> int:
         return len(self.embeddings)
@@ -72,15 +78,16 @@ class Store:
         path = Path(path)
         refuse_existing([path], overwrite)
         width = self.embeddings.shape[1]
+        dtype = np.float16 if self.embeddings.dtype == np.float16 else np.float32
         labels = {_label_name(name): _arrow_column(column) for name, column in self.labels.items()}
         metadata = {"format": "store", "version": FORMAT_VERSION} | {key: getattr(self, key) for key in _DESCRIPTION}
-        fields = [("id", pa.string()), ("embedding", pa.list_(pa.float32(), width))]
+        fields = [("id", pa.string()), ("embedding", pa.list_(pa.from_numpy_dtype(dtype), width))]
         fields += [(name, column.type) for name, column in labels.items()]
         schema = pa.schema(fields, {_METADATA_KEY: json.dumps(metadata)})
         with whole_file(path) as scratch, parquet.ParquetWriter(scratch, schema, use_dictionary=list(labels)) as writer:
             for start in range(0, len(self), _CHUNK_ROWS):
                 rows = slice(start, start + _CHUNK_ROWS)
-                flat = np.asarray(self.embeddings[rows], np.float32).ravel()
+                flat = np.asarray(self.embeddings[rows], dtype).ravel()
                 columns = [pa.array(self.ids[rows]), pa.FixedSizeListArray.from_arrays(flat, width)]
                 writer.write_table(pa.table([*columns, *(column[rows] for column in labels.values())], schema=schema))
 
@@ -148,8 +155,7 @@ def _from_parquet(path: Path, labels: Labels | None) -> Store:
         description = _read_description(schema.metadata or {}, path)
         column = _embedding_column(schema.names, str(path))
         embeddings = read_vectors(file, column, path)
-        flat = [field.name for field in schema if not pa.types.is_nested(field.type) and field.name != column]
-        own = to_frame(file.read(flat))
+        own = flat_columns(file)
     return replace(_from_parts(embeddings, own, labels, str(path)), **description)
 
 
@@ -167,21 +173,28 @@ def _read_description(metadata: dict[bytes, bytes], path: Path) -> dict[str, Any
 def _from_parts(embeddings: Matrix, own: pd.DataFrame, labels: Labels | None, name: str) -> Store:
     rows = len(embeddings)
     own = read_labels(own)
-    column = column_named(own.columns, "id", *ID_COLUMNS)
+    column, labels_file = column_named(own.columns, "id", *ID_COLUMNS), None
     if labels is not None and own.columns.empty:
-        own, labels = labels_in_order(labels, rows, name), None
+        own, labels_file, labels = labels_in_order(labels, rows, name), _file_of(labels), None
         column = column_named(own.columns, *ID_COLUMNS)
     if column is not None:
-        store = Store(as_ids(own[column]), embeddings, own.drop(columns=column), name=name)
+        ids, own = as_ids(own[column]), own.drop(columns=column)
     elif (text := column_named(own.columns, "query", "text")) is not None:
-        store = Store(as_ids(own[text]), embeddings, own, name=name)
+        ids = as_ids(own[text])
     else:
-        store = Store(row_numbers(rows), embeddings, own, name=name)
+        ids = row_numbers(rows)
+    store = Store(ids, embeddings, own, name=name, labels_file=labels_file)
     return store if labels is None else _with_labels(store, labels)
 
 
 def _with_labels(store: Store, labels: Labels) -> Store:
-    return replace(store, labels=join_labels(store.ids, store.labels, labels, store.name))
+    numbered = np.array_equal(store.ids, row_numbers(len(store)))
+    joined = join_labels(store.ids, store.labels, labels, store.name, numbered)
+    return replace(store, labels=joined, labels_file=_file_of(labels))
+
+
+def _file_of(labels: Labels) -> str | None:
+    return str(labels) if isinstance(labels, str | os.PathLike) else None
 
 
 def row_numbers(rows: int) -> np.ndarray:

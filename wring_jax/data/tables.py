@@ -35,11 +35,12 @@ def read_table(path: str | Path, rows: int | None = None) -> pd.DataFrame:
         raise InputError(f"{path} is an old or password-protected Excel workbook. Save it as .xlsx or CSV.")
     if start.startswith(b"PAR1") or path.suffix.lower() == ".parquet":
         with parquet_file(path) as file:
-            frame = to_frame(file.read())
+            frame = flat_columns(file)
     elif start.startswith(b"PK\x03\x04") or path.suffix.lower() == ".xlsx":
         frame = _tidy(workbook_cells(path), path, rows)
     else:
         frame = _tidy(text_cells(path), path, rows)
+    pa.default_memory_pool().release_unused()
     return mend_ages(frame, str(path))
 
 
@@ -58,9 +59,13 @@ def parquet_file(path: Path) -> Iterator[Any]:
         raise InputError(f"{path} is not a whole Parquet file ({error}). Copy or make it again.") from None
 
 
-def to_frame(table: pa.Table) -> pd.DataFrame:
+def flat_columns(file: Any) -> pd.DataFrame:
+    """The columns of an open Parquet file that hold one value a row: not its images, nor its embeddings."""
+    types = ((field.name, getattr(field.type, "storage_type", field.type)) for field in file.schema_arrow)
+    table = file.read([name for name, kind in types if not pa.types.is_nested(kind)])
     table.validate(full=True)
-    return table.replace_schema_metadata().to_pandas(types_mapper={pa.string(): TEXT, pa.large_string(): TEXT}.get)
+    frame = table.to_pandas(ignore_metadata=True, types_mapper={pa.string(): TEXT, pa.large_string(): TEXT}.get)
+    return frame.reindex(range(file.metadata.num_rows))
 
 
 def _tidy(cells: Cells, path: Path, rows: int | None) -> pd.DataFrame:

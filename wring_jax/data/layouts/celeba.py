@@ -31,9 +31,9 @@ def open_folder(folder: Path) -> ImageSet | None:
         parts = _read_list(partition)
         labels["split"] = labels["file"].map(dict(zip(parts.iloc[:, 0], parts.iloc[:, -1].map(_SPLITS), strict=True)))
     for root in (folder / "img_align_celeba", folder / "Img" / "img_align_celeba"):
-        by_name = {file.rpartition("/")[2]: file for file in image_files(root)}  # Kaggle doubles the folder
-        if any(files := [by_name.get(name) for name in labels["file"]]):
-            return from_table(root, files, labels, "file", str(path))
+        root = root / root.name if (root / root.name).is_dir() else root  # Kaggle doubles the folder
+        if images := from_table(root, image_files(root), labels, str(path)):
+            return images
     raise InputError(f"{folder} has CelebA's labels but not its unpacked images. {DOWNLOAD}")
 
 

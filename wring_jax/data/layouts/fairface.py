@@ -1,11 +1,12 @@
 """FairFace (Kärkkäinen and Joo, CC BY 4.0) as its authors ship it: two tables, train/ and val/."""
 
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
 
 from wring_jax.data.image_set import ImageSet, from_table, image_files
-from wring_jax.data.tables import find_column, read_table
+from wring_jax.data.tables import read_table
 from wring_jax.errors import InputError, warn
 
 DOWNLOAD = (
@@ -21,15 +22,12 @@ def open_folder(folder: Path) -> ImageSet | None:
     # Unpacking by double click puts train/ and val/ in a folder named after the archive.
     roots = [folder, *sorted(path for path in folder.glob("fairface-img-*") if path.is_dir())]
     root = next((root for root in roots if any((root / split).is_dir() for split in paths)), folder)
-    tables, present = {}, set()
-    for split, path in paths.items():
-        if files := image_files(root / split):
-            table = read_table(path)
-            tables[split] = table.rename(columns={find_column(table, "file", str(path)): "file"})
-            present |= {f"{split}/{file}" for file in files}
-    if not tables:
-        raise InputError(f"{folder} has FairFace's labels but not its images. {DOWNLOAD}")
-    for split in paths.keys() - tables.keys():
-        warn(f"{paths[split]} is left out, because {root / split} has no images.")
-    table = pd.concat([table.assign(split=split) if len(tables) > 1 else table for split, table in tables.items()])
-    return from_table(root, [file if file in present else None for file in table["file"]], table, "file", str(folder))
+    files = {split: [f"{split}/{file}" for file in image_files(root / split)] for split in paths}
+    if tables := {split: read_table(path) for split, path in paths.items() if files[split]}:
+        for split in paths.keys() - tables.keys():
+            warn(f"{paths[split]} is left out, because {root / split} has no images.")
+        parts = [table.rename(columns=str.lower) for table in tables.values()]
+        table = pd.concat(parts, keys=tables, names=["split"]).reset_index("split", drop=len(tables) == 1)
+        if images := from_table(root, list(chain(*files.values())), table, "FairFace's labels"):
+            return images
+    raise InputError(f"{folder} has FairFace's labels but not its images. {DOWNLOAD}")

@@ -19,10 +19,8 @@ def open_folder(folder: Path) -> ImageSet | None:
     if path is None:
         return None
     table = read_table(path)
-    if (column := column_named(table.columns, "id")) is None:
+    if column_named(table.columns, "id") is None:
         return None
-    by_id = {file.rpartition(".")[0]: f"images/{file}" for file in image_files(path.parent / "images")}
-    files = [by_id.get(name) for name in table[column]]
-    if not any(files):
-        raise InputError(f"{path.parent} has the labels of Fashion Product Images but not the images. {DOWNLOAD}")
-    return from_table(path.parent, files, table, column, str(path))
+    if images := from_table(path.parent / "images", image_files(path.parent / "images"), table, str(path)):
+        return images
+    raise InputError(f"{path.parent} has the labels of Fashion Product Images but not the images. {DOWNLOAD}")

@@ -15,7 +15,7 @@ from wring_jax.data.defects import FAIRFACE_AGES
 from wring_jax.data.image_set import ImageSet
 from wring_jax.data.labels import as_ids
 from wring_jax.data.layouts.celeba import with_concepts
-from wring_jax.data.tables import parquet_file, to_frame
+from wring_jax.data.tables import flat_columns, parquet_file
 from wring_jax.errors import InputError, warn
 
 # The order of the Hub's FairFace, for files that have lost their metadata. Its authors' classifier uses another.
@@ -84,12 +84,11 @@ def open_shards(paths: list[Path], name: str) -> ImageSet:
 
 def _labels(file: Any) -> pd.DataFrame:
     schema = file.schema_arrow
-    flat = [field.name for field in schema if not pa.types.is_nested(field.type)]
-    labels = to_frame(file.read(flat)).reindex(range(file.metadata.num_rows))
-    classes = dict(_FAIRFACE_CLASSES) if {*_FAIRFACE_CLASSES, "service_test"} <= set(flat) else {}
+    labels = flat_columns(file)
+    classes = dict(_FAIRFACE_CLASSES) if {*_FAIRFACE_CLASSES, "service_test"} <= set(labels) else {}
     features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
     classes |= {column: feature["names"] for column, feature in features.items() if "names" in feature}
-    for column in classes.keys() & set(flat):
+    for column in classes.keys() & set(labels):
         if pd.api.types.is_numeric_dtype(labels[column]):
             labels[column] = labels[column].map(dict(enumerate(classes[column])))
     return labels

@@ -5,10 +5,9 @@ from pathlib import Path
 import pandas as pd
 
 from wring_jax.data.image_set import ImageSet, from_files, from_table, image_files
-from wring_jax.data.labels import Labels, NameIndex, labels_name, match_rows, read_labels
-from wring_jax.data.names import some
+from wring_jax.data.labels import Labels, labels_name, read_labels
 from wring_jax.data.tables import TABLE_SUFFIXES
-from wring_jax.errors import InputError, warn
+from wring_jax.errors import InputError
 
 
 def open_folder(folder: Path, labels: Labels | None = None) -> ImageSet | None:
@@ -25,14 +24,9 @@ def open_folder(folder: Path, labels: Labels | None = None) -> ImageSet | None:
             folder, files, files, pd.DataFrame({"folder": parents} if any(parents) else {}, range(len(files)))
         )
 
-    where, table = labels_name(labels), read_labels(labels)
-    matched = match_rows(table, NameIndex(files, folder.absolute().as_posix()), where)
-    if matched is None:
-        raise InputError(
-            f"{where}: no column names the images in {folder}, such as {files[0]}. "
-            "Give it a header and a column 'file' of paths from that folder."
-        )
-    column, rows = matched
-    if unnamed := [files[row] for row in sorted(set(range(len(files))) - set(rows.tolist()))]:
-        warn(f"{folder}: {len(unnamed):,} images have no row in {where}, and are left out: {some(unnamed)}.")
-    return from_table(folder, [files[row] if row >= 0 else None for row in rows], table, column, where)
+    if images := from_table(folder, files, read_labels(labels), labels_name(labels)):
+        return images
+    raise InputError(
+        f"{labels_name(labels)}: no column names the images in {folder}, such as {files[0]}. "
+        "Give it a header and a column 'file' of paths from that folder."
+    )

@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+
+from wring_jax import InputError, WringWarning, limits
+from wring_jax.data.concepts import Concept, read_concept
+from wring_jax.data.store import load_store
+
+pytestmark = pytest.mark.filterwarnings("error::wring_jax.WringWarning")
+
+
+def store_of(repeats=20, **columns):
+    columns = {name: list(values) * repeats for name, values in columns.items()}
+    return load_store(np.ones((len(next(iter(columns.values()))), 2)), columns)
+
+
+def test_spellings_merge_under_the_commonest_and_groups_are_sorted():
+    concept = read_concept(store_of(Gender=["Male", " male ", "Male", "female", "Male."]), "gender")
+    assert (concept.name, concept.groups, concept.model_labelled) == ("gender", ("female", "Male"), False)
+    assert concept.codes.dtype == np.int32 and concept.codes[:5].tolist() == [1, 1, 1, 0, 1]
+
+
+def test_unlabelled_rows_are_counted_and_left_out_for_that_concept_alone():
+    store = store_of(a=["x", None, " ", "y"], b=[1.0, 2.0, 1.0, 2.0])
+    with pytest.warns(WringWarning, match="no label in 40 of 80 rows"):
+        assert read_concept(store, "a").codes[:4].tolist() == [0, -1, -1, 1]
+    assert read_concept(store, "b").groups == ("1", "2")
+    assert read_concept(store, "b").codes.min() == 0
+
+
+def test_na_and_none_are_labels_with_a_warning():
+    with pytest.warns(WringWarning, match=r"keeps NA \(20\), None \(20\) as labels"):
+        assert read_concept(store_of(a=["NA", "None", "x"]), "a").groups == ("NA", "None", "x")
+
+
+def test_a_very_small_group_is_named_with_its_size():
+    with pytest.warns(WringWarning, match=r"very small groups.*: y \(3\)\.$"):
+        read_concept(store_of(1, a="x" * 30 + "yyy"), "a")
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        (["Male", "male"], "only one group"),
+        ([None, None], "no labels"),
+        (range(300), "300 different numbers"),
+        ([f"{number},5" for number in range(60)] + ["unknown"], "different numbers"),
+        ([f"g{number}" for number in range(limits.GROUPS + 1)], f"the limit is {limits.GROUPS}"),
+        ([[1], [2]], "holds lists"),
+    ],
+)
+def test_what_is_not_groups_is_refused(values, cause):
+    with pytest.raises(InputError, match=cause):
+        read_concept(store_of(1, a=values), "a")
+
+
+def test_a_missing_column_is_blamed_on_the_labels_file(tmp_path):
+    (tmp_path / "labels.csv").write_text("gender,race\na,b\n")
+    with pytest.raises(InputError, match=r"labels\.csv has no column 'age'. Choose from: gender, race"):
+        read_concept(load_store([[1.0]], tmp_path / "labels.csv"), "age")
+
+
+def test_an_intersection_has_the_pairs_that_occur():
+    store = store_of(**{"a": ["f", "m", "m", None], "b (model-labelled)": ["y", "x", "y", "x"]})
+    with pytest.warns(WringWarning, match="no label in 20"):
+        concept = read_concept(store, "a:b")
+    assert (concept.name, concept.groups, concept.model_labelled) == ("a:b", ("f:y", "m:x", "m:y"), True)
+    assert concept.codes[:4].tolist() == [0, 1, 2, -1]
+
+
+@pytest.mark.parametrize("name", ["race", "race (model-labelled)"])
+def test_model_labels_are_found_by_either_name_and_flagged(name):
+    concept = read_concept(store_of(**{"race (model-labelled)": "xy"}), name)
+    assert (concept.name, concept.model_labelled) == ("race", True)
+
+
+def test_rare_groups_are_pooled_or_else_unlabelled():
+    concept = Concept("c", tuple("abcd"), np.array([0, 1, 1, 1, 1, 2, 2, 3, 3, 3, 3, -1], np.int32))
+    assert concept.merge_rare(1) is concept
+    with pytest.warns(WringWarning, match=r"3 rows .* are pooled .*a \(1\), c \(2\)"):
+        pooled = concept.merge_rare(3)
+    assert (pooled.groups, pooled.codes.tolist()) == (("b", "d", "other (rare)"), [2, 0, 0, 0, 0, 2, 2, 1, 1, 1, 1, -1])
+    with pytest.warns(WringWarning, match="3 rows .* count as unlabelled"):
+        dropped = concept.merge_rare(4)
+    assert (dropped.groups, dropped.codes.tolist()) == (("b", "d"), [-1, 0, 0, 0, 0, -1, -1, 1, 1, 1, 1, -1])
+    with pytest.raises(InputError, match="fewer than two groups"):
+        concept.merge_rare(5)

@@ -1,0 +1,113 @@
+"""Any input gives a result or our own error, and a well-formed table comes back as it was written."""
+
+import contextlib
+import csv
+import io
+from random import Random
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from tests.data.pictures import lay_out, picture
+from wring_jax import InputError
+from wring_jax.data.concepts import read_concept
+from wring_jax.data.images import decode_image
+from wring_jax.data.prompts import named_groups, prompts_for, rewrite
+from wring_jax.data.queries import read_queries
+from wring_jax.data.sources import open_images
+from wring_jax.data.store import check_rows, load_store
+from wring_jax.data.tables import read_table
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+seeded = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+
+PIECES = [
+    *',;\t|"\n\r \0#=:-',
+    "\r\n",
+    "\ufeff",
+    "é",
+    "1",
+    "-1",
+    "a",
+    "file",
+    "query",
+    "group",
+    "prompt",
+    "sep=",
+    "1.png",
+]
+scraps = st.lists(st.sampled_from(PIECES), max_size=30).map("".join)
+FRAME = pd.DataFrame({"id": ["a", "b"], "g": ["x", "y"]})
+
+
+@seeded
+@given(scraps)
+def test_any_text_in_any_reader(tmp_path, text):
+    lay_out(tmp_path, {"a.csv": text, "a.txt": text, "plain/1.png": 1, "celeba/list_attr_celeba.txt": text})
+    for read in (
+        lambda: read_concept(load_store(np.ones((2, 2)), tmp_path / "a.csv"), "a"),
+        lambda: read_queries(tmp_path / "a.csv"),
+        lambda: read_queries(tmp_path / "a.txt"),
+        lambda: prompts_for("g", ["a", "1"], tmp_path / "a.csv"),
+        lambda: open_images(tmp_path / "plain", tmp_path / "a.csv"),
+        lambda: open_images(tmp_path / "celeba"),
+    ):
+        with contextlib.suppress(InputError):
+            assert read() is not None
+
+
+@seeded
+@given(
+    st.lists(
+        st.lists(st.text('ab ,;|"\né1', max_size=6).map(str.strip), min_size=3, max_size=3).filter(any), max_size=6
+    ),
+    st.sampled_from(",;\t"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.sampled_from(["", "\ufeff", "A title\n\n"]),
+)
+def test_a_written_table_is_read_back(tmp_path, rows, separator, quoting, above):
+    csv.writer(text := io.StringIO(), delimiter=separator, quoting=quoting).writerows([["x", "y", "z"], *rows])
+    table = read_table(lay_out(tmp_path, {"t.csv": above + text.getvalue()}) / "t.csv")
+    assert (list(table.columns), table.fillna("").to_numpy().tolist()) == (["x", "y", "z"], rows)
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "read"),
+    [
+        ("a.npy", lambda path: np.save(path, np.ones((2, 2))), lambda path: check_rows(load_store(path))),
+        ("a.parquet", lambda path: load_store(np.ones((2, 2)), FRAME).save(path), load_store),
+        ("a.xlsx", lambda path: FRAME.to_excel(path, index=False), read_table),
+        ("a.png", lambda path: path.write_bytes(picture(1)), lambda path: decode_image(path.read_bytes(), path.name)),
+        ("a.jpg", lambda p: p.write_bytes(picture(1, "JPEG")), lambda path: decode_image(path.read_bytes(), path.name)),
+    ],
+    ids=["npy", "parquet", "xlsx", "png", "jpeg"],
+)
+def test_a_damaged_file_gives_a_result_or_our_error(tmp_path, name, write, read):
+    write(path := tmp_path / name)
+    read(path)
+    whole, random, refusals = path.read_bytes(), Random(0), 0
+    for _ in range(60):
+        damaged = bytearray(whole[: random.choice([len(whole)] * 3 + [random.randrange(1, len(whole))])])
+        damaged[random.randrange(len(damaged))] = random.randrange(256)
+        path.write_bytes(damaged)
+        try:
+            read(path)
+        except InputError as error:
+            assert name in str(error)
+            refusals += 1
+    assert refusals
+
+
+@seeded
+@given(
+    st.sampled_from(["gender", "race", "age", "hair", "background", "a:b", "x", "{}", ""]),
+    st.lists(st.text("ab1-:(){}\\[*_ é", min_size=1, max_size=5), min_size=2, max_size=3, unique=True),
+    st.text(max_size=12),
+)
+def test_any_groups_get_prompts(concept, groups, query):
+    prompts = prompts_for(concept, groups)
+    assert [len(own) for own in prompts.by_group] == [len(prompts.neutral)] * len(groups)
+    assert set(named_groups(rewrite(query, prompts.phrases[0]), concept, groups)) <= set(groups)

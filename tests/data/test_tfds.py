@@ -1,0 +1,89 @@
+"""A set with `celeb_a`'s features, really prepared by tensorflow-datasets. Nothing is downloaded."""
+
+import io
+import json
+import shutil
+
+import pytest
+
+from tests.data.pictures import numbers, picture
+from wring_jax import InputError
+from wring_jax.data.sources import open_images
+
+
+@pytest.fixture(scope="module")
+def tiny_faces(tmp_path_factory):
+    import tensorflow_datasets as tfds
+
+    class TinyFaces(tfds.core.GeneratorBasedBuilder):
+        VERSION = tfds.core.Version("1.0.0")
+
+        def _info(self):
+            features = {
+                "image": tfds.features.Image(shape=(8, 8, 3)),
+                "attributes": {"Male": bool, "Blond_Hair": bool},
+                "identity": {"Identity_No": int},
+                "parity": tfds.features.ClassLabel(names=["even", "odd"]),
+                "note": tfds.features.Text(),
+            }
+            return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features))
+
+        def _split_generators(self, manager):
+            return {"train": self._generate_examples(range(5)), "test": self._generate_examples(range(5, 7))}
+
+        def _generate_examples(self, shades):
+            for n in shades:
+                labels = {"attributes": {"Male": n % 2 == 1, "Blond_Hair": n < 3}, "parity": n % 2, "note": f"é{n}"}
+                yield n, labels | {"image": io.BytesIO(picture(n)), "identity": {"Identity_No": n}}
+
+    pytest.importorskip("array_record", reason="TFDS installs array_record on Linux only")
+    folder = tmp_path_factory.mktemp("tfds")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TFDS_DATA_DIR", str(folder))
+        open_images(f"tfds:{TinyFaces.name}")  # prepares it
+        yield folder / "tiny_faces" / "1.0.0"
+
+
+def test_each_image_keeps_its_labels_through_tfdss_shuffle(tiny_faces):
+    images = open_images("tfds:tiny_faces")
+    shades = numbers(images)
+    assert sorted(shades) == list(range(7))
+    assert images.labels[["Identity_No", "gender", "hair", "parity", "note", "split"]].to_numpy().tolist() == [
+        [
+            n,
+            ["female", "male"][n % 2],
+            ["not blond", "blond"][n < 3],
+            ["even", "odd"][n % 2],
+            f"é{n}",
+            ["train", "test"][n > 4],
+        ]
+        for n in shades
+    ]
+    assert numbers(open_images(images.source, limit=6)) == shades[:6]
+
+
+def test_a_split_of_a_prepared_folder(tiny_faces):
+    assert sorted(numbers(open_images(f"tfds:{tiny_faces}@test"))) == [5, 6]
+    with pytest.raises(InputError, match="no split 'val'"):
+        open_images("tfds:tiny_faces@val")
+
+
+def test_tfrecord_is_refused_with_the_remedy(tiny_faces, tmp_path):
+    copy = shutil.copytree(tiny_faces, tmp_path / "tiny_faces" / "1.0.0")
+    info = json.loads((copy / "dataset_info.json").read_text())
+    (copy / "dataset_info.json").write_text(json.dumps(info | {"fileFormat": "tfrecord"}))
+    with pytest.raises(InputError, match="array_record"):
+        open_images(f"tfds:{copy}")
+
+
+def test_an_unknown_name_and_a_failed_download_say_what_to_do(tiny_faces, monkeypatch):
+    import tensorflow_datasets as tfds
+
+    def fail(*_, **__):
+        raise tfds.download.DownloadError("quota exceeded")
+
+    monkeypatch.setattr(tfds.core.DatasetBuilder, "download_and_prepare", fail)
+    with pytest.raises(InputError, match="no such set"):
+        open_images("tfds:no_such_faces")
+    with pytest.raises(InputError, match="quota exceeded.*img_align_celeba.zip.*downloads.manual"):
+        open_images("tfds:celeb_a")
