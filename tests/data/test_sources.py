@@ -106,9 +106,9 @@ def test_fashion_with_its_commas_missing_images_and_second_copy(tmp_path, outer,
     ids=["official", "kaggle"],
 )
 def test_celeba(tmp_path, folder, lists):
-    with pytest.raises(InputError, match="Download img_align_celeba.zip"):
+    with pytest.raises(InputError, match=r"Download img_align_celeba.zip"):
         open_images(lay_out(tmp_path, lists))
-    with pytest.raises(InputError, match="img_align_celeba.zip is a web page"):
+    with pytest.raises(InputError, match=r"img_align_celeba.zip is a web page"):
         open_images(lay_out(tmp_path, {"img_align_celeba.zip": "<!DOCTYPE html><title>Virus scan warning"}))
     images = open_images(lay_out(tmp_path, {f"{folder}/000001.jpg": 1, f"{folder}/000002.jpg": 2}))
     assert (images.ids.tolist(), numbers(images)) == (["000001.jpg", "000002.jpg"], [1, 2])

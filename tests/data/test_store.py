@@ -47,7 +47,7 @@ def test_version_1_still_opens():
 def test_a_newer_version_is_refused(tmp_path):
     table = pa.table({"embedding": X.tolist()}, metadata={"wring_jax": json.dumps({"version": 2})})
     parquet.write_table(table, tmp_path / "s.parquet")
-    with pytest.raises(InputError, match="format version 2.*Upgrade"):
+    with pytest.raises(InputError, match=r"format version 2.*Upgrade"):
         load_store(tmp_path / "s.parquet")
 
 

@@ -125,7 +125,7 @@ def test_columns_are_found_whatever_their_case_and_spacing():
     assert find_column(frame, "RACE", "t") == "RACE"
     with pytest.raises(InputError, match="could be 'Race' or 'RACE'"):
         find_column(frame, "race", "t")
-    with pytest.raises(InputError, match="t has no column 'Rase'. Did you mean 'Race'"):
+    with pytest.raises(InputError, match=r"t has no column 'Rase'. Did you mean 'Race'"):
         find_column(frame, "Rase", "t")
 
 

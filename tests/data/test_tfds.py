@@ -4,6 +4,7 @@ import io
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 from tests.data.pictures import numbers, picture
@@ -21,8 +22,8 @@ def tiny_faces(tmp_path_factory):
         def _info(self):
             features = {
                 "image": tfds.features.Image(shape=(8, 8, 3)),
-                "attributes": {"Male": bool, "Blond_Hair": bool},
-                "identity": {"Identity_No": int},
+                "attributes": {"Male": np.bool_, "Blond_Hair": np.bool_},
+                "identity": {"Identity_No": np.int64},
                 "parity": tfds.features.ClassLabel(names=["even", "odd"]),
                 "note": tfds.features.Text(),
             }
@@ -83,7 +84,7 @@ def test_an_unknown_name_and_a_failed_download_say_what_to_do(tiny_faces, monkey
         raise tfds.download.DownloadError("quota exceeded")
 
     monkeypatch.setattr(tfds.core.DatasetBuilder, "download_and_prepare", fail)
-    with pytest.raises(InputError, match="no such set"):
+    with pytest.raises(InputError, match="cannot open it"):
         open_images("tfds:no_such_faces")
-    with pytest.raises(InputError, match="quota exceeded.*img_align_celeba.zip.*downloads.manual"):
+    with pytest.raises(InputError, match=r"quota exceeded.*img_align_celeba.zip.*downloads.manual"):
         open_images("tfds:celeb_a")

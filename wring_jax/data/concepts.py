@@ -64,8 +64,8 @@ def _with_sizes(concept: Concept, chosen: np.ndarray) -> str:
     return some([f"{concept.groups[code]} ({sizes[code]:,})" for code in np.flatnonzero(chosen)], 40)
 
 
-def read_concept(store: Store, name: str, min_size: int = 0) -> Concept:
-    """The groups of the column `name`, or of the intersection `a:b`, in order. `min_size` is as in `merge_rare`.
+def read_concept(store: Store, name: str) -> Concept:
+    """The groups of the column `name`, or of the intersection `a:b`, in order.
 
     Labels that differ only in case or spacing are one group, under their commonest spelling.
 
@@ -84,7 +84,6 @@ def read_concept(store: Store, name: str, min_size: int = 0) -> Concept:
         raise InputError(f"{where} has {found}, and bias is measured between two or more. Choose another column.")
     if unlabelled := int((concept.codes < 0).sum()):
         warn(f"{where} has no label in {unlabelled:,} of {len(store):,} rows. They are left out for it alone.")
-    concept = concept.merge_rare(min_size)
     if (small := concept.sizes < SMALL_GROUP).any():
         warn(f"{where} has very small groups, whose figures are unreliable: {_with_sizes(concept, small)}.")
     return concept

@@ -93,10 +93,8 @@ def _replace_with(given: Labels, ours: Prompts, concept: str, groups: Sequence[s
     where = "The prompts" if isinstance(given, Mapping | pd.DataFrame) else str(given)
     table = _read_given(given, where)
     if "concept" in table:
-        keys = {
-            name: kind_of(name) if kind_of(name) == "colour" else column_key(name)
-            for name in {concept, *table["concept"]}
-        }
+        keys = {name: column_key(name) for name in {concept, *table["concept"]}}
+        keys |= {name: "colour" for name in keys if kind_of(name) == "colour"}
         named = table["concept"].map(keys) == keys[concept]
         table = table[named | (table["concept"] == "")]
         if not named.any() and all(label_key(group) == "neutral" for group in table["group"]):

@@ -1,5 +1,6 @@
 """Any image set of tensorflow-datasets, read without TensorFlow."""
 
+import os
 import threading
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
@@ -67,10 +68,11 @@ def _prepared_builder(tfds: Any, name: str, where: str) -> Any:
             if (Path(name) / "dataset_info.json").is_file():
                 builder = tfds.builder_from_directory(name)
             else:
-                builder = tfds.builder(name, try_gcs=False)
+                # TFDS itself reads the variable only on import, which may have been long ago.
+                builder = tfds.builder(name, data_dir=os.environ.get("TFDS_DATA_DIR"), try_gcs=False)
         except (tfds.core.DatasetNotFoundError, ValueError) as error:
             raise InputError(
-                f"{where}: tensorflow-datasets has no such set ({str(error).splitlines()[0]}). Check the name, or set "
+                f"{where}: tensorflow-datasets cannot open it ({str(error).splitlines()[0]}). Check the name, or set "
                 "TFDS_DATA_DIR to the folder where it is prepared."
             ) from None
     if not builder.is_prepared():
