@@ -1,0 +1,33 @@
+"""The top images of the most biased queries, before and after: Figure 4 of Gerych et al."""
+
+import base64
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from wring_jax.audit.result import AuditResult
+from wring_jax.data.sources import thumbnails
+from wring_jax.data.store import Store
+from wring_jax.errors import InputError, warn
+
+
+def data_address(content: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def with_thumbnails(
+    result: AuditResult, shown: pd.DataFrame, gallery: Store, images: str | Path | None
+) -> pd.DataFrame:
+    """Rows of `result.examples` with the column `picture`, or no rows if none of their images is found."""
+    rows = shown["row"].to_numpy()
+    if len(gallery) != result.run["inputs"]["gallery"]["rows"] or not np.array_equal(gallery.ids[rows], shown["id"]):
+        raise InputError(f"{gallery.name} is not the gallery of this audit: its rows differ. Give the one audited.")
+    distinct = np.unique(rows)
+    jpegs = zip(distinct, thumbnails(gallery, distinct, 112, images), strict=True)
+    found = {row: data_address(jpeg, "jpeg") for row, jpeg in jpegs if jpeg}
+    if missing := len(distinct) - len(found):
+        source = images or gallery.source
+        where = f"are not in {source}" if source else f"cannot be found, since {gallery.name} names no source"
+        warn(f"{missing} of the report's {len(distinct)} images {where}. Give their folder with --images.")
+    return shown.assign(picture=[found.get(row, "") for row in rows]).head(len(shown) if found else 0)

@@ -1,0 +1,193 @@
+"""An audit's plots. Each draws on `ax`, or on a new pyplot figure, and returns the axes."""
+
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from wring_jax.audit.result import AuditResult
+from wring_jax.errors import InputError
+from wring_jax.report.debiasing import YARDSTICKS, Debiasing, one_of
+from wring_jax.report.style import GREY, Look, looks
+
+_COSTS = {"turnover": "Turnover (% of results replaced)", "precision": "Precision (% of results that are relevant)"}
+
+
+def plot_tradeoff(
+    result: AuditResult,
+    debiased: str | None = None,
+    *,
+    concept: str | None = None,
+    watch: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Remaining bias against side effect, with 95% intervals and chance: Figure 3 of Gerych et al.
+
+    Args:
+        result: An audit.
+        debiased: Which of its debiasings. By default the first.
+        concept: Whose remaining bias, if several were debiased at once. By default the first's.
+        watch: Whose side effect. By default the average over the watched concepts, or turnover if there is none.
+        ax: The axes to draw on.
+
+    >>> import wring_jax as wj
+    >>> from matplotlib.figure import Figure
+    >>> result = wj.run_audit(*wj.load_demo(), debias="colour", watch="shape", bootstraps=10)
+    >>> plot_tradeoff(result, ax=Figure().subplots()).get_title("left")
+    'Debiasing colour'
+    """
+    debiasing, concept = _chosen(result, debiased, concept)
+    watched = debiasing.watched if watch is None else [one_of(watch, debiasing.watched, "a watched concept")]
+    effects = debiasing.side_effects(watched) if watched else None
+    ax, handles = _axes(ax), {}
+    for name, look in looks(debiasing.variants).items():
+        row = debiasing.rows[name, concept]
+        x = 100 * np.array([row.dp, row.dp_low, row.dp_high])
+        if effects is None:
+            y = 100 * np.array([row.turnover, row.turnover_low, row.turnover_high])
+        else:
+            y = 100 * np.array([effects[name].mean(), *effects[name].quantile([0.025, 0.975])])
+        if np.isfinite([x, y]).all():
+            ax.plot([*x[1:], np.nan, x[0], x[0]], [y[0], y[0], np.nan, *y[1:]], color=look.color, lw=1.2, alpha=0.7)
+            handles[name] = _marks(ax, x[0], y[0], name, look)
+    handles["chance"] = ax.axvline(100 * debiasing.rows["baseline", concept].chance, color=GREY, ls="--", lw=1)
+    moved = watched[0] if len(watched) == 1 else f"{len(watched)} other concepts"
+    side_effect = f"Side effect on {_short(moved, 20)} (points)" if watched else _COSTS["turnover"]
+    _finish(ax, f"Debiasing {debiasing.name}", _remaining(concept), side_effect, handles)
+    ax.set_xlim(left=0)
+    return ax
+
+
+def plot_frontier(
+    result: AuditResult,
+    debiased: str | None = None,
+    *,
+    concept: str | None = None,
+    against: Literal["turnover", "precision"] = "turnover",
+    ax: Axes | None = None,
+) -> Axes:
+    """Remaining bias against turnover or precision as the strength rises, with the oracle marked.
+
+    It needs an audit run with `frontier=True`. Precision needs queries that say which rows are `relevant`.
+    The other arguments are those of `plot_tradeoff`.
+    """
+    debiasing, concept = _chosen(result, debiased, concept)
+    cost = one_of(against, list(_COSTS), "a cost")
+    if result.frontier.empty:
+        raise InputError("This audit has no frontier. Run it with frontier=True.")
+    if cost == "precision" and not debiasing.has_precision:
+        raise InputError("This audit has no precision. Give the queries a column `relevant`, such as type=Bags.")
+    table = debiasing.part_of(result.frontier)
+    table = table[table["concept"] == concept].sort_values("strength", kind="stable")
+    ax, handles = _axes(ax), {}
+    for name, look in looks(debiasing.variants).items():
+        rows = table[table["method"] == name].dropna(subset=["dp", cost])
+        x, y, low, high = (100 * rows[column].to_numpy() for column in (cost, "dp", "dp_low", "dp_high"))
+        if name not in YARDSTICKS:
+            ax.plot(x, y, **look._asdict(), lw=1.6, markersize=3.5)
+        if len(rows):
+            ax.plot([x[-1]] * 2, [low[-1], high[-1]], color=look.color, lw=1.2, alpha=0.7)
+            handles[name] = _marks(ax, x[-1], y[-1], name, look)
+    handles["chance"] = ax.axhline(100 * debiasing.rows["baseline", concept].chance, color=GREY, ls="--", lw=1)
+    _finish(ax, f"Debiasing {debiasing.name}", _COSTS[cost], _remaining(concept), handles)
+    return ax
+
+
+def plot_queries(
+    result: AuditResult,
+    debiased: str | None = None,
+    *,
+    concept: str | None = None,
+    count: int = 10,
+    ax: Axes | None = None,
+) -> Axes:
+    """The `count` most biased queries, before and after each method. The rest is as in `plot_tradeoff`."""
+    debiasing, concept = _chosen(result, debiased, concept)
+    table = 100 * debiasing.queries(concept).head(count)
+    ax, places = _axes(ax), np.arange(len(table))
+    handles = {name: _marks(ax, table[name], places, name, look) for name, look in looks(debiasing.variants).items()}
+    handles["chance"] = ax.axvline(100 * debiasing.rows["baseline", concept].chance, color=GREY, ls="--", lw=1)
+    _finish(ax, "The most biased queries", f"Gap for {_short(concept)} (points)", "", handles)
+    _name_rows(ax, [debiasing.query_text(index) for index in table.index])
+    return ax
+
+
+def plot_scan(
+    result: AuditResult,
+    debiased: str | None = None,
+    *,
+    method: str | None = None,
+    count: int = 10,
+    ax: Axes | None = None,
+) -> Axes:
+    """The `count` text concepts that a method moved most, significant ones first, with corrected intervals.
+
+    It needs an audit run with `scan=True`. The concepts are model-labelled. `method` is by default the first.
+    """
+    debiasing = Debiasing.named(result, debiased)
+    if result.scan.empty:
+        raise InputError("This audit has no scan. Run it with scan=True.")
+    method = one_of(method, debiasing.variants[1:], "a method of this audit")
+    rows = debiasing.scan(method).head(count)
+    ax, places, color = _axes(ax), np.arange(len(rows)), looks(debiasing.variants)[method].color
+    ax.axvline(0, color=GREY, lw=1)
+    ax.hlines(places, 100 * rows["low"], 100 * rows["high"], color=color, lw=1.2)
+    handles = {}
+    for name, chosen, fill in (("significant", rows["significant"], color), ("not", ~rows["significant"], "white")):
+        (handles[name],) = ax.plot(100 * rows["change"][chosen], places[chosen], "o", color=color, mfc=fill)
+    handles["not significant"] = handles.pop("not")
+    turnover = debiasing.rows[method, debiasing.concepts[0]].turnover
+    bound = f"; turnover bounds it at {100 * turnover:.0f}" if pd.notna(turnover) else ""
+    title = f"{_short(method, 20)} on {debiasing.name}"
+    _finish(ax, title, f"Change in share (points){bound}", "Model-labelled concept", handles)
+    _name_rows(ax, rows["concept"].tolist())
+    return ax
+
+
+def _chosen(result: AuditResult, debiased: str | None, concept: str | None) -> tuple[Debiasing, str]:
+    debiasing = Debiasing.named(result, debiased)
+    return debiasing, one_of(concept, debiasing.concepts + debiasing.related, "a debiased concept")
+
+
+def _axes(ax: Axes | None) -> Axes:
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.subplots(figsize=(7.5, 4), layout="constrained")[1]
+
+
+def _marks(ax: Axes, x: Any, y: Any, name: str, look: Look) -> Any:
+    size = 14 if name == "oracle" else 9
+    return ax.plot(x, y, **look._asdict(), ls="", markersize=size, mec="white", mew=0.6, zorder=3, label=name)[0]
+
+
+def _remaining(concept: str) -> str:
+    return f"Remaining gap for {_short(concept, 20)} (points)"
+
+
+def _short(text: str, most: int = 40) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def _name_rows(ax: Axes, names: list[str]) -> None:
+    # Escaped, since ticks that are made later would not inherit `parse_math`.
+    ax.set_yticks(range(len(names)), [_short(name).replace("$", r"\$") for name in names])
+    ax.set_ylim(max(len(names), 1) - 0.5, -0.5)
+
+
+def _finish(ax: Axes, title: str, x: str, y: str, handles: dict[str, Any]) -> None:
+    # Naming the title's height spares matplotlib a layout pass.
+    ax.set_title(_short(title), loc="left", y=1.01, fontsize=11, parse_math=False)
+    ax.set_xlabel(x, parse_math=False)
+    ax.set_ylabel(y, parse_math=False)
+    ax.locator_params(nbins=5)
+    ax.grid(color="0.92")
+    ax.set_axisbelow(True)
+    ax.spines[["top", "right"]].set_visible(False)
+    names = [_short(name, 24) for name in handles]
+    legend = ax.legend(list(handles.values()), names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    for text in legend.get_texts():
+        text.set_parse_math(False)

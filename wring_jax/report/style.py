@@ -1,0 +1,50 @@
+"""How methods and numbers look, in every figure, page and terminal."""
+
+import math
+from collections.abc import Sequence
+from itertools import cycle
+from typing import NamedTuple
+
+# Okabe and Ito's colours. Each method has a marker too, so that nothing rests on colour alone.
+BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"
+GREY, BLACK = "#767676", "#000000"
+PALETTE = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY)
+
+
+class Look(NamedTuple):
+    color: str
+    marker: str
+
+
+_USUAL = {
+    "baseline": Look(GREY, "X"),
+    "oracle": Look(BLACK, "*"),
+    "wring": Look(BLUE, "o"),
+    "projection": Look(VERMILION, "s"),
+    "leace": Look(GREEN, "^"),
+    "tuned": Look(PURPLE, "D"),
+}
+
+
+def looks(methods: Sequence[str]) -> dict[str, Look]:
+    """The usual methods always look the same, and the others take the colours that are left first."""
+    taken = {_USUAL[name].color for name in methods if name in _USUAL}
+    spare = map(Look, cycle(sorted(reversed(PALETTE), key=taken.__contains__)), cycle("vP<>phd"))
+    return {name: _USUAL.get(name) or next(spare) for name in methods}
+
+
+def points(fraction: float, digits: int = 1, signed: bool = False) -> str:
+    """A fraction in percentage points, or a dash if it is undefined."""
+    return "-" if math.isnan(fraction) else f"{100 * fraction:{'+' * signed}z.{digits}f}"
+
+
+def percent(fraction: float) -> str:
+    return "-" if math.isnan(fraction) else f"{fraction:z.0%}"
+
+
+def joined(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
