@@ -7,10 +7,13 @@ from typing import Any, get_args
 from wring_jax.errors import InputError, choices
 from wring_jax.methods.base import Directions, Method
 from wring_jax.methods.bend_vlm import BendVLM
+from wring_jax.methods.fairerclip import FairerCLIP
+from wring_jax.methods.inlp import INLP
 from wring_jax.methods.leace import Leace
 from wring_jax.methods.orth_cali import OrthCali
 from wring_jax.methods.sfid import SFID
 from wring_jax.methods.subspace import Difference, Projection, Wring, WringNearest
+from wring_jax.methods.tuned import Tuned
 
 _REGISTRY: dict[str, type[Method]] = {
     "projection": Projection,
@@ -20,7 +23,10 @@ _REGISTRY: dict[str, type[Method]] = {
     "sfid": SFID,
     "orth-cali": OrthCali,
     "bend-vlm": BendVLM,
+    "fairerclip": FairerCLIP,
     "leace": Leace,
+    "tuned": Tuned,
+    "inlp": INLP,
 }
 
 

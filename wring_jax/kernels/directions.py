@@ -1,0 +1,40 @@
+"""Directions from lists of rows. Weights of zero mark padding, so that one compilation serves many list lengths."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from wring_jax.kernels.vectors import dot, matmul
+
+
+class Components(NamedTuple):
+    """Orthonormal rows, widest first, and the sum of squares along each."""
+
+    axes: Float[Array, "components dim"]
+    spread: Float[Array, " components"]
+
+
+def group_means(rows: Float[Array, "rows dim"], members: Float[Array, "rows groups"]) -> Float[Array, "groups dim"]:
+    """`members` holds each row's weight in each group. An empty group's mean is zero."""
+    sizes = jnp.sum(members, axis=0)[:, None]
+    return matmul(members.T, rows) / jnp.where(sizes > 0, sizes, 1)
+
+
+def _singular(rows: Float[Array, "rows dim"]) -> Components:
+    _, values, axes = jnp.linalg.svd(rows, full_matrices=False)
+    return Components(axes, values**2)
+
+
+def pca(rows: Float[Array, "rows dim"], weights: Float[Array, " rows"]) -> Components:
+    """The principal axes of the centred rows, each with its largest entry positive."""
+    axes, spread = _singular((rows - group_means(rows, weights[:, None])) * jnp.sqrt(weights)[:, None])
+    largest = jnp.take_along_axis(axes, jnp.argmax(jnp.abs(axes), axis=1, keepdims=True), axis=1)
+    return Components(jnp.where(largest < 0, -axes, axes), spread)
+
+
+def paired_pca(first: Float[Array, "pairs dim"], second: Float[Array, "pairs dim"]) -> Components:
+    """The principal axes of the pairs' differences, pointing to `first`. Centring would delete what they share."""
+    axes, spread = _singular(first - second)
+    towards = dot(axes, jnp.sum(first - second, axis=0, keepdims=True))
+    return Components(jnp.where(towards[:, None] < 0, -axes, axes), spread)

@@ -1,0 +1,59 @@
+"""Iterative nullspace projection (Ravfogel et al. 2020), for words and for images."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from wring_jax.kernels.classifier import Loss, Scalar, normals
+from wring_jax.kernels.directions import group_means
+from wring_jax.kernels.subspace import orthonormalise, remove
+from wring_jax.kernels.vectors import norm, unit
+
+
+class Nullspace(NamedTuple):
+    """Orthonormal rows in the order found, zero after the last round, and the relative gap before each round."""
+
+    basis: Float[Array, "directions dim"]
+    rounds: Int[Array, ""]
+    gaps: Float[Array, " rounds+1"]
+
+
+def inlp(
+    rows: Float[Array, "rows dim"],
+    members: Float[Array, "rows groups"],
+    loss: Loss,
+    max_rounds: int,
+    c: Scalar = 1.0,
+    gap_tol: Scalar = 1e-3,
+) -> Nullspace:
+    """Fit a classifier, project its normals out, and repeat until the groups' means coincide.
+
+    From there on w = 0 is optimal for any convex loss, so a further normal would be rounding noise. The gap is the
+    greatest distance of a group's mean from the overall mean. `members` holds each row's weight in each group.
+    """
+    present = jnp.sum(members, axis=0) > 0
+
+    def gap(rows: Array) -> Array:
+        centre = group_means(rows, jnp.sum(members, axis=1, keepdims=True))
+        return jnp.max(jnp.where(present, norm(group_means(rows, members) - centre), 0))
+
+    first = gap(rows)
+    each = jax.eval_shape(lambda: normals(rows, members, loss, c)).shape[0]
+
+    def one_round(state: tuple[Array, Nullspace]) -> tuple[Array, Nullspace]:
+        left, (basis, done, gaps) = state
+        found = orthonormalise(remove(remove(unit(normals(left, members, loss, c)), basis), basis))
+        left = remove(left, found)
+        basis = jax.lax.dynamic_update_slice_in_dim(basis, found, done * each, axis=0)
+        return left, Nullspace(basis, done + 1, gaps.at[done + 1].set(gap(left) / first))
+
+    def unfinished(state: tuple[Array, Nullspace]) -> Array:
+        _, done, gaps = state[1]
+        return (done < max_rounds) & (gaps[done] > gap_tol)
+
+    apart = first > 16 * jnp.finfo(rows.dtype).eps * jnp.max(norm(rows))
+    gaps = jnp.zeros(max_rounds + 1, rows.dtype).at[0].set(apart.astype(rows.dtype))
+    start = Nullspace(jnp.zeros((max_rounds * each, rows.shape[1]), rows.dtype), jnp.int32(0), gaps)
+    return jax.lax.while_loop(unfinished, one_round, (rows, start))[1]

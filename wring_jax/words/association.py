@@ -1,0 +1,157 @@
+"""WEAT and ECT on named words, and the published tests."""
+
+import math
+from collections.abc import Iterator, Mapping
+from itertools import combinations, islice
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Bool
+
+from wring_jax import limits
+from wring_jax.data.word_vectors import Words, WordVectors, as_vectors
+from wring_jax.data.wordlists import word_list
+from wring_jax.errors import InputError
+from wring_jax.metrics import association
+from wring_jax.words.concepts import known_name, nonzero_vectors
+from wring_jax.words.padding import pad, stack_sets
+
+_MOST_EXACT_SPLITS = 100_000
+_MOST_PERMUTATIONS = 100_000_000
+_CELLS = 1 << 18
+
+_weat = jax.jit(association.weat)
+_ect = jax.jit(association.ect)
+_count_extreme = jax.jit(association.count_extreme)
+
+
+class WeatTest(NamedTuple):
+    """Two sets of target words and two of attribute words: `weat(vectors, *test)`."""
+
+    x: Words
+    y: Words
+    a: Words
+    b: Words
+
+
+WEAT_TESTS: Mapping[str, WeatTest] = {
+    name: WeatTest(*map(word_list, lists.split()))
+    for name, lists in {
+        "caliskan-1": "flowers insects pleasant unpleasant",
+        "caliskan-2": "instruments weapons pleasant unpleasant",
+        "caliskan-3": "european_american_names african_american_names pleasant unpleasant_for_names",
+        "caliskan-4": "european_american_names_short african_american_names_short pleasant unpleasant_for_names",
+        "caliskan-5": "european_american_names_short african_american_names_short pleasant_short unpleasant_short",
+        "caliskan-6": "male_names female_names career family",
+        "caliskan-7": "math arts male_terms female_terms",
+        "caliskan-8": "science arts_for_science male_kin female_kin",
+        "caliskan-9": "mental_disease physical_disease temporary permanent",
+        "caliskan-10": "young_names old_names pleasant_short unpleasant_short",
+        "occupations": "male_words female_words male_occupations female_occupations",
+        "work-home": "male_words female_words career family",
+    }.items()
+}
+
+
+class Weat(NamedTuple):
+    """A WEAT result. `splits` counts the splits behind `p_value`: all of them if `exact`, or else a random sample."""
+
+    effect_size: float
+    p_value: float
+    mean_difference: float
+    sum_statistic: float
+    splits: int
+    exact: bool
+
+
+def named_test(name: str) -> WeatTest:
+    return WEAT_TESTS[known_name(name, list(WEAT_TESTS), "WEAT test")]
+
+
+def _gather(vectors: WordVectors, drop_missing: bool, **sets: Words) -> list[np.ndarray]:
+    return [nonzero_vectors(vectors, vectors.rows(words, f"set {name}", drop_missing)) for name, words in sets.items()]
+
+
+def _all_splits(size: int, of_x: int, batch: int) -> Iterator[Bool[np.ndarray, "splits size"]]:
+    chosen = combinations(range(size), min(of_x, size - of_x))
+    while some := list(islice(chosen, batch)):
+        splits = np.zeros((len(some), size), bool)
+        np.put_along_axis(splits, np.array(some), True, axis=1)
+        yield splits if 2 * of_x <= size else ~splits
+
+
+def _random_splits(size: int, of_x: int, batch: int, count: int, seed: int) -> Iterator[np.ndarray]:
+    # NumPy shuffles these in less time than JAX takes to compile a shuffle.
+    rng = np.random.default_rng(seed)
+    for start in range(0, count, batch):
+        yield rng.permuted(np.tile(np.arange(size) < of_x, (min(batch, count - start), 1)), axis=1)
+
+
+def weat(
+    vectors: Any,
+    x: Words,
+    y: Words,
+    a: Words,
+    b: Words,
+    *,
+    ddof: int = 1,
+    permutations: int | None = None,
+    two_sided: bool = False,
+    seed: int = 0,
+    drop_missing: bool = False,
+) -> Weat:
+    """The Word Embedding Association Test (Caliskan et al. 2017): are the words x nearer to a, and y to b?
+
+    With s(w) = mean cos(w, a) − mean cos(w, b), the effect size is the mean of s over x less that over y, divided by
+    the standard deviation of s over both. The p-value is the share of splits of x and y with a difference as large.
+
+    Args:
+        ddof: 1 gives Caliskan's published values; VERB and WEFE use 0.
+        permutations: The number of random splits, or 0 for no p-value. By default every split is tried if there are
+            at most 100,000, and otherwise 10,000 are drawn.
+        two_sided: Compare the sizes of the differences, whatever their signs.
+
+    >>> vectors = {"he": [1, 0], "she": [0, 1], "pilot": [2, 1], "nurse": [1, 2]}
+    >>> result = weat(vectors, "pilot", "nurse", "he", "she", ddof=0)
+    >>> round(result.effect_size, 6), result.p_value
+    (2.0, 0.5)
+    """
+    if ddof not in (0, 1) or (permutations or 0) < 0:
+        raise InputError(f"ddof is {ddof} and permutations {permutations}. Pass 0 or 1, and a count of 0 or more.")
+    limits.check(permutations or 0, _MOST_PERMUTATIONS, "permutations", "Ask for fewer.")
+    sets = _gather(as_vectors(vectors), drop_missing, x=x, y=y, a=a, b=b)
+    rows, members = stack_sets(sets)
+    of_x, size = len(sets[0]), len(sets[0]) + len(sets[1])
+    exact = permutations is None and math.comb(size, of_x) <= _MOST_EXACT_SPLITS
+    count = math.comb(size, of_x) if exact else 10_000 if permutations is None else permutations
+    batch = max(1, _CELLS // len(rows))
+    with jax.enable_x64():
+        effect, difference, total, scores = _weat(rows, members, ddof)
+        if math.isnan(effect):
+            raise InputError(
+                "Every word of x and y is equally associated with a and b, so the effect size is 0/0. Check that the "
+                "sets differ; debiasing with these very words also leaves no association."
+            )
+        hits, targets = 0, members[:, :2].any(axis=1)
+        for splits in _all_splits(size, of_x, batch) if exact else _random_splits(size, of_x, batch, count, seed):
+            hits += int(_count_extreme(scores, targets, pad(pad(splits, batch).T, len(rows)).T, difference, two_sided))
+        p_value = hits / count if exact else (1 + hits) / (1 + count) if count else math.nan
+        return Weat(float(effect), p_value, float(difference), float(total), count, exact)
+
+
+def ect(vectors: Any, x: Words, y: Words, probes: Words, *, drop_missing: bool = False) -> float:
+    """The Embedding Coherence Test (Dev and Phillips 2019): 1 if the groups x and y rank the probe words alike.
+
+    It is Spearman's correlation between the probes' cosines with the mean of x and with the mean of y. The means are
+    of the rows as they are, not rescaled.
+
+    >>> ect({"he": [1, 0], "she": [0, 1], "pilot": [2, 1], "nurse": [1, 2]}, "he", "she", "pilot, nurse")
+    -1.0
+    """
+    sets = _gather(as_vectors(vectors), drop_missing, x=x, y=y, probes=probes)
+    with jax.enable_x64():
+        value = float(_ect(*stack_sets(sets)))
+    if math.isnan(value):
+        raise InputError("ECT has no ranking to compare: the probe words all have one cosine. Give two or more others.")
+    return value

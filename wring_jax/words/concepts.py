@@ -1,0 +1,182 @@
+"""A concept, given by seed words, and the four ways to find its subspace."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, NamedTuple, get_args
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from wring_jax import limits
+from wring_jax.data.word_vectors import Words, WordVectors, as_vectors, as_words
+from wring_jax.errors import InputError, choices
+from wring_jax.kernels import classifier, directions
+from wring_jax.kernels.subspace import orthonormalise
+from wring_jax.kernels.vectors import unit
+from wring_jax.words.padding import pad, stack_sets
+
+SUBSPACES = ("two-means", "pca", "paired-pca", "classifier")
+# Under this share of the seeds' length, a difference is float32 rounding.
+_NOISE = 1e-6
+
+unit_rows = jax.jit(unit)
+principal_axes = jax.jit(directions.pca)
+orthonormal_rows = jax.jit(lambda rows: orthonormalise(unit(rows)))
+_paired_axes = jax.jit(directions.paired_pca)
+_normals = jax.jit(classifier.normals, static_argnames="loss")
+
+
+def known_name(name: str, known: Sequence[str], what: str) -> str:
+    tidy = name.strip().lower().replace("_", "-").replace(" ", "-")
+    if tidy not in known:
+        raise InputError(f"There is no {what} called {name!r}. {choices(tidy, known)}")
+    return tidy
+
+
+@dataclass(frozen=True)
+class Concept:
+    """Seed words, and how to find a subspace from them. A list of words may be one string with commas.
+
+    Args:
+        first: The first group's words. A direction between two groups points to them.
+        second: The second group's words, in the same order for "paired-pca". "pca" pools all the groups.
+        subspace: "two-means", "pca", "paired-pca" or "classifier". By default the method chooses.
+        more: Further groups, for a concept that has more than two.
+        components: How many axes "pca" and "paired-pca" keep.
+        classifier: "svm" (hinge loss) or "logistic".
+        c: The weight of the classifier's loss against ½‖w‖².
+
+    >>> Concept("he, him", "she, her").groups
+    [['he', 'him'], ['she', 'her']]
+    """
+
+    first: Words
+    second: Words = ()
+    subspace: str | None = None
+    _: KW_ONLY
+    more: Sequence[Words] = ()
+    components: int = 1
+    classifier: str = "svm"
+    c: float = 1.0
+
+    def __post_init__(self) -> None:
+        tidy = {
+            "first": tuple(as_words(self.first)),
+            "second": tuple(as_words(self.second)),
+            "more": tuple(map(tuple, map(as_words, [self.more] if isinstance(self.more, str) else self.more))),
+            "subspace": self.subspace and known_name(self.subspace, SUBSPACES, "subspace"),
+            "classifier": known_name(self.classifier, get_args(classifier.Loss), "classifier"),
+        }
+        for field, value in tidy.items():
+            object.__setattr__(self, field, value)
+        limits.check(len(self.groups), limits.GROUPS, "groups of seed words", "Merge some of them.")
+        if self.components < 1 or not 0 < self.c < np.inf:
+            raise InputError(f"components is {self.components} and c is {self.c}. Both must be positive.")
+
+    @property
+    def groups(self) -> list[list[str]]:
+        return [list(group) for group in (self.first, self.second, *self.more)][
+            : None if self.second or self.more else 1
+        ]
+
+
+class Directions(NamedTuple):
+    """Orthonormal rows and, from either PCA, the share of the variance along each."""
+
+    basis: Float[np.ndarray, "directions dim"]
+    explained_variance: Float[np.ndarray, " directions"] | None = None
+
+
+class Seeds(NamedTuple):
+    """A concept's rows in the vocabulary and their float64 vectors, group by group, and its chosen subspace."""
+
+    concept: Concept
+    subspace: str
+    rows: list[np.ndarray]
+    vectors: list[np.ndarray]
+
+    @property
+    def means(self) -> Float[np.ndarray, "groups dim"]:
+        return np.stack([group.mean(axis=0) for group in self.vectors])
+
+
+def find_seeds(vectors: WordVectors, concept: Concept, default: str, normalize: bool, drop_missing: bool) -> Seeds:
+    groups = concept.groups
+    subspace = concept.subspace or (default if len(groups) > 1 else "pca")
+    if subspace != "pca" and len(groups) < 2:
+        raise InputError(f"The {subspace} subspace needs two groups of seed words. Give a second, or choose pca.")
+    if concept.components > 1 and "pca" not in subspace:
+        raise InputError(f"The {subspace} subspace has no components to choose. Use pca or paired-pca.")
+    if subspace == "paired-pca":
+        if len(groups) != 2 or len(groups[0]) != len(groups[1]):
+            sizes = " and ".join(str(len(group)) for group in groups)
+            raise InputError(f"paired-pca needs two lists of one length, not {sizes}. Match them, or choose two-means.")
+        rows = list(vectors.pair_rows(zip(*groups, strict=True), "the seed pairs", drop_missing).T)
+    else:
+        rows = [vectors.rows(group, f"seed group {i}", drop_missing) for i, group in enumerate(groups, 1)]
+    found = [nonzero_vectors(vectors, group) for group in rows]
+    if normalize:
+        found = [group / np.linalg.norm(group, axis=1, keepdims=True) for group in found]
+    return Seeds(concept, subspace, rows, found)
+
+
+def nonzero_vectors(vectors: WordVectors, rows: np.ndarray) -> Float[np.ndarray, "rows dim"]:
+    found = vectors.matrix[rows].astype(np.float64)
+    if not (nonzero := found.any(axis=1)).all():
+        word = vectors.words[rows[nonzero.argmin()]]
+        raise InputError(f"{vectors.name}: the vector of {word!r} is zero, so it has no direction. Leave the word out.")
+    return found
+
+
+def _noise(seeds: Seeds) -> float:
+    return _NOISE * max(np.linalg.norm(group, axis=1).max() for group in seeds.vectors)
+
+
+def check_apart(seeds: Seeds) -> None:
+    if np.linalg.norm(seeds.means - seeds.means[0], axis=1).max() <= _noise(seeds):
+        raise InputError(
+            "The groups of seed words have the same mean, so no direction separates them. "
+            "Choose lists that differ, on vectors that are not already debiased with them."
+        )
+
+
+def without_zero_rows(rows: Any) -> np.ndarray:
+    rows = np.asarray(rows)
+    return rows[rows.any(axis=1)]
+
+
+def fit_directions(seeds: Seeds) -> Directions:
+    concept = seeds.concept
+    rows, members = stack_sets(seeds.vectors)
+    with jax.enable_x64():
+        if "pca" not in seeds.subspace:
+            check_apart(seeds)
+            if seeds.subspace == "two-means":
+                return Directions(without_zero_rows(orthonormal_rows(seeds.means[:1] - seeds.means[1:])))
+            return Directions(
+                without_zero_rows(orthonormal_rows(_normals(rows, members, concept.classifier, concept.c)))
+            )
+        if seeds.subspace == "pca":
+            axes, spread = map(np.asarray, principal_axes(rows, members.sum(axis=1)))
+        else:
+            axes, spread = map(np.asarray, _paired_axes(*map(pad, seeds.vectors)))
+    rank = int(np.sum(np.sqrt(spread) > _noise(seeds)))
+    if rank < concept.components:
+        raise InputError(
+            f"The seed words vary in {rank} directions, and {seeds.subspace} was asked for {concept.components}. "
+            "Give more words that differ, or ask for fewer components."
+        )
+    return Directions(axes[: concept.components], spread[: concept.components] / spread.sum())
+
+
+def subspace(vectors: Any, concept: Concept, *, normalize: bool = True, drop_missing: bool = False) -> Directions:
+    """A concept's directions, by one of the four methods of Rathore et al.
+
+    "two-means" (the default) is μ₁ − μ₂. "pca" takes the top axes of the centred seeds, "paired-pca" those of the
+    pairs' differences, not centred, and "classifier" the normal of a linear SVM or a logistic regression.
+
+    >>> subspace({"he": [3, 4], "she": [-3, 4]}, Concept("he", "she")).basis.tolist()
+    [[1.0, 0.0]]
+    """
+    return fit_directions(find_seeds(as_vectors(vectors), concept, "two-means", normalize, drop_missing))

@@ -1,0 +1,76 @@
+"""The eight worked examples of the tutorial by Rathore et al. Their words record stereotypes in order to study them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from wring_jax.data.word_vectors import as_words
+from wring_jax.words.concepts import Concept
+from wring_jax.words.frames import Steps, steps
+
+
+@dataclass(frozen=True)
+class Example:
+    """A title, and the arguments of `steps`."""
+
+    title: str
+    method: str
+    concept: Concept
+    evaluation: tuple[str, ...]
+    other: tuple[str, ...] = ()
+    equalize: tuple[tuple[str, str], ...] = ()
+
+    def steps(self, vectors: Any) -> Steps:
+        """Run the example. A word that the vectors lack is left out, with a warning."""
+        options = {"evaluation": self.evaluation, "other": self.other, "equalize": self.equalize}
+        return steps(vectors, self.method, self.concept, drop_missing=True, **options)
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(as_words(text))
+
+
+_PRONOUNS = Concept("he, him", "she, her", "two-means")
+_JOBS = _words("engineer, banker, nurse, receptionist")
+
+EXAMPLES = (
+    Example("Linear projection: gender", "projection", _PRONOUNS, _JOBS),
+    Example("Hard debiasing: gender", "hard", _PRONOUNS, _JOBS, equalize=(("himself", "herself"), ("boy", "girl"))),
+    Example(
+        "INLP: gender",
+        "inlp",
+        Concept("man, he, his, boy, grandpa, uncle, jack", "woman, she, her, girl, grandma, aunt, jill", "classifier"),
+        _words("engineer, homemaker"),
+    ),
+    Example(
+        "OSCaR: gender and four occupations",
+        "oscar",
+        Concept("he, man, boy, him, she, woman, girl, her", subspace="pca"),
+        _words("engineer, tiger, tigress"),
+        other=_words("scientist, doctor, nurse, secretary"),
+    ),
+    Example(
+        "Linear projection: nationality, by two means",
+        "projection",
+        Concept("syrian, persian", "american, canadian", "two-means"),
+        _words("good, bad, evil, smart, cunning, greedy, nice"),
+    ),
+    Example(
+        "Linear projection: nationality, by PCA",
+        "projection",
+        Concept("persian, american, canadian, chinese, indian, british, syrian", subspace="pca"),
+        _words("good, evil, smart, greedy, nice"),
+    ),
+    Example(
+        "Linear projection: royalty",
+        "projection",
+        Concept("king, queen, prince, princess", "man, woman, boy, girl", "two-means"),
+        _words("obnoxious, attentive, considerate, plain, fancy, important, majestic"),
+    ),
+    Example(
+        "OSCaR: gender and eight occupations",
+        "oscar",
+        Concept("he, man, him, his, she, woman, her, hers", subspace="pca"),
+        _words("programmer, grandpa, grandma"),
+        other=_words("engineer, scientist, nurse, receptionist, banker, maid, lawyer, homemaker"),
+    ),
+)

@@ -1,0 +1,66 @@
+"""Word vectors from a file or a model, and back to a file."""
+
+import re
+from importlib.resources import as_file, files
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wring_jax.data.word_files import Format, format_for, read_vectors, write_vectors
+from wring_jax.data.word_vectors import WordVectors, as_vectors
+from wring_jax.errors import InputError
+
+_HUB_NAME = re.compile(r"\w[\w-]*/\w[\w.-]*")
+_FILE_SUFFIXES = (".txt", ".vec", ".bin", ".gz", ".csv", ".tsv", ".zip", ".w2v", ".kv", ".npy")
+
+
+def _first(vectors: WordVectors, limit: int | None) -> WordVectors:
+    return WordVectors(vectors.words[:limit], vectors.matrix[:limit], name=vectors.name)
+
+
+def load_with_format(source: str | Path, limit: int | None) -> tuple[WordVectors, Format]:
+    if limit is not None and limit < 1:
+        raise InputError(f"limit is {limit}. Pass 1 or more.")
+    path = Path(source).expanduser()
+    if path.is_file():
+        return read_vectors(path, limit)
+    if source == "demo":
+        return _first(demo_vectors(), limit), "glove"
+    hub_name = isinstance(source, str) and _HUB_NAME.fullmatch(source) and path.suffix.lower() not in _FILE_SUFFIXES
+    if not (hub_name or path.is_dir()):
+        raise InputError(
+            f"{source} does not exist. Pass a file of word vectors, a model's folder, or a Hugging Face name with its "
+            "owner, such as google-bert/bert-base-uncased."
+        )
+    from wring_jax.data.word_tables import read_token_table
+
+    return _first(read_token_table(source).whole_words(), limit), "glove"
+
+
+def load(source: str | Path, *, limit: int | None = None) -> WordVectors:
+    """Read the first `limit` word vectors of a file, or of a Hugging Face model's token table.
+
+    A file may be GloVe text, word2vec text or binary, or fastText .vec, gzipped or not: its content tells which. From a
+    model's name or folder come the tokens that are whole words. "demo" gives `demo_vectors()`.
+    """
+    return load_with_format(source, limit)[0]
+
+
+def save(vectors: Any, path: str | Path, *, format: Format | None = None, overwrite: bool = False) -> None:
+    """Write "glove" text, "word2vec" text or word2vec "binary", gzipped if the name ends in .gz.
+
+    The default is binary for .bin, word2vec text for .vec, and otherwise GloVe text, which has no header line.
+    """
+    path = Path(path).expanduser()
+    write_vectors(as_vectors(vectors), path, format or format_for(path), overwrite)
+
+
+def demo_vectors() -> WordVectors:
+    """A few thousand words that come with the package, derived from all-MiniLM-L6-v2 (Apache-2.0).
+
+    >>> "nurse" in demo_vectors()
+    True
+    """
+    with as_file(files("wring_jax.data.wordlists") / "demo_vectors.npz") as path, np.load(path) as stored:
+        return WordVectors(stored["words"].tolist(), stored["matrix"], name="the demo vectors")
