@@ -5,7 +5,7 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from wring_jax.data.names import label_key, some
 from wring_jax.data.tables import column_named, read_table
 from wring_jax.errors import InputError, warn
 
-Labels = str | Path | pd.DataFrame | Mapping[str, Any]
+Labels: TypeAlias = str | Path | pd.DataFrame | Mapping[str, Any]
 
 ID_COLUMNS = ("file", "filename", "path", "filepath", "image", "imagepath", "imagefile", "imagename", "imageid", "id")
 

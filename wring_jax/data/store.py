@@ -115,7 +115,7 @@ def is_embedded(source: Any) -> bool:
         return path.suffix.lower() in (".parquet", ".npz", ".pt", ".pkl") and not path.is_dir()  # refused there
     if isinstance(source, pd.DataFrame):
         return column_named(source.columns, *_EMBEDDING_COLUMNS) is not None
-    if isinstance(source, list | tuple | np.ndarray | pd.Series) and getattr(source, "ndim", 1):
+    if isinstance(source, list | tuple | np.ndarray | pd.Series) and getattr(source, "ndim", None) != 0:
         return len(source) > 0 and not isinstance(next(iter(source)), str)
     return isinstance(source, Store) or hasattr(source, "shape")
 
