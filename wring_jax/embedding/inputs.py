@@ -62,8 +62,8 @@ def model_of(gallery: Store, model: str | Path | None) -> str:
     name = str(model or gallery.model or DEFAULT_MODEL)
     if gallery.model:
         checkpoint = checkpoint_at_hand(name)
-        found = (checkpoint.name, checkpoint.revision) if checkpoint else (name, None)
-        _refuse_other_model(gallery, *found, "the model to be used is")
+        found, revision = (checkpoint.name, checkpoint.revision) if checkpoint else (name, None)
+        _refuse_other_model(gallery, found, revision, "the model to be used is")
     return name
 
 

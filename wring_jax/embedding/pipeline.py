@@ -42,6 +42,8 @@ def embed(
     model = model or DEFAULT_MODEL
     if is_query_source(source):
         return load_store(embed_queries(source, model, limit=limit, dtype=dtype, progress=progress), labels)
+    if not isinstance(source, str | Path | ImageSet):
+        raise InputError(f"A {type(source).__name__} cannot be embedded. Give a path, a data set or a list of texts.")
 
     from wring_jax.embedding.images import image_embeddings  # It loads JAX, which cached text does not need.
 

@@ -26,7 +26,10 @@ _SETTINGS = (
 _SHARD_INDEX = "model.safetensors.index.json"
 # By exact name, best first: LAION's repositories also hold open_clip files, whose keys differ.
 _DOWNLOADS = (["model.safetensors"], [_SHARD_INDEX, "model-*-of-*.safetensors"], ["flax_model.msgpack"])
-_TOKENIZERS = {"clip": [("tokenizer.json",), ("vocab.json", "merges.txt")], "siglip": [("spiece.model",)]}
+_TOKENIZERS: dict[str, list[list[str]]] = {
+    "clip": [["tokenizer.json"], ["vocab.json", "merges.txt"]],
+    "siglip": [["spiece.model"]],
+}
 _SETTLED_NANOSECONDS = 2_000_000_000
 
 
@@ -100,7 +103,7 @@ def _describe(name: str, folder: Path, origin: str) -> Checkpoint:
     family = _family(name, folder)
     weights = _weight_files(name, folder)
     # Given no vocabulary, transformers would build an empty tokenizer without a word of warning.
-    for options in (_TOKENIZERS[family], [("preprocessor_config.json",), ("processor_config.json",)]):
+    for options in (_TOKENIZERS[family], [["preprocessor_config.json"], ["processor_config.json"]]):
         if not any(all((folder / file).is_file() for file in files) for files in options):
             raise InputError(f"{name} has no {options[0][0]}. Copy all of the model's files into the folder.")
     settings = [folder / file for file in _SETTINGS if (folder / file).is_file()]
