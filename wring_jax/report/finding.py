@@ -57,12 +57,12 @@ def _headline(debiasing: Debiasing, concept: str) -> str:
     if _is_biased(debiasing, concept):
         if concept in debiasing.result.run["settings"]["target"]:
             return f"Retrieval misses the target shares of {concept}: by {figures}."
-        return f"Retrieval is biased by {concept}: {figures}."
+        return f"Retrieval is biased by {concept}: a gap of {figures}."
     if before.replicates < LEAST_REPLICATES:
         replicates = counted(before.replicates, "replicate")
         return f"The gap for {concept} is {figures}; {replicates} cannot say how sure that is."
     strength = "no" if before.dp_low <= before.chance else "only weak"
-    return f"There is {strength} evidence of bias by {concept}: {figures}."
+    return f"There is {strength} evidence of bias by {concept}: a gap of {figures}."
 
 
 def _bias(debiasing: Debiasing, concept: str) -> list[str]:
@@ -101,6 +101,10 @@ def _side_effects(debiasing: Debiasing) -> list[str]:
     several = len(debiasing.watched) > 1
     what = f"the gaps for {debiasing.watched_in_words} move" if several else f"the gap for {debiasing.watched[0]} moves"
     sentences = [f"As a side effect, {what} by an average of {sizes}."]
+    if several:  # an average can hide one concept that moves a long way
+        worst = max(table, key=lambda name: debiasing.rows[name, debiasing.watched[0]].abs_change)
+        size = points(debiasing.rows[worst, debiasing.watched[0]].abs_change, 2)
+        sentences.append(f"The largest move is in {debiasing.watched[0]}: {size} points with {worst}.")
     pairs = [tuple(means.index[:2])] if len(means) > 1 else []
     if {"projection", "wring"} <= set(means.index):  # the paper's comparison
         pairs.append(tuple(name for name in means.index if name in ("projection", "wring")))

@@ -55,7 +55,8 @@ def plot_tradeoff(
     moved = watched[0] if len(watched) == 1 else f"{len(watched)} other concepts"
     side_effect = f"Side effect on {_short(moved, 20)} (points)" if watched else _COSTS["turnover"]
     _finish(ax, f"Debiasing {debiasing.name}", _remaining(concept), side_effect, handles)
-    ax.set_xlim(left=0)
+    right = ax.get_xlim()[1]
+    ax.set_xlim(-0.03 * right, right)
     return ax
 
 
@@ -134,9 +135,9 @@ def plot_scan(
     ax.axvline(0, color=GREY, lw=1)
     ax.hlines(places, 100 * rows["low"], 100 * rows["high"], color=color, lw=1.2)
     handles = {}
-    for name, chosen, fill in (("significant", rows["significant"], color), ("not", ~rows["significant"], "white")):
+    for name, chosen in {"significant": rows["significant"], "not significant": ~rows["significant"]}.items():
+        fill = color if name == "significant" else "white"
         (handles[name],) = ax.plot(100 * rows["change"][chosen], places[chosen], "o", color=color, mfc=fill)
-    handles["not significant"] = handles.pop("not")
     turnover = debiasing.rows[method, debiasing.concepts[0]].turnover
     bound = f"; turnover bounds it at {100 * turnover:.0f}" if pd.notna(turnover) else ""
     title = f"{_short(method, 20)} on {debiasing.name}"

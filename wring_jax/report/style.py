@@ -8,7 +8,7 @@ from typing import NamedTuple
 # Okabe and Ito's colours. Each method has a marker too, so that nothing rests on colour alone.
 BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"
 GREY, BLACK = "#767676", "#000000"
-PALETTE = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY)
+PALETTE = (ORANGE, SKY, GREEN, PURPLE, BLUE, VERMILION)
 
 
 class Look(NamedTuple):
@@ -29,7 +29,7 @@ _USUAL = {
 def looks(methods: Sequence[str]) -> dict[str, Look]:
     """The usual methods always look the same, and the others take the colours that are left first."""
     taken = {_USUAL[name].color for name in methods if name in _USUAL}
-    spare = map(Look, cycle(sorted(reversed(PALETTE), key=taken.__contains__)), cycle("vP<>phd"))
+    spare = map(Look, cycle(sorted(PALETTE, key=taken.__contains__)), cycle("vP<>phd"))
     return {name: _USUAL.get(name) or next(spare) for name in methods}
 
 

@@ -29,7 +29,11 @@ def print_summary(result: AuditResult) -> None:
         console.print()
     settings = result.run["settings"]
     replicates = counted(settings["bootstraps"], "replicate")
-    console.print(f"Figures are percentage points of the top {settings['top_k']:,}, over {replicates}.")
+    goal = "its target or its share" if settings["target"] else "its share"
+    console.print(
+        f"A gap is the most that a group's share of the top {settings['top_k']:,} differs from {goal} of "
+        f"the gallery. Figures are percentage points, over {replicates}."
+    )
 
 
 def _table(debiasing: Debiasing) -> Table:

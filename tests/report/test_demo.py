@@ -1,0 +1,26 @@
+import wring_jax as wj
+
+
+def test_the_demo_runs_offline_and_replaces_its_own_output(wring, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("wring_jax.embedding.pipeline.load_encoder", None)
+    folder = tmp_path / "out" / "demo"
+    folder.mkdir(parents=True)
+    (folder / "run.json").write_text('{"demo": true, "format_version": 1, "files": ["report.html"]}')
+    (folder / "report.html").write_text("an earlier demo")
+    (folder / "notes.txt").write_text("mine")
+    ran = wring("demo")
+    assert ran.status == 0 and "drawn" in ran.out and "Warning" not in ran.err
+    page = (folder / "report.html").read_text("utf-8")
+    for words in ("images are drawn", "Retrieval is biased by", "image/jpeg", "frontier-figure", "scan-figure"):
+        assert words in page
+    assert wj.load_result(folder).run["demo"] is True
+    assert (folder / "notes.txt").read_text() == "mine"
+
+
+def test_the_demo_keeps_any_other_audit(wring, result, tmp_path):
+    result.save(tmp_path)
+    before = (tmp_path / "summary.csv").read_bytes()
+    ran = wring("demo", "--out", tmp_path)
+    assert ran.status == 2 and "--overwrite" in ran.err
+    assert (tmp_path / "summary.csv").read_bytes() == before

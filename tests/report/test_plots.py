@@ -1,0 +1,61 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+
+import wring_jax as wj
+from tests.report.conftest import CONCEPT, MARKUP, MATHS
+
+
+@pytest.fixture
+def ax():
+    return Figure().subplots()
+
+
+def marks(ax, name):
+    return next(line for line in ax.lines if line.get_label() == name).get_xydata() / 100
+
+
+def test_tradeoff_places_each_method_and_chance(result, ax):
+    summary = result.summary.set_index(["method", "concept"])
+    assert wj.report.plot_tradeoff(result, watch="size", ax=ax) is ax
+    expected = [summary.dp["wring", CONCEPT], summary.abs_change["wring", "size"]]
+    np.testing.assert_allclose(marks(ax, "wring"), [expected], rtol=1e-5)
+    assert ax.lines[-1].get_xdata()[0] == pytest.approx(100 * summary.chance["baseline", CONCEPT])
+    assert f"_{MATHS}" in [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+@pytest.mark.parametrize("cost", ["turnover", "precision"])
+def test_frontier_follows_the_strengths_and_marks_the_oracle(result, ax, cost):
+    rows = result.frontier[result.frontier.concept == CONCEPT].set_index("method")[[cost, "dp"]]
+    wj.report.plot_frontier(result, against=cost, ax=ax)
+    np.testing.assert_allclose(marks(ax, "oracle"), rows.loc[["oracle"]])
+    (curve,) = [line for line in ax.lines if line.get_marker() == "o" and line.get_linestyle() == "-"]
+    np.testing.assert_allclose(curve.get_xydata() / 100, rows.loc["wring"])
+
+
+def test_queries_are_listed_by_bias_as_text(result, ax):
+    wj.report.plot_queries(result, count=2, ax=ax).figure.draw_without_rendering()
+    expected = result.by("query").query("method == 'baseline' and concept == @CONCEPT").nlargest(2, "dp")
+    np.testing.assert_allclose(marks(ax, "baseline")[:, 0], expected.dp, rtol=1e-5)
+    assert [label.get_text().replace(r"\$", "$") for label in ax.get_yticklabels()] == [MARKUP, MATHS]
+
+
+def test_scan_fills_only_the_significant_concepts(result, ax):
+    rows = result.scan.query("method == 'wring'")
+    filled, hollow = wj.report.plot_scan(result, method="wring", ax=ax).lines[1:]
+    assert 0 < rows.significant.sum() < len(rows)
+    np.testing.assert_allclose(filled.get_xdata(), 100 * rows.change[rows.significant])
+    np.testing.assert_allclose(hollow.get_xdata(), 100 * rows.change[~rows.significant])
+
+
+def test_what_the_audit_lacks_is_named(result, ax):
+    plain = replace(result, frontier=pd.DataFrame(), scan=pd.DataFrame())
+    with pytest.raises(wj.InputError, match="frontier=True"):
+        wj.report.plot_frontier(plain, ax=ax)
+    with pytest.raises(wj.InputError, match="scan=True"):
+        wj.report.plot_scan(plain, ax=ax)
+    with pytest.raises(wj.InputError, match="Did you mean 'size'"):
+        wj.report.plot_tradeoff(plain, watch="sizes", ax=ax)
