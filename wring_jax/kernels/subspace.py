@@ -33,7 +33,11 @@ def cutoff(like: Float[Array, "..."]) -> float:
 
 
 def coordinates(v: Float[Array, "*#batch dim"], basis: Float[Array, "*#batch rows dim"]) -> Float[Array, "*batch rows"]:
-    return matmul(v, basis.T) if basis.ndim == 2 else dot(v[..., None, :], basis)
+    if basis.ndim > 2:
+        return dot(v[..., None, :], basis)
+    # A CPU multiplies by whole vector registers of columns faster: 8 take three fifths of the time of 7.
+    rows = len(basis)
+    return matmul(v, jnp.pad(basis, ((0, -rows % 4), (0, 0))).T)[..., :rows]
 
 
 def combine(

@@ -33,8 +33,9 @@ _ANGLE = "angle between the concepts (degrees)"
 _CHANGE = "change in bias between d₁ and d₂"
 
 
-def _changes(omegas: Sequence[float] | np.ndarray, degrees: Sequence[int] | np.ndarray, tilt: Tilt) -> pd.DataFrame:
-    omega, angle = (grid.ravel() for grid in np.meshgrid(np.asarray(omegas, float), degrees, indexing="ij"))
+def _changes(tilt: Tilt) -> pd.DataFrame:
+    # Compiling costs far more than running, so Figures 2a and 2b are cut from this one call.
+    omega, angle = (grid.ravel() for grid in np.meshgrid(OMEGAS, DEGREES, indexing="ij"))
     with jax.enable_x64():
         model = jax.device_get(five_d(omega, np.radians(angle), tilt))
     settings = {"tilt": tilt, "omega": omega, "angle": angle}
@@ -49,17 +50,17 @@ def _changes(omegas: Sequence[float] | np.ndarray, degrees: Sequence[int] | np.n
 
 def orthogonal_table() -> pd.DataFrame:
     """Figure 2a: ω from −1 to 1, with orthogonal concepts."""
-    return _changes(OMEGAS, [90], "both")[["omega", "method", "change"]]
+    return _changes("both").query("angle == 90")[["omega", "method", "change"]].reset_index(drop=True)
 
 
 def angle_table() -> pd.DataFrame:
     """Figure 2b: the angle between the concepts, in degrees, at ω = ±1."""
-    return pd.concat([_changes([1, -1], DEGREES, tilt) for tilt in TILTS], ignore_index=True)
+    return map_table().query("omega in (1, -1)").reset_index(drop=True)
 
 
 def map_table() -> pd.DataFrame:
     """Every ω at every angle."""
-    return pd.concat([_changes(OMEGAS, DEGREES, tilt) for tilt in TILTS], ignore_index=True)
+    return pd.concat([_changes(tilt) for tilt in TILTS], ignore_index=True)
 
 
 def monte_carlo_table(seed: int = 0) -> pd.DataFrame:

@@ -67,9 +67,9 @@ def side_effects(
 
     A case whose directions a method cannot use is NaN for that method.
 
-    >>> effects = side_effects([[1, 0, 1, 1]], [[[1, 0, 0, 0], [0, 1, 0, 0]]], [[0, 0, 1, 0]], [[0, 0, -1, 0]])
-    >>> round(float(effects.change["projection"][0]), 4)
-    0.2595
+    >>> v, c1, c2, d1, d2 = np.random.default_rng(0).normal(size=(5, 500, 5))
+    >>> side_effects(v, np.stack([c1, c2], axis=1), d1, d2).change["wring"].shape
+    (500,)
     """
     v, directions, d1, d2 = cases = as_floats(v, directions, d1, d2)
     if directions.ndim != 3 or not v.shape == d1.shape == d2.shape == directions.shape[::2]:

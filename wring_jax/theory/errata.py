@@ -17,7 +17,7 @@ _C = np.eye(3)[:2]
 _SETTING = "c1=(1,0,0), c2=(0,1,0)"
 
 
-def _case(v: tuple, d1: tuple, d2: tuple) -> tuple[tuple[np.ndarray, ...], str]:
+def _case(v: tuple, d1: tuple, d2: tuple) -> tuple[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray], str]:
     vectors = np.array([v, d1, d2], float)
     written = ", ".join(f"{name}={str(x).replace(' ', '')}" for name, x in (("v", v), ("d1", d1), ("d2", d2)))
     return (vectors[0], _C, vectors[1], vectors[2]), f"{_SETTING}, {written}"
