@@ -17,7 +17,7 @@ from safetensors.numpy import save
 from wring_jax import __version__
 from wring_jax.audit import evidence, inputs
 from wring_jax.audit.brief import Labels, Target, embed_rewrites, listed, unit_rows
-from wring_jax.audit.editing import anchors_of
+from wring_jax.audit.editing import anchors_of, single_threaded_lapack
 from wring_jax.audit.gallery import Gallery
 from wring_jax.audit.plan import share_memory
 from wring_jax.audit.protocol import check_whole, settle_top_k, strengths_of
@@ -233,7 +233,8 @@ def fit(
         facts = replace(facts, reference=Reference(*(part[0] for part in side.rows(slice(1)))))
     if "gallery" in needs:
         facts = replace(facts, gallery=Searched(rows.unit_rows(), np.ones(len(rows), np.float32)))  # type: ignore[arg-type]
-    state = chosen.fit(facts) if chosen.fits_on_host else _fit(chosen, facts)
+    with single_threaded_lapack():
+        state = jax.device_get(chosen.fit(facts) if chosen.fits_on_host else _fit(chosen, facts))
     if (problem := int(state.get("flags", 0)) & FATAL) or not all(np.isfinite(part).all() for part in state.values()):
         cause = explain(problem or Flag.NOT_FINITE)
         raise InputError(f"{store.name}: {registry.describe(chosen)} cannot be fitted: {cause}. Try another method.")

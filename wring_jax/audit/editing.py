@@ -1,5 +1,7 @@
 """One method over a block of replicates, as a compiled vmap that the devices share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -56,6 +58,16 @@ _edit = devices.compile_sharded(_edit_replicates, (None, None, None, None, 0, 0)
 anchors_of = jax.jit(lambda method, queries, evidence: method.anchors(queries, evidence))
 
 
+@contextmanager
+def single_threaded_lapack() -> Iterator[None]:
+    """OpenBLAS's threads spin while they wait, which beside XLA's on a busy machine made a fit 100 times slower."""
+    import scipy.linalg  # noqa: F401  JAX's LAPACK is SciPy's, and only a loaded library can be limited.
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1, "blas"):
+        yield
+
+
 def edit_block(
     method: Method,
     common: Evidence,
@@ -81,21 +93,22 @@ def edit_block(
     step = devices.padded(1 if is_slow(method) else min(_STEP, width))
     shape = (len(strengths), width, len(queries))
     edits = Edits(np.empty((*shape, queries.shape[1]), np.float32), np.empty(shape, np.int32), [{}] * width)
-    for start in range(0, width, step):
-        # The last step overlaps the one before, to keep one shape.
-        part = slice(min(start, width - step), start + step)
-        batch: dict[str, Any] = {name: values[part] for name, values in own.items()}
-        if "reference" in needs(method):
-            batch["reference"] = side.rows(part)
-        if "gallery" in needs(method):
-            batch["gallery"] = block.target[:, part].T
-        fitted = None
-        if method.fits_on_host:
-            each = [method.fit(_assemble(common, _pick(batch, index))) for index in range(step)]
-            fitted = jax.tree.map(lambda *leaves: np.stack(leaves), *each)
-        vectors, flags, states = jax.device_get(_edit(*shared, batch, fitted))
-        edits.vectors[:, part], edits.flags[:, part] = vectors.swapaxes(0, 1), flags.swapaxes(0, 1)
-        edits.states[part] = [_pick(states, index) for index in range(step)]
+    with single_threaded_lapack() if method.fit_needs else nullcontext():
+        for start in range(0, width, step):
+            # The last step overlaps the one before, to keep one shape.
+            part = slice(min(start, width - step), start + step)
+            batch: dict[str, Any] = {name: values[part] for name, values in own.items()}
+            if "reference" in needs(method):
+                batch["reference"] = side.rows(part)
+            if "gallery" in needs(method):
+                batch["gallery"] = block.target[:, part].T
+            fitted = None
+            if method.fits_on_host:
+                each = [method.fit(_assemble(common, _pick(batch, index))) for index in range(step)]
+                fitted = jax.tree.map(lambda *leaves: np.stack(leaves), *each)
+            vectors, flags, states = jax.device_get(_edit(*shared, batch, fitted))
+            edits.vectors[:, part], edits.flags[:, part] = vectors.swapaxes(0, 1), flags.swapaxes(0, 1)
+            edits.states[part] = [_pick(states, index) for index in range(step)]
 
     if kind in ("mean", "nearest") or "reference" in needs(method) or common.kept or not needs(method):
         edits.flags[:, side.lacks_a_group] = Flag.MISSING_GROUP

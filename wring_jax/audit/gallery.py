@@ -2,7 +2,7 @@
 
 import mmap
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int, UInt8
 
 from wring_jax import devices
 from wring_jax.kernels import topk
+from wring_jax.kernels.covariance import leading_axes
 from wring_jax.kernels.vectors import dot, matmul
 
 # Tiles never depend on the memory budget, so neither does the order of any sum.
@@ -119,17 +120,15 @@ class Gallery:
     def sketch(self) -> tuple[topk.Frame, Float[np.ndarray, "rows head+1"], Float[np.ndarray, " rows"]]:
         """A frame on roughly the principal axes, each row in that frame, and each row's distance from the mean."""
         sample = self.unit_rows(np.arange(0, len(self), -(-len(self) // _FRAME_SAMPLE)))
-        frame = _frame(sample, np.random.default_rng(0).standard_normal((sample.shape[1], self._head), np.float32))
+        frame = _frame(sample, self._head)
         sketches = self._by_strip(_sketch, np.empty((len(self), self._head + 1), np.float32), frame, scale=self.scale)
         return jax.tree.map(devices.replicated, frame), sketches, np.sqrt(np.einsum("ij,ij->i", sketches, sketches))
 
 
-@jax.jit
-def _frame(sample: Float[Array, "sample dim"], start: Float[Array, "dim head"]) -> topk.Frame:
+@partial(jax.jit, static_argnums=1)
+def _frame(sample: Float[Array, "sample dim"], head: int) -> topk.Frame:
     mean = sample.mean(axis=0)
-    offsets = sample - mean[None]
-    axes = jax.lax.fori_loop(0, 4, lambda _, axes: jnp.linalg.qr(matmul(offsets.T, matmul(offsets, axes)))[0], start)
-    return topk.Frame(mean, axes)
+    return topk.Frame(mean, leading_axes(sample - mean[None], jnp.ones(len(sample), sample.dtype), head, steps=3).T)
 
 
 def memory_map(rows: np.ndarray) -> mmap.mmap | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from wring_jax.kernels.covariance import covariance, dual, ledoit_wolf, solve
+from wring_jax.kernels.covariance import covariance, dual, ledoit_wolf, shrunk, solve
 from wring_jax.kernels.edits import Edited
 from wring_jax.kernels.vectors import matmul, rescale
 from wring_jax.methods.base import Evidence, Method, State, unflagged
@@ -33,7 +33,9 @@ class Leace(Method):
         spread = covariance(rows, weights)
         shrinkage = jnp.where(self.shrinkage < 0, ledoit_wolf(rows, weights, spread), self.shrinkage)
         gaps, debiased = mean_gaps(evidence)
-        return {"levers": dual(solve(spread, shrinkage, gaps), gaps), "gaps": gaps[:debiased]}
+        # The test is on the setting, which vmap does not batch, so that only one branch runs.
+        solved = solve(shrunk(spread, shrinkage), gaps, (self.shrinkage >= 0) & (self.shrinkage < 1e-3))
+        return {"levers": dual(solved, gaps), "gaps": gaps[:debiased]}
 
     def edit(self, state: State, queries: Float[Array, "queries dim"], evidence: Evidence) -> Edited:
         return unflagged(rescale(erased(state, queries), queries))

@@ -1,0 +1,106 @@
+"""Moving scores along a few levers until a smooth top k has the wanted group shares."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from wring_jax.kernels.topk import weighted_floor
+from wring_jax.kernels.vectors import matmul
+
+_NEWTON_STEPS = 8
+_LONGEST_STEP = 0.5
+_SEARCH_STEPS = 5
+
+
+class Problem(NamedTuple):
+    """Scores have mean 0 and variance 1 over the weighted rows, and so have the levers' effects, which are uncorrelated."""
+
+    scores: Float[Array, "rows queries"]
+    effects: Float[Array, "rows levers"]
+    members: Float[Array, "rows groups"]
+    weights: Float[Array, " rows"]
+
+
+def top_shares(scores: Float[Array, "rows queries"], values: Float[Array, "rows n"], weights: Array, k: int) -> Array:
+    """The mean of `values` over each query's top k, of shape (queries, n)."""
+    chosen = top_weights(scores, weights, k)
+    return matmul(chosen.T, values)
+
+
+def top_weights(scores: Float[Array, "rows queries"], weights: Float[Array, " rows"], k: int) -> Array:
+    """Each row's share of each query's top k."""
+    floor = weighted_floor(scores, weights[:, None], k, steps=12)
+    chosen = jnp.where(scores >= floor[None], weights[:, None], 0)
+    return chosen / chosen.sum(axis=0, keepdims=True)
+
+
+def balance(
+    problem: Problem, goal: Float[Array, "queries groups"], k: int, width: Array | float, ridge: Array | float
+) -> Float[Array, "queries levers"]:
+    """The pull on each lever that minimises ‖shares − goal‖² + ridge·‖pull‖², by Gauss-Newton steps.
+
+    A row counts towards the shares by a sigmoid, `width` wide, of its score less a threshold that admits k rows.
+    """
+    scores, effects, members, weights = problem
+    ones = jnp.ones_like(weights)[:, None]
+    left, right = jnp.concatenate([ones, members], 1) * weights[:, None] / k, jnp.concatenate([ones, effects], 1)
+    identity = jnp.eye(effects.shape[1], dtype=scores.dtype)
+
+    def step(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        pull, threshold = carry
+        inside = jax.nn.sigmoid((scores + matmul(effects, pull.T) - threshold[None]) / width)
+        totals, slopes = matmul(inside.T, left), _weighted_products(inside * (1 - inside) / width, left, right)
+        mass, edge = jnp.maximum(totals[:, :1], 1e-6), slopes[:, :1, :1] + 1e-6
+        # The threshold follows the pull, so as to keep admitting k rows.
+        follow = slopes[:, :1, 1:] / edge
+        jacobian = (slopes[:, 1:, 1:] - slopes[:, 1:, :1] * follow) / mass[..., None]
+        turned = jacobian.swapaxes(1, 2)
+        gradient = matmul(turned, (totals[:, 1:] / mass - goal)[..., None])[..., 0] + ridge * pull
+        move = -_solve_positive(matmul(turned, jacobian) + ridge * identity[None], gradient)
+        move *= _LONGEST_STEP / jnp.maximum(jnp.linalg.norm(move, axis=1, keepdims=True), _LONGEST_STEP)
+        drift = jnp.clip((jnp.log(mass) * mass)[:, 0] / edge[:, 0, 0], -_LONGEST_STEP, _LONGEST_STEP)
+        return pull + move, threshold + jnp.sum(follow[:, 0] * move, axis=1) + drift
+
+    start = jnp.zeros((scores.shape[1], effects.shape[1]), scores.dtype), weighted_floor(scores, weights[:, None], k)
+    return jax.lax.fori_loop(0, _NEWTON_STEPS, step, start)[0]
+
+
+def _weighted_products(
+    weights: Float[Array, "rows queries"], left: Float[Array, "rows a"], right: Float[Array, "rows b"]
+) -> Float[Array, "queries a b"]:
+    # A few columns at a time, since with many groups all the products together would outweigh the gallery.
+    def column(values: Array) -> Array:
+        return matmul(weights.T, values[:, None] * right)
+
+    return jax.lax.map(column, left.T, batch_size=min(left.shape[1], 10)).swapaxes(0, 1)
+
+
+def _solve_positive(matrix: Float[Array, "queries n n"], vector: Float[Array, "queries n"]) -> Array:
+    """Gauss-Jordan elimination, which needs no pivoting here. Batched LAPACK calls can hang on a CPU with few cores."""
+
+    def eliminate(index: Array, rows: Array) -> Array:
+        pivot = rows[:, index] / rows[:, index, index][:, None]
+        return (rows - rows[:, :, index][..., None] * pivot[:, None]).at[:, index].set(pivot)
+
+    return jax.lax.fori_loop(0, vector.shape[1], eliminate, jnp.concatenate([matrix, vector[..., None]], 2))[..., -1]
+
+
+def reach(problem: Problem, pull: Float[Array, "queries levers"], k: int, kept: Array | float) -> Float[Array, " queries"]:
+    """How much of each pull, from 0 to 1, leaves the top k with the share `kept` of its mean starting score."""
+    scores, moved = problem.scores, matmul(problem.effects, pull.T)
+
+    def relevance(share: Array) -> Array:
+        return jnp.sum(top_weights(scores + moved * share[None], problem.weights, k) * scores, axis=0)
+
+    nothing = jnp.zeros(len(pull), scores.dtype)
+    least = kept * relevance(nothing)
+
+    def halve(_: int, bracket: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        low, tried, high = bracket
+        enough = relevance(tried) >= least
+        low, high = jnp.where(enough, tried, low), jnp.where(enough, high, tried)
+        return low, (low + high) / 2, high
+
+    return jax.lax.fori_loop(0, _SEARCH_STEPS + 1, halve, (nothing, nothing + 1, nothing + 1))[0]

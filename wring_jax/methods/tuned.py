@@ -1,0 +1,82 @@
+"""`tuned`: LEACE, then a per-query correction that balances the top k itself."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from wring_jax.kernels.balance import Problem, balance, reach, top_shares
+from wring_jax.kernels.covariance import centred, leading_axes, whitener
+from wring_jax.kernels.edits import Edited
+from wring_jax.kernels.flags import Flag, flag_if
+from wring_jax.kernels.vectors import matmul, rescale
+from wring_jax.methods.base import Evidence, State
+from wring_jax.methods.groups import spans
+from wring_jax.methods.leace import Leace, erased
+
+_RIDGE = 1e-4
+# What one standard deviation of drift along a held axis costs, as a gap in a group's share.
+_HOLD_WEIGHT = 0.1
+
+
+@dataclass(frozen=True)
+class Tuned(Leace):
+    """The LEACE edit plus Uα, rescaled to ‖v‖, with α solved so that a smooth top k of the gallery is balanced.
+
+    Group memberships come from a calibrated probe, fitted on the reference side; the gallery's labels are never used.
+    U holds LEACE's directions and the gallery's `held_axes` leading axes of variation within groups. The top k is held
+    where it was along those axes, which spares the main concepts that nobody labelled.
+
+    The correction stops where the top k would keep less than the share `relevance` of its mean LEACE score, and the
+    query is then flagged as stopped short. `width` is that of the sigmoid, in standard deviations of the scores.
+    """
+
+    relevance: float = 0.985
+    width: float = 0.1
+    held_axes: int = 4
+
+    fit_needs = ("reference", "gallery")
+    edit_needs = ("gallery",)
+
+    def fit(self, evidence: Evidence) -> State:
+        from wring_jax.kernels.probe import memberships  # optax takes a while to import
+
+        state, (rows, weights), labelled = super().fit(evidence), evidence.gallery, evidence.reference
+        groups = spans(evidence.sizes + evidence.kept)
+        members = jnp.concatenate([memberships(*labelled[:2], labelled.members[:, span], rows) for span in groups], 1)
+        levers, deviations = state["levers"], centred(rows, weights)
+        if self.held_axes:
+            known = centred(members, weights)
+            known = matmul(known, whitener(known, weights))
+            within = deviations - matmul(known, matmul(known.T * weights[None], deviations)) / weights.sum()
+            axes = leading_axes(within, weights, self.held_axes)
+            along = matmul(within, axes.T)
+            members = jnp.concatenate([members, _HOLD_WEIGHT * matmul(along, whitener(along, weights))], axis=1)
+            levers = jnp.concatenate([levers, axes])
+        pulls = matmul(whitener(matmul(deviations, levers.T), weights).T, levers)
+        return state | {"pulls": pulls, "members": members}
+
+    def edit(self, state: State, queries: Float[Array, "queries dim"], evidence: Evidence) -> Edited:
+        (rows, weights), members, k, groups = evidence.gallery, state["members"], evidence.top_k, sum(evidence.sizes)
+        start = erased(state, queries)
+        original = matmul(rows, queries.T)
+        moved = matmul(matmul(rows, state["levers"][: len(state["gaps"])].T), matmul(state["gaps"], queries.T))
+        scores = centred(original - moved, weights)
+        spread = jnp.sqrt(matmul(weights[None], scores**2) / weights.sum() + 1e-20)
+        problem = Problem(scores / spread, centred(matmul(rows, state["pulls"].T), weights), members, weights)
+
+        own = matmul(weights, members[:, :groups]) / weights.sum()
+        wanted = jnp.where(jnp.isnan(evidence.goal), own, evidence.goal)[None]
+        goal = top_shares(original, members, weights, k).at[:, :groups].set(wanted)
+        pull = balance(problem, goal, k, self.width, _RIDGE)
+        pull *= reach(problem, pull, k, self.relevance)[:, None]
+
+        reached = top_shares(problem.scores + matmul(problem.effects, pull.T), members[:, :groups], weights, k)
+        # Half of 1/√k is the most that chance alone moves a share, in standard deviations.
+        short = jnp.abs(reached - wanted).max(axis=1) > 0.5 / k**0.5
+        return Edited(rescale(start + spread.T * matmul(pull, state["pulls"]), queries), flag_if(short, Flag.STOPPED_SHORT))
+
+    def problem(self) -> str | None:
+        if not (0 <= self.relevance <= 1 and self.width > 0 and self.held_axes >= 0):
+            return "relevance must be from 0 to 1, width above 0, and held_axes at least 0"
+        return super().problem()
