@@ -3,12 +3,15 @@ import pandas as pd
 import pytest
 from scipy.stats.contingency import association
 
+from wring_jax import InputError
 from wring_jax.data import demo
 from wring_jax.data.concepts import read_concept
 from wring_jax.data.images import decode_image
 from wring_jax.data.prompts import named_groups
 from wring_jax.data.queries import read_queries
 from wring_jax.data.sources import open_images, thumbnails
+from wring_jax.encoders.checkpoint import find_checkpoint
+from wring_jax.encoders.loading import load_encoder
 
 
 def unit(rows):
@@ -22,6 +25,20 @@ def test_shipped_files_are_small_and_match_what_they_were_made_from():
     assert gallery.labels.to_dict("list") == images.labels.to_dict("list")
     assert demo.demo_queries().ids.tolist() == read_queries("queries:demo")["query"].tolist()
     assert demo.demo_vocabulary().ids.tolist() == read_queries("queries:vocabulary")["query"].tolist()
+
+
+def test_a_sample_of_the_shipped_embeddings_is_siglips():
+    gallery, queries, vocabulary = demo.demo_gallery(), demo.demo_queries(), demo.demo_vocabulary()
+    try:
+        find_checkpoint(gallery.model)
+    except InputError:
+        pytest.skip(f"{gallery.model} cannot be downloaded")
+    encoder, rows = load_encoder(gallery.model), [0, 301, 599]
+    images = encoder.images([decode_image(demo.demo_images().read(row), "demo") for row in rows])
+    texts = encoder.texts([queries.ids[0], queries.ids[-1], vocabulary.ids[-1]])
+    shipped = np.vstack([gallery.embeddings[rows], queries.embeddings[[0, -1]], vocabulary.embeddings[-1]])
+    cosines = unit(np.vstack([images, texts])) @ unit(shipped).T
+    np.testing.assert_array_equal(cosines > 0.999, np.eye(6, dtype=bool))
 
 
 def test_the_pixels_show_the_labels():
