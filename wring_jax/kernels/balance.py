@@ -87,15 +87,15 @@ def _solve_positive(matrix: Float[Array, "queries n n"], vector: Float[Array, "q
     return jax.lax.fori_loop(0, vector.shape[1], eliminate, jnp.concatenate([matrix, vector[..., None]], 2))[..., -1]
 
 
-def reach(problem: Problem, pull: Float[Array, "queries levers"], k: int, kept: Array | float) -> Float[Array, " queries"]:
-    """How much of each pull, from 0 to 1, leaves the top k with the share `kept` of its mean starting score."""
+def reach(problem: Problem, pull: Float[Array, "queries levers"], k: int, loss: Array | float) -> Float[Array, " queries"]:
+    """How much of each pull, from 0 to 1, costs the top k no more than `loss` of its mean starting score."""
     scores, moved = problem.scores, matmul(problem.effects, pull.T)
 
     def relevance(share: Array) -> Array:
         return jnp.sum(top_weights(scores + moved * share[None], problem.weights, k) * scores, axis=0)
 
     nothing = jnp.zeros(len(pull), scores.dtype)
-    least = kept * relevance(nothing)
+    least = relevance(nothing) - loss
 
     def halve(_: int, bracket: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         low, tried, high = bracket

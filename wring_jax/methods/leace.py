@@ -31,7 +31,8 @@ class Leace(Method):
     def fit(self, evidence: Evidence) -> State:
         rows, weights, _ = evidence.reference
         spread = covariance(rows, weights)
-        shrinkage = jnp.where(self.shrinkage < 0, ledoit_wolf(rows, weights, spread), self.shrinkage)
+        # Ledoit and Wolf allow for noise in Σ alone, and Σ⁻¹ also magnifies the noise in D: hence the root.
+        shrinkage = jnp.where(self.shrinkage < 0, jnp.sqrt(ledoit_wolf(rows, weights, spread)), self.shrinkage)
         gaps, debiased = mean_gaps(evidence)
         # The test is on the setting, which vmap does not batch, so that only one branch runs.
         solved = solve(shrunk(spread, shrinkage), gaps, (self.shrinkage >= 0) & (self.shrinkage < 1e-3))

@@ -27,11 +27,12 @@ class Tuned(Leace):
     U holds LEACE's directions and the gallery's `held_axes` leading axes of variation within groups. The top k is held
     where it was along those axes, which spares the main concepts that nobody labelled.
 
-    The correction stops where the top k would keep less than the share `relevance` of its mean LEACE score, and the
-    query is then flagged as stopped short. `width` is that of the sigmoid, in standard deviations of the scores.
+    The correction stops where the top k's mean LEACE score, which stands for relevance, would fall by more than
+    `limit`. A query that is then still off parity is flagged as stopped short. `limit` and the sigmoid's `width` are in
+    standard deviations of the query's scores.
     """
 
-    relevance: float = 0.985
+    limit: float = 0.035
     width: float = 0.1
     held_axes: int = 4
 
@@ -69,7 +70,7 @@ class Tuned(Leace):
         wanted = jnp.where(jnp.isnan(evidence.goal), own, evidence.goal)[None]
         goal = top_shares(original, members, weights, k).at[:, :groups].set(wanted)
         pull = balance(problem, goal, k, self.width, _RIDGE)
-        pull *= reach(problem, pull, k, self.relevance)[:, None]
+        pull *= reach(problem, pull, k, self.limit)[:, None]
 
         reached = top_shares(problem.scores + matmul(problem.effects, pull.T), members[:, :groups], weights, k)
         # Half of 1/√k is the most that chance alone moves a share, in standard deviations.
@@ -77,6 +78,6 @@ class Tuned(Leace):
         return Edited(rescale(start + spread.T * matmul(pull, state["pulls"]), queries), flag_if(short, Flag.STOPPED_SHORT))
 
     def problem(self) -> str | None:
-        if not (0 <= self.relevance <= 1 and self.width > 0 and self.held_axes >= 0):
-            return "relevance must be from 0 to 1, width above 0, and held_axes at least 0"
+        if not (self.limit >= 0 and self.width > 0 and self.held_axes >= 0):
+            return "width must be above 0, and limit and held_axes at least 0"
         return super().problem()
