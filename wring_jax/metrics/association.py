@@ -1,58 +1,47 @@
 """WEAT and ECT. Each set is a column of weights over shared rows, so that padding and vmap cost nothing."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.stats import rankdata
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from wring_jax.kernels.directions import group_means
-from wring_jax.kernels.vectors import cosine, matmul, unit
+from wring_jax.kernels.vectors import cosine, matmul
 
 
 class Association(NamedTuple):
-    """WEAT's statistics, and the score s(w) of every row."""
+    """WEAT's statistics, and every row's score s(w) less the mean over X and Y."""
 
     effect_size: Float[Array, ""]
     mean_difference: Float[Array, ""]
     sum_statistic: Float[Array, ""]
-    scores: Float[Array, " rows"]
+    centred: Float[Array, " rows"]
 
 
-def _mean_difference(scores: Float[Array, " rows"], x: Array, y: Array) -> Float[Array, ""]:
-    return jnp.sum(scores * x) / jnp.sum(x) - jnp.sum(scores * y) / jnp.sum(y)
+def weat(rows: Float[Any, "rows dim"], sets: Float[Any, "rows 4"], ddof: int = 1) -> Association:
+    """Caliskan et al.'s test on the sets X, Y, A, B. The effect size is NaN if the scores differ only by rounding.
 
-
-def weat(rows: Float[Array, "rows dim"], sets: Float[Array, "rows 4"], ddof: int | Array = 1) -> Association:
-    """Caliskan et al.'s test on the sets X, Y, A, B. The effect size is NaN if the scores differ only by rounding."""
-    rows = unit(rows)
-    a, b = group_means(rows, sets[:, 2:])
-    scores = matmul(rows, a - b)
-    x, y = sets[:, 0], sets[:, 1]
-    count = jnp.sum(x + y)
-    deviation = jnp.sqrt(jnp.sum((x + y) * (scores - jnp.sum((x + y) * scores) / count) ** 2) / (count - ddof))
-    difference = _mean_difference(scores, x, y)
+    It works on JAX's arrays and on NumPy's: a single test takes far less time than its compilation would.
+    """
+    xp = rows.__array_namespace__()
+    squares = xp.sum(rows**2, axis=1, keepdims=True)
+    rows = rows / xp.sqrt(xp.where(squares == 0, 1, squares))
+    x, y, a, b = (sets / xp.sum(sets, axis=0, keepdims=True)).T
+    scores = xp.sum(rows * xp.sum((a - b)[:, None] * rows, axis=0, keepdims=True), axis=1)
+    targets = sets[:, 0] + sets[:, 1]
+    centred = scores - xp.sum(targets * scores) / xp.sum(targets)
+    deviation = xp.sqrt(xp.sum(targets * centred**2) / (xp.sum(targets) - ddof))
+    difference = xp.sum(scores * (x - y))
     # Word vectors are stored in float32, whatever the precision here.
-    effect = jnp.where(deviation > jnp.finfo(jnp.float32).eps, difference / deviation, jnp.nan)
-    return Association(effect, difference, jnp.sum(scores * (x - y)), scores)
+    effect = difference / xp.where(deviation > xp.finfo(xp.float32).eps, deviation, xp.nan)
+    return Association(effect, difference, xp.sum(scores * (sets[:, 0] - sets[:, 1])), centred)
 
 
-def count_extreme(
-    scores: Float[Array, " rows"],
-    targets: Bool[Array, " rows"],
-    splits: Bool[Array, "splits rows"],
-    observed: Float[Array, ""],
-    two_sided: bool | Array = False,
-) -> Int[Array, ""]:
-    """How many splits of the target rows reach the observed mean difference. True marks X; an empty one is padding."""
-
-    def reaches(x: Array) -> Array:
-        difference = _mean_difference(scores, x.astype(scores.dtype), (targets & ~x).astype(scores.dtype))
-        lead = jnp.where(two_sided, jnp.abs(difference) - jnp.abs(observed), difference - observed)
-        return lead >= -100 * jnp.finfo(scores.dtype).eps * jnp.max(jnp.abs(scores))
-
-    return jnp.sum(jax.vmap(reaches)(splits))
+def split_sums(centred: Float[Array, " rows"], splits: Bool[Array, "splits rows"]) -> Float[Array, " splits"]:
+    """The sum of the centred scores that each split gives to X. It is proportional to the mean difference."""
+    return jax.vmap(lambda x: matmul(x.astype(centred.dtype), centred))(splits)
 
 
 def ect(rows: Float[Array, "rows dim"], sets: Float[Array, "rows 3"]) -> Float[Array, ""]:

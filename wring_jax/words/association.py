@@ -15,15 +15,14 @@ from wring_jax.data.wordlists import word_list
 from wring_jax.errors import InputError
 from wring_jax.metrics import association
 from wring_jax.words.concepts import known_name, nonzero_vectors
-from wring_jax.words.padding import pad, stack_sets
+from wring_jax.words.padding import stack_sets
 
 _MOST_EXACT_SPLITS = 100_000
 _MOST_PERMUTATIONS = 100_000_000
 _CELLS = 1 << 18
 
-_weat = jax.jit(association.weat)
 _ect = jax.jit(association.ect)
-_count_extreme = jax.jit(association.count_extreme)
+_split_sums = jax.jit(association.split_sums)
 
 
 class WeatTest(NamedTuple):
@@ -125,19 +124,23 @@ def weat(
     of_x, size = len(sets[0]), len(sets[0]) + len(sets[1])
     exact = permutations is None and math.comb(size, of_x) <= _MOST_EXACT_SPLITS
     count = math.comb(size, of_x) if exact else 10_000 if permutations is None else permutations
+    effect, difference, total, centred = association.weat(rows, members, ddof)
+    if math.isnan(effect):
+        raise InputError(
+            "Every word of x and y is equally associated with a and b, so the effect size is 0/0. Check that the "
+            "sets differ; debiasing with these very words also leaves no association."
+        )
     batch = max(1, _CELLS // len(rows))
+    splits = _all_splits(size, of_x, batch) if exact else _random_splits(size, of_x, batch, count, seed)
+    measured = np.abs if two_sided else np.positive
+    # Ties count, so the bar allows for rounding.
+    bar, hits = measured(np.sum(centred[:of_x])) - 1e-12 * np.sum(np.abs(centred[:size])), 0
     with jax.enable_x64():
-        effect, difference, total, scores = _weat(rows, members, ddof)
-        if math.isnan(effect):
-            raise InputError(
-                "Every word of x and y is equally associated with a and b, so the effect size is 0/0. Check that the "
-                "sets differ; debiasing with these very words also leaves no association."
-            )
-        hits, targets = 0, members[:, :2].any(axis=1)
-        for splits in _all_splits(size, of_x, batch) if exact else _random_splits(size, of_x, batch, count, seed):
-            hits += int(_count_extreme(scores, targets, pad(pad(splits, batch).T, len(rows)).T, difference, two_sided))
-        p_value = hits / count if exact else (1 + hits) / (1 + count) if count else math.nan
-        return Weat(float(effect), p_value, float(difference), float(total), count, exact)
+        for some in splits:
+            sums = _split_sums(centred, np.pad(some, ((0, batch - len(some)), (0, len(rows) - size))))
+            hits += int(np.sum(measured(np.asarray(sums)[: len(some)]) >= bar))
+    p_value = hits / count if exact else (1 + hits) / (1 + count) if count else math.nan
+    return Weat(float(effect), p_value, float(difference), float(total), count, exact)
 
 
 def ect(vectors: Any, x: Words, y: Words, probes: Words, *, drop_missing: bool = False) -> float:

@@ -109,7 +109,7 @@ def seeds_for(vectors: WordVectors, method: str, concept: Concept, normalize: bo
 def _joint_basis(concepts: list[Seeds]) -> np.ndarray:
     """Orthonormalise together: projecting off oblique directions in turn would bring the earlier ones back."""
     rows = np.concatenate([seeding.fit_directions(seeds).basis for seeds in concepts])
-    return seeding.without_zero_rows(seeding.orthonormal_rows(rows))
+    return seeding.without_zero_rows(seeding.orthonormal_rows(rows)) if len(concepts) > 1 else rows
 
 
 def _fit_inlp(concepts: list[Seeds], rounds: int, normalize: bool) -> WordEdit:

@@ -1,0 +1,95 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from wring_jax import WringWarning, words
+
+SEEDS = ("--first", "he,man,boy,king", "--second", "she, woman, girl, queen")
+GENDER = words.Concept("he, man, boy, king", "she, woman, girl, queen")
+
+
+@pytest.fixture(autouse=True)
+def _leave_jax_settings_alone(monkeypatch):
+    monkeypatch.setattr("wring_jax.cli.startup.start_jax", lambda: None)
+
+
+def test_weat_takes_typed_shipped_and_saved_lists(wring, demo, demo_file, tmp_path):
+    (tmp_path / "b.csv").write_bytes(b'\xef\xbb\xbfReceptionist;\r\n\r\n "homemaker" ;nurse\r\n')
+    sets = ("--x", "list:male_words", "--y", "list:female_words", "--a", "engineer, lawyer,mathematician,")
+    expected = words.weat(demo, *words.WEAT_TESTS["occupations"])._asdict()
+    assert (
+        json.loads(wring("words", "weat", demo_file, *sets, "--b", f"file:{tmp_path}/b.csv", "--json").out) == expected
+    )
+    assert f"{expected['effect_size']:.6g}" in wring("words", "weat", "demo", "--test", "occupations").out
+
+
+@pytest.mark.parametrize(
+    ("method", "flags", "options"),
+    [
+        ("LP", ["--no-normalize"], {"normalize": False}),
+        ("hard", ["--equalize", "son:daughter,uncle-aunt"], {"equalize": [("son", "daughter"), ("uncle", "aunt")]}),
+        ("oscar", ["--other", "doctor,nurse,maid"], {"other": "doctor, nurse, maid"}),
+    ],
+)
+def test_debias_writes_what_the_library_gives(wring, demo, demo_file, tmp_path, method, flags, options):
+    command = ("words", "debias", demo_file, "--method", method, *SEEDS, *flags, "-o", tmp_path / "out.bin")
+    assert wring(*command).status == 0
+    expected = words.debias(demo, method, GENDER, **options)
+    np.testing.assert_array_equal(words.load(tmp_path / "out.bin").matrix, expected.matrix)
+    assert (wring(*command).status, wring(*command, "--overwrite").status) == (2, 0)
+
+
+def test_text_output_has_a_header_if_its_source_did(wring, demo_file, tmp_path):
+    for source, name, start in (("demo", "plain.txt", "the "), (demo_file, "counted.txt", "5 100\nthe ")):
+        wring("words", "convert", source, "--limit", 5, "-o", tmp_path / name)
+        assert (tmp_path / name).read_text().startswith(start)
+
+
+def test_the_small_commands_print_the_librarys_values(wring, demo):
+    def printed(*arguments):
+        return json.loads(wring("words", arguments[0], "demo", *arguments[1:], "--json").out)
+
+    assert printed("ect", "--x=he", "--y=she", "--probes=nurse,maid,judge") == {
+        "ect": words.ect(demo, "he", "she", "nurse, maid, judge")
+    }
+    assert printed("neighbours", "nurse")["nurse"][0] == words.neighbours(demo, "nurse")["nurse"][0]._asdict()
+    assert printed("analogy", "man", "woman", "king")["woman - man + king"][0]["word"] == "queen"
+    assert printed("subspace", "--first=he,she")["explained_variance"] == pytest.approx([1])
+    with pytest.warns(WringWarning, match="usual sizes"):
+        assert printed("residual") == words.residual_bias(demo)._asdict()
+    assert "he:she\n" in wring("words", "lists", "gender_pairs").out
+
+
+def test_audit_prints_a_table_and_writes_every_measure(wring, demo_file, tmp_path):
+    own = ("--x=nurse,maid", "--y=engineer,judge", "--a=her,mother", "--b=him,father", "--watch=caliskan-10")
+    ran = wring("words", "audit", "demo", *SEEDS, *own, "--compare", demo_file, "-o", tmp_path / "audit.csv")
+    assert "neighbour_overlap" in ran.out
+    table = pd.read_csv(tmp_path / "audit.csv")
+    assert list(table["method"].unique()) == [str(demo_file), "projection", "wring"]
+    assert list(table["test"].unique()) == ["your test", "caliskan-10", "vocabulary", "concept"]
+
+
+def test_a_corpus_is_balanced_and_trained_on(wring, tmp_path):
+    text, both = tmp_path / "text.txt", tmp_path / "both.txt.gz"
+    text.write_text("He is a pilot.")
+    assert wring("words", "balance", text, "--append", "-o", both).status == 0
+    assert wring("words", "train", both, "--min-count=1", "--epochs=1", "-o", tmp_path / "v.vec").status == 0
+    assert words.load(tmp_path / "v.vec").words == ("is", "a", "pilot", "he", "she")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (("absent/glove.txt", "--method=lp", *SEEDS), "does not exist"),
+        (("demo", "--method=lp", "--first=hee", "--second=she"), "near matches: he"),
+        (("demo", "--method=lp", "--subspace=svd", *SEEDS), "two-means"),
+        (("demo", "--method=lp", "--first=old", *SEEDS), "2 of --first and 1 of --second"),
+        (("demo", "--method=hard", "--equalize=he", *SEEDS), "not a pair"),
+        (("demo", "--method=lp", "--format=csv", *SEEDS), "no format"),
+    ],
+)
+def test_bad_input_exits_with_a_message_and_writes_nothing(wring, tmp_path, arguments, cause):
+    ran = wring("words", "debias", *arguments, "-o", tmp_path / "out.txt")
+    assert (ran.status, cause in ran.err, list(tmp_path.iterdir())) == (2, True, [])

@@ -1,0 +1,154 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import wring_jax as wj
+from wring_jax import InputError, words
+from wring_jax.kernels import classifier, hard
+from wring_jax.kernels.oscar import oscar
+from wring_jax.methods import registry
+from wring_jax.methods.base import Evidence, Reference
+
+GENDER = words.Concept("he, man, boy, king", "she, woman, girl, queen")
+AGE = words.Concept("young, child, boy", "old, adult, man")
+
+
+@pytest.fixture
+def lean(unit_rows):
+    """Each word's cosine with the first group's mean, less that with the second's, by the original's means."""
+
+    def measure(vectors, original, concept):
+        means = np.array([unit_rows(original.matrix[original.rows(group)]).mean(axis=0) for group in concept.groups])
+        return vectors.matrix @ (unit_rows(means[0]) - unit_rows(means[1])), vectors.matrix @ (means[0] - means[1])
+
+    return measure
+
+
+@pytest.mark.parametrize("method", ["projection", "inlp", "wring", "wring-nearest"])
+def test_two_concepts_go_together(demo, lean, method):
+    after = words.debias(demo, method, GENDER, AGE)
+    which = 0 if "wring" in method else 1
+    for concept in (GENDER, AGE):
+        assert np.abs(lean(demo, demo, concept)[which]).max() > 0.1
+        assert np.abs(lean(after, demo, concept)[which]).max() < (1e-3 if method == "inlp" else 1e-6)
+
+
+def test_removing_two_concepts_in_turn_brings_the_first_back(demo, lean):
+    after = words.fit(demo, "projection", AGE)(words.debias(demo, "projection", GENDER))
+    assert np.abs(lean(after, demo, GENDER)[1]).max() > 1e-2
+
+
+def test_wring_on_words_is_the_papers_edit_on_the_group_means(demo, unit_rows):
+    rows = unit_rows(demo.matrix)
+    means = [rows[demo.rows(group)].mean(axis=0) for group in GENDER.groups]
+    assert_allclose(words.debias(demo, "wring", GENDER).matrix, wj.wring(rows, np.array(means)), atol=1e-6)
+
+
+@pytest.mark.parametrize("subspace", ["pca", "paired-pca", "classifier"])
+def test_wring_removes_any_subspace_and_keeps_lengths(demo, subspace):
+    concept = words.Concept(GENDER.first, GENDER.second, subspace)
+    after = words.debias(demo, "wring", concept).matrix
+    assert np.abs(after @ words.subspace(demo, concept).basis.T).max() < 1e-6
+    assert_allclose(np.linalg.norm(after, axis=1), 1, atol=1e-6)
+
+
+@pytest.mark.parametrize("components", [1, 2])
+def test_hard_debiasing_leaves_neutral_words_equidistant_from_each_pair(demo, unit_rows, components):
+    concept = words.Concept(GENDER.first, GENDER.second, components=components)
+    after = words.debias(demo, "hard", concept, keep="aunt", equalize=[("father", "mother")])
+    assert abs(demo["nurse"] @ (unit_rows(demo["father"]) - unit_rows(demo["mother"]))) > 0.01
+    neutral = np.delete(after.matrix, demo.rows("aunt, father, mother"), axis=0)
+    assert_allclose(neutral @ after["father"], neutral @ after["mother"], atol=1e-6)
+    assert_allclose(np.linalg.norm(after.matrix, axis=1), 1, atol=1e-6)
+    assert_allclose(after["aunt"], unit_rows(demo["aunt"]), atol=1e-6)
+
+
+def test_degenerate_rows_give_zeros_and_finite_gradients():
+    plane, rows = jnp.array([[1.0, 0, 0], [0.6, 0.8, 0]]), jnp.array([[1.0, 0, 0], [0, 0, 0], [0, 0, 1]])
+    assert hard.neutralise(rows, plane[:1]).tolist() == [[0, 0, 0], [0, 0, 0], [0, 0, 1]]
+    gradient = jax.jit(jax.grad(lambda x: jnp.sum(oscar(x, plane) + hard.neutralise(x, plane[:1]))))(rows)
+    assert np.isfinite(gradient).all()
+
+
+def test_oscars_guarantees_hold_at_any_angle(unit_rows):
+    rng = np.random.default_rng(0)
+    angles = np.radians([1, 20, 60, 90, 120, 179])
+    frame = np.linalg.qr(rng.normal(size=(5, 5)))[0]
+    rows = rng.normal(size=(50, 5))
+    turn = jax.jit(oscar)
+    for angle in angles:
+        pair = np.array([frame[0], np.cos(angle) * frame[0] + np.sin(angle) * frame[1]])
+        with jax.enable_x64():
+            after, mirrored, flipped = (
+                np.asarray(turn(sign * np.concatenate([pair, rows]), pair * flip))
+                for sign, flip in ((1, 1), (-1, 1), (1, np.array([[1], [-1]])))
+            )
+        assert_allclose(after[:2], frame[:2], atol=1e-10)
+        assert_allclose(np.linalg.norm(after[2:], axis=1), np.linalg.norm(rows, axis=1), atol=1e-12)
+        assert_allclose(after[2:] @ frame[2:].T, rows @ frame[2:].T, atol=1e-12)
+        assert_allclose([-mirrored, flipped], [after, after], atol=1e-10)
+
+
+@pytest.mark.parametrize(("loss", "groups"), [("svm", 2), ("logistic", 3)])
+def test_weighted_classifiers_match_scikit_learn(loss, groups):
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.svm import SVC
+
+    fit = jax.jit(classifier.normals, static_argnames="loss")
+    for seed, c in enumerate([0.01, 1.0, 30.0]):
+        rng = np.random.default_rng(seed)
+        labels, weights = rng.integers(groups, size=80), rng.integers(3, size=80)
+        rows = rng.normal(size=(80, 6)) + rng.normal(size=(groups, 6))[labels] / 2 + 3
+        with jax.enable_x64():
+            ours = np.asarray(fit(rows, np.eye(groups)[labels] * weights[:, None], loss, c))
+        # libsvm keeps its kernel in float32, so it gets centred rows, which have the same normal.
+        repeated = np.repeat(rows - rows.mean(axis=0), weights, axis=0), np.repeat(labels, weights)
+        if loss == "svm":
+            assert_allclose(ours, -SVC(kernel="linear", C=c, tol=1e-7).fit(*repeated).coef_, atol=1e-4)
+        else:
+            theirs = LogisticRegression(C=c / 2, solver="newton-cholesky", tol=1e-12).fit(*repeated).coef_
+            assert_allclose(ours.T @ ours, 2 * theirs.T @ theirs, atol=1e-6)
+
+
+def test_inlp_for_images_equalises_weighted_groups_under_vmap(unit_rows):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(3, size=120)
+    rows = np.float32(unit_rows(rng.normal(size=(120, 48)) + rng.normal(size=(3, 48))[labels] + 2))
+    members, weights = np.eye(3, dtype=np.float32)[labels], np.float32(rng.poisson(1, (3, 120)))
+    weights[2, labels == 2] = 0  # a replicate that lacks a group must not spoil its batch
+    method = registry.get("inlp")
+
+    def edited(weights):
+        evidence = Evidence(sizes=(3,), reference=Reference(rows, weights, members))
+        return method.edit(method.fit(evidence), jnp.eye(48), evidence).vectors
+
+    projectors = np.asarray(jax.jit(jax.vmap(edited))(weights))
+    assert np.isfinite(projectors).all()
+    for weight, projector in zip(weights[:2], projectors, strict=False):
+        means = (members.T * weight) @ rows / (members.T @ weight)[:, None]
+        gaps = means - np.average(rows, axis=0, weights=weight)
+        assert np.linalg.norm(gaps @ projector, axis=1).max() < 1e-3 * np.linalg.norm(gaps, axis=1).max()
+        assert_allclose(projector @ projector, projector, atol=1e-5)
+        assert np.trace(projector) > 24
+
+
+@pytest.mark.parametrize(
+    ("method", "concept", "options", "cause"),
+    [
+        ("wrang", GENDER, {}, "Did you mean 'wring'"),
+        ("lp", words.Concept("he", "he"), {}, "same mean"),
+        ("lp", words.Concept("he"), {}, "vary in 0 directions"),
+        ("lp", words.Concept("he", subspace="two-means"), {}, "needs two groups"),
+        ("lp", words.Concept("he, him", "she", "paired-pca"), {}, "not 2 and 1"),
+        ("lp", words.Concept("", "she"), {}, "no words in seed group 1"),
+        ("inlp", words.Concept("he, she"), {}, "needs two groups"),
+        ("oscar", GENDER, {}, "second concept"),
+        ("oscar", words.Concept("he", "she"), {"other": "he, she"}, "parallel"),
+        ("hard", GENDER, {"equalize": [("him", "her"), ("his", "her")]}, "'her' occurs twice"),
+    ],
+)
+def test_an_impossible_choice_is_explained(demo, method, concept, options, cause):
+    with pytest.raises(InputError, match=cause):
+        words.fit(demo, method, concept, **options)
