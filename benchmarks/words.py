@@ -53,8 +53,6 @@ def theirs(path: str, permutations: int) -> dict[str, Callable[[], object]]:
 
 
 def ours(path: str, permutations: int) -> dict[str, Callable[[], object]]:
-    import scipy.linalg  # noqa: F401 (JAX imports it at its first SVD, and imports are not timed)
-
     from wring_jax import words
 
     vectors, concept = words.load(f"{path}.bin"), words.Concept(*zip(*PAIRS[:10], strict=True))

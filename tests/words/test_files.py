@@ -87,6 +87,7 @@ def test_repeats_and_broken_characters_are_reported(read):
         (CLEAN + b"it 1,5 2\n", "line 3: '1,5' is not a number"),
         (CLEAN + b"it nan 2\n", "'it' holds NaN"),
         (CLEAN + b"it 1e50 2\n", "'it' holds NaN or infinity"),
+        (CLEAN.replace(b"\n", b"\r"), "lone carriage return"),
         (b"My vectors\n" + CLEAN, "line 1: it is neither"),
         (b"3 2\n" + CLEAN, "promises 3 words, and it holds 2"),
         (b"1 2\n" + CLEAN, "promises 1 words, and it holds 2"),

@@ -72,6 +72,13 @@ def test_degenerate_rows_give_zeros_and_finite_gradients():
     assert np.isfinite(gradient).all()
 
 
+def test_equalising_under_jit_matches_the_closed_form():
+    pairs = jnp.array([[[0.6, 0.8, 0], [0, 0, 1]], [[0, 1, 0], [0, 1, 0]]])
+    height = (1 - 0.4**2 - 0.5**2) ** 0.5
+    expected = [[[height, 0.4, 0.5], [-height, 0.4, 0.5]], [[0, 1, 0], [0, 1, 0]]]
+    assert_allclose(jax.jit(hard.equalise)(pairs, jnp.eye(1, 3)), expected, atol=1e-6)
+
+
 def test_oscars_guarantees_hold_at_any_angle(unit_rows):
     rng = np.random.default_rng(0)
     angles = np.radians([1, 20, 60, 90, 120, 179])

@@ -41,7 +41,7 @@ _OTHER_FILES = {
 def _open(path: Path) -> IO[bytes]:
     with path.open("rb") as file:
         zipped = file.read(2) == b"\x1f\x8b"
-    return io.BufferedReader(gzip.open(path), 1 << 20) if zipped else path.open("rb", buffering=1 << 20)  # type: ignore[type-var]
+    return io.BufferedReader(gzip.open(path), 1 << 20) if zipped else path.open("rb", buffering=1 << 20)
 
 
 def _is_number(field: bytes) -> bool:
@@ -62,6 +62,8 @@ def _lines(file: IO[bytes], path: Path, start: int) -> Iterator[Line]:
     for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), b""), start):
         if len(line) == _LONGEST_LINE:
             raise InputError(f"{path}, line {number}: it is over {_LONGEST_LINE:,} bytes long. {_LAYOUT}")
+        if b"\r" in line.strip():
+            raise InputError(f"{path}, line {number}: it has a lone carriage return. End the lines with LF or CRLF.")
         if line := (line.removeprefix(codecs.BOM_UTF8) if number == 1 else line).rstrip():
             yield number, line
 

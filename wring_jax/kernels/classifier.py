@@ -73,7 +73,8 @@ def logistic(rows: Float[Array, "rows dim"], members: Float[Array, "rows groups"
     def unsettled(state: tuple[Array, ...]) -> Array:
         return (state[0] < (12 if coarse else 100)) & (jnp.linalg.norm(state[3]) > goal)
 
-    return jax.lax.while_loop(unsettled, newton, (jnp.int32(0), start, forward(start), slope))[1][:-1].T
+    state: tuple[Array, ...] = (jnp.int32(0), start, forward(start), slope)
+    return jax.lax.while_loop(unsettled, newton, state)[1][:-1].T
 
 
 def svm(rows: Float[Array, "rows dim"], labels: Float[Array, " rows"], c: Scalar) -> Float[Array, " dim"]:
@@ -116,7 +117,7 @@ def svm(rows: Float[Array, "rows dim"], labels: Float[Array, " rows"], c: Scalar
         return (state[0] < 200) & ((gap(*state[2:5]) > goal * scale) | (state[5] > goal))
 
     ones = jnp.ones_like(cap)
-    start = (jnp.int32(0), jnp.zeros_like(penalised), cap / 2, ones, ones, ones[0])
+    start: tuple[Array, ...] = (jnp.int32(0), jnp.zeros_like(penalised), cap / 2, ones, ones, ones[0])
     w = jax.lax.while_loop(unsettled, step, start)[1][:-1]
     return w if span is None else matmul(span, w)
 

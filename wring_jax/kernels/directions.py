@@ -1,11 +1,11 @@
 """Directions from lists of rows. Weights of zero mark padding, so that one compilation serves many list lengths."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from wring_jax.kernels.vectors import dot, matmul
+from wring_jax.kernels.vectors import matmul
 
 
 class Components(NamedTuple):
@@ -21,8 +21,8 @@ def group_means(rows: Float[Array, "rows dim"], members: Float[Array, "rows grou
     return matmul(members.T, rows) / jnp.where(sizes > 0, sizes, 1)
 
 
-def _singular(rows: Float[Array, "rows dim"]) -> Components:
-    _, values, axes = jnp.linalg.svd(rows, full_matrices=False)
+def _singular(rows: Float[Any, "rows dim"]) -> Components:
+    _, values, axes = rows.__array_namespace__().linalg.svd(rows, full_matrices=False)
     return Components(axes, values**2)
 
 
@@ -33,8 +33,11 @@ def pca(rows: Float[Array, "rows dim"], weights: Float[Array, " rows"]) -> Compo
     return Components(jnp.where(largest < 0, -axes, axes), spread)
 
 
-def paired_pca(first: Float[Array, "pairs dim"], second: Float[Array, "pairs dim"]) -> Components:
-    """The principal axes of the pairs' differences, pointing to `first`. Centring would delete what they share."""
+def paired_pca(first: Float[Any, "pairs dim"], second: Float[Any, "pairs dim"]) -> Components:
+    """The principal axes of the pairs' differences, pointing to `first`. Centring would delete what they share.
+
+    It works on JAX's arrays and on NumPy's: a few pairs take far less time than a compilation would.
+    """
     axes, spread = _singular(first - second)
-    towards = dot(axes, jnp.sum(first - second, axis=0, keepdims=True))
-    return Components(jnp.where(towards[:, None] < 0, -axes, axes), spread)
+    towards = (axes * (first - second).sum(axis=0, keepdims=True)).sum(axis=1, keepdims=True)
+    return Components(first.__array_namespace__().where(towards < 0, -axes, axes), spread)

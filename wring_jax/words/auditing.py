@@ -48,7 +48,7 @@ def _usable(vectors: WordVectors, tests: Tests, drop_missing: bool) -> dict[str,
 
 
 def _association(vectors: WordVectors, section: str, tests: Mapping[str, WeatTest], seed: int) -> Scores:
-    scores = {}
+    scores: Scores = {}
     for name, test in tests.items():
         found = dict.fromkeys(("effect_size", "mean_difference", "p_value", "ect"), math.nan)
         try:

@@ -14,7 +14,7 @@ from wring_jax.errors import InputError, choices
 from wring_jax.kernels import classifier, directions
 from wring_jax.kernels.subspace import orthonormalise
 from wring_jax.kernels.vectors import unit
-from wring_jax.words.padding import pad, stack_sets
+from wring_jax.words.padding import stack_sets
 
 SUBSPACES = ("two-means", "pca", "paired-pca", "classifier")
 # Under this share of the seeds' length, a difference is float32 rounding.
@@ -23,7 +23,6 @@ _NOISE = 1e-6
 unit_rows = jax.jit(unit)
 principal_axes = jax.jit(directions.pca)
 orthonormal_rows = jax.jit(lambda rows: orthonormalise(unit(rows)))
-_paired_axes = jax.jit(directions.paired_pca)
 _normals = jax.jit(classifier.normals, static_argnames="loss")
 
 
@@ -160,7 +159,7 @@ def fit_directions(seeds: Seeds) -> Directions:
         if seeds.subspace == "pca":
             axes, spread = map(np.asarray, principal_axes(rows, members.sum(axis=1)))
         else:
-            axes, spread = map(np.asarray, _paired_axes(*map(pad, seeds.vectors)))
+            axes, spread = map(np.asarray, directions.paired_pca(*seeds.vectors))
     rank = int(np.sum(np.sqrt(spread) > _noise(seeds)))
     if rank < concept.components:
         raise InputError(

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float
 
 from wring_jax import limits
 from wring_jax.data.word_vectors import Words, WordVectors, as_pairs, as_vectors, as_words
@@ -38,9 +38,8 @@ def _edit(x: Float[Array, "words dim"], state: Any, method: str, normalize: bool
     if method == "oscar":
         return oscar(x, state)
     if method == "hard":
-        basis, kept, pairs = state
-        neutral = jnp.where(kept[:, None], x, hard.neutralise(x, basis))
-        return neutral.at[pairs].set(hard.equalise(x.at[pairs].get(mode="clip"), basis), mode="drop")
+        basis, kept = state
+        return jnp.where(kept[:, None], x, hard.neutralise(x, basis))
     if method == "inlp":
         return remove(x, state)
     return registry.get(method).edit({}, x, state).vectors
@@ -74,19 +73,23 @@ class WordEdit:
             raise InputError(f"{vectors.name}: {dim} dimensions, against the edit's {self.directions.shape[1]}. Refit.")
         state: Any = self.directions.astype(np.float32)
         if self.method == "hard":
-            state = state, *self._exceptions(vectors)
-        elif self.method == "inlp":
+            return vectors.with_matrix(self._hard(vectors, state))
+        if self.method == "inlp":
             state = pad(state)  # the number of rounds varies with the seeds
         elif self.method != "oscar":
             state = Evidence(sizes=self.sizes or (len(state),), directions=state)
         return vectors.with_matrix(_edit(vectors.matrix, state, self.method, self.normalize))
 
-    def _exceptions(self, vectors: WordVectors) -> tuple[Bool[np.ndarray, " words"], Int[np.ndarray, "pairs 2"]]:
+    def _hard(self, vectors: WordVectors, basis: np.ndarray) -> Float[np.ndarray, "words dim"]:
         kept = np.zeros(len(vectors), bool)
         if self.keep:
             kept[vectors.rows(self.keep, "the keep list")] = True
-        pairs = vectors.pair_rows(self.equalize) if self.equalize else np.zeros((0, 2), int)
-        return kept, pad(pairs.astype(np.int32), fill=len(vectors))
+        edited = np.array(_edit(vectors.matrix, (basis, kept), "hard", True))
+        if self.equalize:
+            rows = vectors.pair_rows(self.equalize)
+            pairs = seeding.nonzero_vectors(vectors, rows.ravel()).reshape(len(rows), 2, -1)
+            edited[rows] = hard.equalise(pairs / np.linalg.norm(pairs, axis=2, keepdims=True), self.directions)
+        return edited
 
 
 def method_name(method: str) -> str:
@@ -159,7 +162,6 @@ def _fit_wring(concepts: list[Seeds], method: str, normalize: bool) -> WordEdit:
 
 def _equalize_pairs(vectors: WordVectors, pairs: list[tuple[str, str]], drop_missing: bool) -> list[tuple[str, str]]:
     rows = vectors.pair_rows(pairs, "the pairs to equalise", drop_missing) if pairs else np.zeros((0, 2), int)
-    seeding.nonzero_vectors(vectors, rows.ravel())
     pairs = [(vectors.words[a], vectors.words[b]) for a, b in rows]
     if twice := [word for word, count in Counter(word for pair in pairs for word in pair).items() if count > 1]:
         raise InputError(f"{twice[0]!r} occurs twice in the pairs to equalise. Give each word one partner.")

@@ -21,7 +21,7 @@ class Example:
 
     def steps(self, vectors: Any) -> Steps:
         """Run the example. A word that the vectors lack is left out, with a warning."""
-        options = {"evaluation": self.evaluation, "other": self.other, "equalize": self.equalize}
+        options: dict[str, Any] = {"evaluation": self.evaluation, "other": self.other, "equalize": self.equalize}
         return steps(vectors, self.method, self.concept, drop_missing=True, **options)
 
 

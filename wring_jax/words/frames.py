@@ -175,7 +175,7 @@ def steps(vectors: Any, method: str, concept: Concept, *, evaluation: Words = ()
             if isinstance(other, Concept)
             else as_words(other),
             "equalize": pairs,
-            "evaluation": evaluation,
+            "evaluation": list(evaluation),
         },
     )
     rows = np.concatenate(list(shown.values()))

@@ -10,8 +10,8 @@ def bucket(size: int) -> int:
     return max(64, 1 << (size - 1).bit_length())
 
 
-def pad(array: np.ndarray, size: int | None = None, fill: float = 0) -> np.ndarray:
-    padded = np.full((size or bucket(len(array)), *array.shape[1:]), fill, array.dtype)
+def pad(array: np.ndarray, size: int | None = None) -> np.ndarray:
+    padded = np.zeros((size or bucket(len(array)), *array.shape[1:]), array.dtype)
     padded[: len(array)] = array
     return padded
 

@@ -47,7 +47,7 @@ def _batches(records: Cooccurrence, count: int, rng: np.random.Generator) -> lis
     size = math.ceil(len(records.counts) / count)
     # Records in order within a batch make its gathers and scatters friendlier to the cache.
     shares = map(np.sort, np.array_split(rng.permutation(len(records.counts)), count))
-    return [[pad(column[share], size) for column in records[1:]] for share in shares]  # type: ignore[call-overload]
+    return [[pad(column[share], size) for column in records[1:]] for share in shares]
 
 
 def train_glove(
