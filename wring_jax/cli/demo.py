@@ -32,7 +32,9 @@ def command(
         gallery, queries, vocabulary = (pipeline.embed(source, progress=True) for source in sources)
     else:
         gallery, queries, vocabulary = demo.demo_gallery(), demo.demo_queries(), demo.demo_vocabulary()
-    result = run_audit(gallery, queries, debias="colour", bootstraps=50, frontier=True, scan=vocabulary, progress=True)
+    result = run_audit(
+        gallery, queries, debias="background", top_k=100, bootstraps=50, frontier=True, scan=vocabulary, progress=True
+    )
     result.run["demo"] = True
     save_audit(result, out, gallery=gallery, overwrite=overwrite)
     print_summary(result)

@@ -56,7 +56,7 @@ def _figure(plots: list[Panel], named_rows: bool) -> Figure:
     figure = Figure(dpi=DPI)
     axes = [plot(ax=figure.add_axes((0, 0, 1, 1))) for plot in plots]
     if named_rows:
-        left = 0.7 + 0.085 * max([4, *(len(label.get_text()) for ax in axes for label in ax.get_yticklabels())])
+        left = 0.7 + 0.078 * max([4, *(len(label.get_text()) for ax in axes for label in ax.get_yticklabels())])
     legends = [legend for ax in axes if (legend := ax.get_legend())]
     fullest = max(legends[:columns][::-1], key=lambda legend: len(legend.get_texts()))
     height = max(_HEIGHT, 0.22 * len(fullest.get_texts()))

@@ -1,5 +1,6 @@
 """An audit's plots. Each draws on `ax`, or on a new pyplot figure, and returns the axes."""
 
+import os
 from typing import Any, Literal
 
 import numpy as np
@@ -174,6 +175,9 @@ def _short(text: str, most: int = 40) -> str:
 
 
 def _name_rows(ax: Axes, names: list[str]) -> None:
+    # A template's opening words would take the room of the words that differ.
+    shared = len(os.path.commonprefix([name.split()[:-1] for name in names])) if len(names) > 2 else 0
+    names = [f"… {' '.join(name.split()[shared:])}" if shared else name for name in names]
     # Escaped, since ticks that are made later would not inherit `parse_math`.
     ax.set_yticks(range(len(names)), [_short(name).replace("$", r"\$") for name in names])
     ax.set_ylim(max(len(names), 1) - 0.5, -0.5)
