@@ -1,0 +1,93 @@
+"""What needs no browser."""
+
+import socket
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import pytest
+from bokeh.models import Button
+
+import wring_jax as wj
+from wring_jax.audit.search import Search
+from wring_jax.explorer import collection, server
+from wring_jax.explorer.export import Export
+from wring_jax.explorer.labels import LETTER, LINE, place_labels
+from wring_jax.explorer.sources import open_sources
+
+
+@pytest.mark.parametrize(("spread", "count"), [((90, 90), 30), ((0, 60), 25), ((0, 0), 200)])
+def test_labels_never_overlap(spread, count):
+    rng = np.random.default_rng(0)
+    points = (280, 220) + spread * rng.uniform(-2, 2, (count, 2))
+    texts = ["w" * length for length in rng.integers(2, 13, count)]
+    places = place_labels(points, texts, (560, 440), np.zeros((0, 2)))
+    boxes = [(p, np.array([LETTER * len(t), LINE]) / 2) for p, t in zip(places, texts, strict=True) if p[0] == p[0]]
+    assert len(boxes) == count if count < 200 else 20 < len(boxes) < count
+    assert all((abs(a - b) >= half_a + half_b).any() for (a, half_a), (b, half_b) in combinations(boxes, 2))
+    assert all((abs(points - centre) >= half).any(axis=1).all() for centre, half in boxes)
+
+
+def test_a_search_counts_shares_among_labelled_rows():
+    rng = np.random.default_rng(0)
+    side = np.tile([1, -1], 100)
+    rows = np.column_stack([side, np.full(200, 3), rng.normal(size=(200, 2))])
+    labels = {"side": np.where(side > 0, "right", "left"), "partial": ["a"] * 50 + ["b"] * 100 + [None] * 50}
+    store = wj.load_store(rows, labels)
+    query = wj.Store(["q"], np.array([[2.0, 0, 1, 0]]), pd.DataFrame(), kind="text")
+    with pytest.warns(wj.WringWarning, match="no label"):
+        found = Search(store, 40).compare(wj.fit(store, debias="side"), query, 1)
+    assert found.shares["side"].table["before"].to_dict() == {"left": 0, "right": 1}
+    assert found.shares["side"].dp_before == 0.5 and found.shares["side"].dp_after < 0.15
+    np.testing.assert_allclose(found.shares["partial"].table["gallery"], [1 / 3, 2 / 3])
+    assert found.overlap == len(set(found.before) & set(found.after)) / 40
+
+
+def test_a_new_query_is_embedded_once(monkeypatch):
+    gallery, queries = wj.load_demo()
+    asked = []
+    monkeypatch.setattr(collection, "checkpoint_at_hand", lambda name: True)
+    monkeypatch.setattr(collection, "as_queries", lambda texts, *_, **__: asked.append(texts) or queries)
+    shown = collection.Collection(gallery)
+    for _ in range(2):
+        np.testing.assert_array_equal(shown.query("a new one").embeddings, queries.embeddings[:1])
+    assert asked == [["a new one"]]
+
+
+def test_exported_words_stay_text_in_a_spreadsheet():
+    Export(holder := Button()).send(wj.words.WordVectors(["=1+1", "a,b"], np.eye(2)), ["=1+1", "a,b"])
+    assert holder.tags[1].splitlines() == ["word,x1,x2", "'=1+1,1.0,0.0", '"a,b",0.0,1.0']
+
+
+def test_each_source_goes_to_its_view(tmp_path):
+    wj.words.save({"he": [1, 0], "she": [0, 1]}, words := tmp_path / "words.txt")
+    gallery = wj.load_demo()[0]
+    wj.Store(gallery.ids[:200], gallery.embeddings[:200], gallery.labels[:200]).save(store := tmp_path / "s.parquet")
+    opened = open_sources([str(words), str(store)])
+    assert (opened.first_view, len(opened.vectors), len(opened.collection.search.store)) == ("Words", 2, 200)
+    assert opened.collection.pictures([0]) == [""]
+    assert open_sources([str(store)], images="demo:").collection.pictures([0])[0].startswith("data:image/jpeg")
+    with pytest.raises(wj.InputError, match="two are of one kind"):
+        open_sources([str(words), str(words)])
+
+
+def test_a_missing_file_and_a_busy_port_are_explained(wring, tmp_path):
+    ran = wring("explore", tmp_path / "absent.txt", "--no-browser")
+    assert ran.status == 2 and "absent.txt does not exist" in ran.err
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        ran = wring("explore", "--port", taken.getsockname()[1], "--no-browser")
+    assert ran.status == 2 and "Choose another with --port" in ran.err
+
+
+def test_the_server_listens_on_this_machine_alone(monkeypatch):
+    bind, bound = server.bind_sockets, []
+    monkeypatch.setattr(server, "bind_sockets", lambda *where: bound.extend(bind(*where)) or bound)
+
+    def stop(address):
+        raise StopAsyncIteration(address)
+
+    with pytest.raises(StopAsyncIteration) as stopped:
+        server.serve(None, 0, stop)
+    with bound[0] as listening:
+        host, port = listening.getsockname()
+    assert (len(bound), host, str(stopped.value)) == (1, "127.0.0.1", f"http://127.0.0.1:{port}/")

@@ -1,0 +1,85 @@
+"""The geometry view: the 5-D model, its two edits, and the terms of their equations."""
+
+import jax
+import numpy as np
+from bokeh.layouts import column, row
+from bokeh.models import ColumnDataSource, Select, Slider
+from bokeh.plotting import figure
+
+from wring_jax import theory
+from wring_jax.explorer.controls import SIDEBAR, Field, fragments, panel
+from wring_jax.explorer.stage import Mark, Stage
+from wring_jax.report.style import BLACK, BLUE, GREY, VERMILION
+
+_STEPS = 20
+_OMEGAS = np.arange(-_STEPS, _STEPS + 1) / _STEPS
+_SIZE = (400, 360)
+_ABOUT = (
+    "The query is q = ω c₁ + ω d₁ + s. Concept C, with the groups c₁ and c₂, is debiased; concept D is not considered; "
+    "s is the signal. Projection removes Pq, the query's part in C's plane. WRING turns it onto w, which is equally "
+    "near to both groups. At 90° the concepts are orthogonal, and only projection disturbs D."
+)
+
+
+class GeometryView:
+    def __init__(self) -> None:
+        self._omega = Field("omega", Slider(title="ω", start=-1, end=1, step=1 / _STEPS, value=1))
+        self._angle = Field(
+            "angle", Slider(title="Angle between C and D (degrees)", start=0, end=180, step=2, value=90)
+        )
+        tilts = [("both", "d₁ and d₂"), ("first", "d₁ alone")]
+        self._tilt = Field("tilt", Select(title="What the angle turns", options=tilts, value="both"))
+        signs = [("paper", "w, as in the paper"), ("nearest", "the nearer of w and −w")]
+        self._sign = Field("sign", Select(title="WRING turns onto", options=signs, value="paper"))
+        fields = [self._omega, self._angle, self._tilt, self._sign]
+        for field in fields:
+            field.on_change(self._update)
+
+        self._stage = Stage("plane", _SIZE, milliseconds=0)
+        self._stage.plot.title = "The plane of concept C"
+        self._paths = ColumnDataSource({"xs": [], "ys": [], "color": []})
+        self._stage.plot.multi_line("xs", "ys", color="color", line_dash="dashed", source=self._paths, level="underlay")
+        self._curves, self._now = ColumnDataSource(), ColumnDataSource()
+        self._equations = panel("equations", 2 * _SIZE[0] + 120)
+        self._update()
+        sidebar = column(*(field.layout for field in fields), panel("about", SIDEBAR, fragments.message(_ABOUT)))
+        self.layout = row(sidebar, column(row(self._stage.plot, self._curve_plot()), self._equations), spacing=15)
+
+    def _curve_plot(self) -> figure:
+        plot = figure(title="The side effect on concept D", frame_width=_SIZE[0], frame_height=_SIZE[1], tools="")
+        plot.toolbar_location, plot.grid.grid_line_color = None, "#f0f0f0"
+        plot.xaxis.axis_label, plot.yaxis.axis_label = "ω", "Change in bias between d₁ and d₂"
+        for name, color, marker in (("projection", VERMILION, "square"), ("WRING", BLUE, "circle")):
+            plot.line("omega", name, color=color, line_width=2, source=self._curves, legend_label=name)
+            plot.scatter("omega", name, color=color, marker=marker, size=11, source=self._now, legend_label=name)
+        plot.legend.update(
+            orientation="horizontal", border_line_color=None, location="center", margin=0, padding=0, spacing=20
+        )
+        plot.add_layout(plot.legend[0], "below")
+        return plot
+
+    def _update(self) -> None:
+        sign, place = self._sign.value, round((self._omega.value + 1) * _STEPS)
+        method = "wring" if sign == "paper" else "wring-nearest"
+        models = jax.device_get(theory.five_d(_OMEGAS, np.radians(self._angle.value), self._tilt.value))
+        model = jax.tree.map(lambda leaf: leaf[place], models)
+        curves = {"omega": _OMEGAS, "projection": models.change["projection"], "WRING": models.change[method]}
+        self._curves.data, self._now.data = curves, {name: [float(curve[place])] for name, curve in curves.items()}
+
+        # C's plane is the first two coordinates.
+        start, projected, turned = model.query[:2], model.edited["projection"][:2], model.edited[method][:2]
+        marks = [
+            Mark("Pq", *start, BLACK, "arrow"),
+            Mark("WRING", *turned, BLUE, "arrow"),
+            Mark("projection", *projected, VERMILION, "square"),
+            *(
+                Mark(name, *tip[:2], GREY, "diamond")
+                for name, tip in zip(("c₁", "c₂", "w"), (*model.c, model.w), strict=True)
+            ),
+        ]
+        self._stage.show(marks, within=np.array([[-1.5, -1.5], [1.5, 1.5]]))
+        here, there = complex(*start), complex(*turned)
+        arc = here * np.exp(1j * np.linspace(0, np.angle(there * here.conjugate()), 40))
+        self._paths.data = {"xs": [arc.real], "ys": [arc.imag], "color": [BLUE]}
+        degrees = np.degrees(model.rotation[sign].angle)
+        self._equations.text = str(fragments.equations(model.projection_terms, model.wring_terms[sign], degrees))

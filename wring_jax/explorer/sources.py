@@ -1,0 +1,63 @@
+"""What the explorer shows: the user's stores and word vectors, and the demo's in place of any that are not given."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from wring_jax import words
+from wring_jax.data import demo
+from wring_jax.data.store import is_embedded
+from wring_jax.embedding.inputs import as_gallery, as_queries, model_of
+from wring_jax.encoders.checkpoint import find_checkpoint
+from wring_jax.errors import InputError
+from wring_jax.explorer.collection import Collection
+
+
+class Sources(NamedTuple):
+    collection: Collection
+    vectors: words.WordVectors
+    first_view: str
+
+
+def open_sources(
+    sources: Sequence[str] = (),
+    *,
+    labels: Path | None = None,
+    queries: str | None = None,
+    images: str | None = None,
+    model: str | None = None,
+    top_k: int | None = None,
+) -> Sources:
+    """`sources` has at most one gallery, and at most one file or model that holds word vectors."""
+    given = {"Images" if _is_gallery(source) else "Words": source for source in sources}
+    if len(given) < len(sources):
+        raise InputError(f"{', '.join(sources)}: two are of one kind. Give at most one gallery and one set of words.")
+    if "Images" not in given and (labels or images):
+        raise InputError("--labels and --images describe a gallery, and none is given. Name its store or .npy too.")
+    vectors = words.load(given.get("Words", "demo"))
+    vectors.name = Path(vectors.name).name  # messages have a narrow column
+    if model:
+        find_checkpoint(model)  # any download happens now, in the terminal
+    if "Images" in given or not _made_the_demo(model):
+        source = given.get("Images", demo.SOURCE)
+        gallery = as_gallery(source, labels, model=model, progress=True)
+        asked = queries or ("queries:demo" if source == demo.SOURCE else None)
+    else:
+        gallery, asked = demo.demo_gallery(), queries or demo.demo_queries()  # type: ignore[assignment]
+    listed = None if asked is None else as_queries(asked, gallery, model=model, progress=True)
+    return Sources(Collection(gallery, listed, images, model, top_k), vectors, next(iter(given), "Images"))
+
+
+def _is_gallery(source: str) -> bool:
+    path = Path(source).expanduser()
+    if path.is_dir():
+        return not (path / "config.json").exists()
+    return source == demo.SOURCE or source.startswith("tfds:") or path.suffix == ".parquet" or is_embedded(source)
+
+
+def _made_the_demo(model: str | None) -> bool:
+    """Whether the shipped embeddings serve. Another model embeds the demo's images afresh."""
+    try:
+        return model is None or bool(model_of(demo.demo_gallery(), model))
+    except InputError:
+        return False
