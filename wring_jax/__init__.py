@@ -8,11 +8,13 @@ __version__ = "0.1.0"
 # Names load on first use, so that `wring --help` does not wait for JAX.
 _HOMES = {
     "AuditResult": "audit.result",
+    "Classification": "audit.classification",
     "Debiaser": "audit.debiaser",
     "InputError": "errors",
     "Store": "data.store",
     "WringWarning": "errors",
     "bias": "kernels.vectors",
+    "classify": "audit.classify",
     "difference": "kernels.checked",
     "embed": "embedding.pipeline",
     "fit": "audit.debiaser",
@@ -21,18 +23,22 @@ _HOMES = {
     "load_result": "audit.result",
     "load_store": "data.store",
     "project": "kernels.checked",
+    "pseudo_label": "audit.zero_shot",
     "run_audit": "audit.api",
+    "run_config": "study.running",
     "wring": "kernels.checked",
 }
 _SUBPACKAGES = ("methods", "report", "theory", "words")
 
 __all__ = [
     "AuditResult",
+    "Classification",
     "Debiaser",
     "InputError",
     "Store",
     "WringWarning",
     "bias",
+    "classify",
     "difference",
     "embed",
     "fit",
@@ -41,20 +47,26 @@ __all__ = [
     "load_result",
     "load_store",
     "project",
+    "pseudo_label",
     "run_audit",
+    "run_config",
     "wring",
 ]
 
 if TYPE_CHECKING:
     from wring_jax.audit.api import run_audit
+    from wring_jax.audit.classification import Classification
+    from wring_jax.audit.classify import classify
     from wring_jax.audit.debiaser import Debiaser, fit, load_debiaser
     from wring_jax.audit.result import AuditResult, load_result
+    from wring_jax.audit.zero_shot import pseudo_label
     from wring_jax.data.demo import load_demo
     from wring_jax.data.store import Store, load_store
     from wring_jax.embedding.pipeline import embed
     from wring_jax.errors import InputError, WringWarning
     from wring_jax.kernels.checked import difference, project, wring
     from wring_jax.kernels.vectors import bias
+    from wring_jax.study.running import run_config
 
 
 def __getattr__(name: str) -> Any:

@@ -20,7 +20,8 @@ class Reference(NamedTuple):
     """The labelled side of a replicate: unit rows, how often each was drawn (0 for padding), and their groups.
 
     `members` has a 0/1 column for each group of each debiased concept, then of each kept concept. A row with no
-    label for a concept is zero in all of that concept's columns.
+    label for a concept is zero in all of that concept's columns. For a method that needs "classes", a column for
+    each class comes last.
     """
 
     rows: Float[Array, "reference dim"]
@@ -52,6 +53,7 @@ class Evidence:
         gallery: The rows to be searched.
         prompts: Unit text embeddings; along a row of the first axis, the prompts of a concept differ only in the group.
         rewrites: Unit text embeddings of each query rewritten to name each group.
+        classes: In a classification task, the unit text embedding of each class.
     """
 
     sizes: tuple[int, ...] = field(metadata={"static": True})
@@ -65,6 +67,7 @@ class Evidence:
     gallery: Searched | Any = None
     prompts: Float[Array, "prompts groups dim"] | Any = None
     rewrites: Float[Array, "queries groups dim"] | Any = None
+    classes: Float[Array, "classes dim"] | Any = None
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""Grids of experiments from a config file."""
+"""`wring run`: a grid of experiments from a config, with its tables and figures."""

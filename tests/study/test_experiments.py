@@ -1,0 +1,58 @@
+"""Every config in experiments/, from images in the true layouts to tables and figures."""
+
+import re
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from tests.study.small import lay_out_data_sets
+from wring_jax import methods
+from wring_jax.audit.evidence import needs
+
+EXPERIMENTS = Path(__file__).parents[2] / "experiments"
+CONFIGS = [*sorted(EXPERIMENTS.glob("*.toml")), *sorted(EXPERIMENTS.glob("siglip/*.toml"))]
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return lay_out_data_sets(tmp_path_factory.mktemp("data"), dim=16)
+
+
+@pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
+def test_config_runs(config, data, model, tmp_path, wring):
+    text = config.read_text()
+    assert f"# Command: wring run {config.relative_to(EXPERIMENTS.parent).as_posix()}" in text
+    assert "# Cost: " in text and "# Expected: " in text
+    # Ready embeddings name their model, and ours here are the tiny one's.
+    (copy := tmp_path / config.name).write_text(re.sub(r"(?m)^model = .*$", "", text))
+    out = tmp_path / "out"
+    ran = wring("run", copy, "--data", data, "--model", model, "--top-k", 20, "--bootstraps", 2, "--out", out)
+    assert ran.status == 0, ran.err
+
+    for output in tomllib.loads(text)["outputs"]:
+        stem = out / output["name"]
+        table = pd.read_csv(stem.with_suffix(".csv"))
+        assert np.isfinite(table.select_dtypes("number")).any().sum() >= 2
+        markdown, latex = stem.with_suffix(".md").read_text(), stem.with_suffix(".tex").read_text()
+        assert markdown.count("\n|") - 1 == latex.count("\\\\\n") > 1
+        if output["kind"] in ("tradeoff", "scores", "examples"):
+            assert np.asarray(Image.open(stem.with_suffix(".png"))).std() > 5
+            assert stem.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
+        if "pseudo_labels" in text and output.get("where", {}).get("dataset", "celeba") == "celeba":
+            assert all("model-labelled" in each for each in (markdown, latex, table.to_csv()))
+
+
+def test_every_figure_and_table_of_the_paper_has_a_config():
+    outputs = [output for path in EXPERIMENTS.glob("*.toml") for output in tomllib.loads(path.read_text())["outputs"]]
+    wanted = {*(f"figure-{number}" for number in range(3, 17)), *(f"table-{number}" for number in range(1, 10))}
+    assert {output["name"].rstrip("abc") for output in outputs} == wanted
+
+
+def test_the_grid_has_every_retrieval_method_but_sfid():
+    grid = tomllib.loads((EXPERIMENTS / "siglip/fairface-grid.toml").read_text())
+    ours = [name for name in methods.names() if type(methods.get(name)).__module__.startswith("wring_jax.")]
+    assert set(grid["methods"]) == {name for name in ours if "classes" not in needs(methods.get(name))} - {"sfid"}

@@ -1,0 +1,194 @@
+"""What a study measures on one data set under one model. Each measure gives cells, with their place in the grid."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from itertools import combinations, product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from wring_jax import devices
+from wring_jax.audit import inputs
+from wring_jax.audit.api import run_audit
+from wring_jax.audit.brief import Brief, Labels, unit_rows
+from wring_jax.audit.classify import classify
+from wring_jax.audit.evidence import ReferenceSide
+from wring_jax.audit.gallery import Gallery
+from wring_jax.audit.plan import share_memory
+from wring_jax.audit.protocol import Resampling, settle_top_k
+from wring_jax.audit.replicates import next_block
+from wring_jax.audit.scoring import Scorer
+from wring_jax.data.concepts import MODEL_LABELLED, Concept
+from wring_jax.data.store import Store
+from wring_jax.errors import InputError
+from wring_jax.files import file_digest
+from wring_jax.kernels.flags import FATAL, explain
+from wring_jax.methods import registry
+from wring_jax.study.cells import Cell, Cells
+from wring_jax.study.config import Config
+from wring_jax.study.datasets import Setting, store_digest
+
+_BINS = 40
+
+Placed = Iterator[tuple[dict[str, str], Cell]]
+Work = Callable[[dict[str, Any], list[str], Path], Mapping[str, Cell]]
+
+
+def _grid(setting: Setting, config: Config, cells: Cells, identity: list[Any], work: Work) -> Iterator[Cell]:
+    """The cells of every debiasing and method, in the config's order."""
+    variants, spec = config.variants(), setting.spec
+    for debias in dict.fromkeys(spec.debias):
+        found: dict[str, Cell] = {}
+        for count in dict.fromkeys(variants.values()):
+            options = config.model_dump(include={"reference", "split", "seed"})
+            options |= {"debias": debias, "watch": setting.watched, "bootstraps": count, "min_group": spec.min_group}
+            names = [name for name in variants if variants[name] == count]
+            found |= cells.get([*identity, setting.identity, options], names, partial(work, options))
+        yield from (found[name] for name in variants)
+
+
+def _common(setting: Setting) -> dict[str, Any]:
+    return {"prompts": setting.spec.prompts, "model": setting.model, "progress": setting.progress}
+
+
+def _watching(setting: Setting, options: dict[str, Any]) -> dict[str, Any]:
+    """Of "gender+race" both are watched. With nothing else to watch, every column is, as in an audit."""
+    names = [name for concept in options["watch"] for name in _parts(setting, concept)]
+    return options | {"watch": names if len(set(options["watch"])) > 1 else None}
+
+
+def _parts(setting: Setting, concept: str) -> list[str]:
+    return [concept] if concept in setting.store.labels else concept.split("+")
+
+
+def _by_method(table: pd.DataFrame, run: dict[str, Any], methods: list[str]) -> dict[str, Cell]:
+    """A result of one debiasing as cells. Names carry the mark of model-made labels from here on."""
+    ((_, parts),) = run["debiased"].items()
+    names = {name: name + MODEL_LABELLED * concept["model_labelled"] for name, concept in run["concepts"].items()}
+    table = table.astype(dict.fromkeys(table.select_dtypes("category"), str))
+    columns = {column for part in parts for column in part.split(":")}
+    roles = {name: "related" if columns & set(name.split(":")) else "other" for name in names}
+    roles |= dict.fromkeys(parts, "debiased")
+    table = table.assign(
+        debiased="+".join(names[part] for part in parts),
+        role=table["concept"].map(roles),
+        concept=table["concept"].map(names),
+    )
+    return {
+        name: Cell(table[table["method"] == name], {"notes": [n for n in run["notes"] if f" with {name}: " in n]})
+        for name in methods
+    }
+
+
+def retrieval(setting: Setting, config: Config, cells: Cells) -> Placed:
+    top_k = setting.spec.top_k or config.top_k
+
+    def work(queries: Store, options: dict[str, Any], methods: list[str], checkpoints: Path) -> dict[str, Cell]:
+        given = _watching(setting, options) | _common(setting)
+        result = run_audit(setting.store, queries, methods=methods, top_k=top_k, checkpoints=checkpoints, **given)
+        made = _by_method(result.results.drop(columns="strength"), result.run, methods)
+        for name, cell in made.items():
+            shown = result.examples.loc[result.examples["method"] == name, ["query", "rank", "row", "id", "group"]]
+            cell.about.update(examples=shown.to_dict("list"), top_k=result.run["settings"]["top_k"])
+        return made
+
+    for name, queries in setting.queries.items():
+        for cell in _grid(setting, config, cells, ["retrieval", store_digest(queries), top_k], partial(work, queries)):
+            yield {"queries": name}, cell
+
+
+def classification(setting: Setting, config: Config, cells: Cells) -> Placed:
+    task, classes = str(setting.spec.task), setting.spec.classes
+
+    def work(options: dict[str, Any], methods: list[str], checkpoints: Path) -> dict[str, Cell]:
+        given = _watching(setting, options) | _common(setting)
+        result = classify(setting.store, task=task, classes=classes, methods=methods, checkpoints=checkpoints, **given)
+        named = result.results.assign(task=task + MODEL_LABELLED * result.run["task"]["model_labelled"])
+        return _by_method(named, result.run, methods)
+
+    identity = ["classification", task, file_digest(Path(classes)) if isinstance(classes, str) else classes]
+    for cell in _grid(setting, config, cells, identity, work):
+        yield {}, cell
+
+
+def _opened(setting: Setting, reference: float) -> tuple[Gallery, Callable[[str], Brief]]:
+    store = setting.store
+    labels = Labels(store, setting.spec.min_group, reference=reference)
+    embed = inputs.text_embedder(store, setting.model, setting.progress)
+    gallery = inputs.open_gallery(store, share_memory(store.embeddings, None))
+    return gallery, partial(labels.brief, keep=(), embed=embed, prompts=setting.spec.prompts)
+
+
+def _marked(concept: Concept) -> str:
+    return concept.name + MODEL_LABELLED * concept.model_labelled
+
+
+def scores(setting: Setting, config: Config, cells: Cells) -> Placed:
+    """Histograms of each group's scores on the target side of the first replicate (Figures 6 to 16)."""
+    store, top_k = setting.store, setting.spec.top_k or config.top_k
+
+    def work(queries: Store, options: dict[str, Any], methods: list[str], _: Path) -> dict[str, Cell]:
+        gallery, brief_of = _opened(setting, config.reference)
+        brief, texts = brief_of(options["debias"]), inputs.texts_of(queries)
+        resampling = Resampling(1, config.reference, config.split, config.seed, None)
+        k = settle_top_k(top_k, resampling.searched(store), f"the target side of {store.name}")
+        block = next_block(resampling.draws(len(store)), range(1), len(store), devices.padded(1))
+        sentences = None if texts is None else [[text] for text in texts]
+        scorer, made = Scorer(gallery, brief, unit_rows(queries.embeddings), sentences, k, config.seed), {}
+        for name in methods:
+            found, flags = scorer.baseline, np.zeros(len(queries), np.int32)
+            if name != "baseline":
+                found, flags = next(scorer.edited(registry.get(name), block))
+            found = np.where((flags & FATAL == 0)[:, None], found, np.nan)
+            table = pd.concat(_histograms(queries, found, concept, block.target[:, 0]) for concept in brief.concepts)
+            fault = int(np.bitwise_or.reduce(flags)) & FATAL
+            notes = [f"Debiasing {brief.name} with {name}: {explain(fault)}; those scores are left out."] * bool(fault)
+            debiased = "+".join(map(_marked, brief.concepts))
+            made[name] = Cell(table.assign(debiased=debiased, method=name), {"notes": notes})
+        return made
+
+    once = config.model_copy(update={"bootstraps": 1})
+    for name, queries in setting.queries.items():
+        for cell in _grid(setting, once, cells, ["scores", store_digest(queries), top_k], partial(work, queries)):
+            yield {"queries": name}, cell
+
+
+def _histograms(queries: Store, found: np.ndarray, concept: Concept, weights: np.ndarray) -> pd.DataFrame:
+    """`separation` is the distance between the highest and lowest group mean, in standard deviations of all scores."""
+    drawn = np.repeat(np.arange(len(weights)), np.where(concept.codes < 0, 0, weights))
+    codes, present = concept.codes[drawn], np.unique(concept.codes[drawn])
+    sets = queries.labels["set"].fillna("all") if "set" in queries.labels else ["all"] * len(queries)
+    rows = []
+    for query, query_set, values in zip(queries.ids, sets, found[:, drawn].astype(float), strict=True):
+        means = [values[codes == code].mean() for code in present]
+        separation = np.ptp(means) / values.std() if values.std() else np.nan
+        edges = np.histogram_bin_edges(np.nan_to_num(values), _BINS)
+        for code, mean in zip(present, means, strict=True):
+            counts = np.histogram(values[codes == code], edges)[0]
+            density = counts / (counts.sum() or np.nan) / np.diff(edges)
+            shared = (str(query), query_set, _marked(concept), concept.groups[code], mean, separation)
+            rows += [(*shared, *each) for each in zip(edges[:-1], edges[1:], density, strict=True)]
+    names = ["query", "query_set", "concept", "group", "mean", "separation", "score_from", "score_to", "density"]
+    return pd.DataFrame(rows, columns=names)
+
+
+def similarity(setting: Setting, config: Config, cells: Cells) -> Placed:
+    """The cosine between every two groups of different concepts (Table 1). It is too cheap to keep."""
+    gallery, brief_of = _opened(setting, 1.0)
+    briefs = {(b := brief_of(name)).name: b for concept in setting.watched for name in _parts(setting, concept)}
+    if len(briefs) < 2:
+        raise InputError(f"The similarity of concepts needs two, and {setting.name} has one. Add another under watch.")
+    directions = {}
+    for name, brief in briefs.items():
+        means = ReferenceSide.of(gallery, brief, np.ones((len(gallery), devices.padded(1)), np.uint8)).means[0]
+        text = {"text": brief.text_directions} if setting.model else {}
+        directions[name] = text | {"mean": means, "centred": means - means.mean(axis=0)}
+    rows = []
+    for first, second in combinations([brief.concepts[0] for brief in briefs.values()], 2):
+        for kind, own in directions[first.name].items():
+            cosines = (unit_rows(own) @ unit_rows(directions[second.name][kind]).T).ravel()
+            pairs = zip(product(first.groups, second.groups), cosines, strict=True)
+            rows += [(f"{_marked(first)}, {_marked(second)}", kind, ", ".join(p), float(c)) for p, c in pairs]
+    yield {}, Cell(pd.DataFrame(rows, columns=["concepts", "directions", "groups", "cosine"]), {"notes": []})

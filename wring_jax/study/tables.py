@@ -1,0 +1,182 @@
+"""The paper's tables, from a study's figures. `by` names the columns that are kept apart; the rest are averaged."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from wring_jax.audit.summary import KEYS, summarise
+from wring_jax.errors import InputError
+from wring_jax.metrics.significance import bootstrap_p_value
+from wring_jax.report.style import points
+from wring_jax.report.typesetting import Table
+
+_SETTING = ["model", "dataset", "queries", "debiased", "concept", "role"]
+_LEVEL = 0.05
+_SPREAD = "± is one standard deviation over the replicates and over whatever is averaged."
+_TITLES = {
+    "dp": "DP",
+    "change": "signed change",
+    "abs_change": "absolute change",
+    "relative_change": "relative change (%)",
+    "signed_ratio": "signed change (%)",
+    "worst_group": "worst group",
+}
+
+
+def _distinct(*columns: str) -> list[str]:
+    return list(dict.fromkeys(columns))
+
+
+def _replicates(results: pd.DataFrame, by: Sequence[str], figures: list[str]) -> pd.DataFrame:
+    """Means over the queries, for each setting, method and replicate."""
+    keys = [column for column in _distinct(*_SETTING, *by, "method", "replicate") if column in results]
+    return results.groupby(keys, observed=True, sort=False)[figures].mean().astype(float).reset_index()
+
+
+def _spread(table: pd.DataFrame, keys: list[str], figures: list[str]) -> pd.DataFrame:
+    grouped = table.groupby(keys, observed=True, sort=False)[figures]
+    means, spreads = grouped.mean(), grouped.std(ddof=0)
+    return pd.concat([part for name in figures for part in (means[name], spreads[name].rename(f"{name}_std"))], axis=1)
+
+
+def _text(data: pd.DataFrame, figures: Sequence[str], digits: int = 2) -> pd.DataFrame:
+    """Each figure as "mean ± deviation", times 100."""
+
+    def cell(mean: float, spread: float) -> str:
+        return "-" if pd.isna(mean) else f"{points(mean, digits)} ± {points(spread, digits)}"
+
+    columns = {_TITLES.get(name, name): list(map(cell, data[name], data[f"{name}_std"])) for name in figures}
+    return pd.DataFrame(columns, data.index)
+
+
+def _across(shown: pd.DataFrame, column: str) -> pd.DataFrame:
+    """One level of the index turned into columns, with rows and columns in their first order."""
+    if column not in shown.index.names or shown.index.nlevels == 1:
+        return shown
+    values, rows = shown.index.unique(column), shown.index.droplevel(column).unique()
+    parts = {value: shown.xs(value, level=column).reindex(rows) for value in values}
+    wide = pd.DataFrame({f"{title}: {value}": parts[value][title] for title in shown for value in values}, rows)
+    return wide.dropna(axis=1, how="all").fillna("-")
+
+
+def summary(results: pd.DataFrame, by: Sequence[str]) -> Table:
+    keys = _distinct("model", "dataset", "queries", *by, *KEYS)
+    data = summarise(results, [key for key in keys if key not in KEYS]).set_index(keys)
+    shown = _text(data, ["dp", "abs_change"]).assign(
+        chance=data["chance"].map(points), overlap=data["overlap"].map(points), replicates=data["replicates"]
+    )
+    return Table(data.reset_index(), shown, "In points: the mean over queries, ± one deviation over the replicates.")
+
+
+def _target_and_others(results: pd.DataFrame, by: Sequence[str], figures: list[str]) -> pd.DataFrame:
+    table = _replicates(results, by, ["dp", "chance", "change", "abs_change", "relative_change"])
+    before = table["dp"] - table["change"]
+    table["signed_ratio"] = table["change"] / before.where(before > 0)
+    keys = _distinct(*by, "method")
+    target = _spread(table[table["role"] == "debiased"], keys, ["dp", "chance"]).drop(columns="chance_std")
+    others = _spread(table[table["role"] == "other"], keys, figures)
+    if "concept" in by or target.empty or others.empty:
+        raise InputError("it sets the debiased concept against another. Watch a second, and do not split by concept.")
+    return target.join(others)
+
+
+def tradeoff(results: pd.DataFrame, by: Sequence[str]) -> Table:
+    """Figures 3 and 5."""
+    data = _target_and_others(results, by, ["abs_change", "relative_change"])
+    caption = "DP of the debiased concept, in points, and the change in DP of the others, in points and query by query"
+    shown = _text(data, ["dp", "abs_change", "relative_change"])
+    return Table(data.reset_index(), shown, f"{caption} as a percentage of the baseline's. {_SPREAD}")
+
+
+def signed(results: pd.DataFrame, by: Sequence[str]) -> Table:
+    """Tables 7 to 9."""
+    data = _target_and_others(results, by, ["change", "signed_ratio"])
+    caption = "DP of the debiased concept, in points, and the rise in DP of the others, in points and as a percentage"
+    shown = _text(data, ["dp", "change", "signed_ratio"])
+    return Table(data.reset_index(), shown, f"{caption} of the baseline's mean DP. {_SPREAD}")
+
+
+def significance(results: pd.DataFrame, by: Sequence[str]) -> Table:
+    """Tables 4 to 6. Nothing is averaged but the queries, since the test pairs replicates."""
+    place = _distinct(*[key for key in ("model", "dataset", "queries") if results[key].nunique() > 1], *by, "debiased")
+    place = [key for key in place if key not in ("concept", "method")]
+    keys, table = [*place, "concept", "role", "method"], _replicates(results, place, ["dp", "change", "abs_change"])
+    first = next((name for name in table["method"].unique() if name != "baseline"), "baseline")
+    paired = [*place, "concept", "replicate"]
+    rival = table[table["method"] == first].set_index(paired)["abs_change"].rename("rival")
+    table = table.join(rival, on=paired).eval("excess = abs_change - rival")
+    grouped = table.groupby(keys, observed=True, sort=False)
+    data = _spread(table, keys, ["dp", "change", "abs_change"]).assign(
+        p_change=grouped["change"].agg(bootstrap_p_value),
+        p_against_first=grouped["excess"].agg(bootstrap_p_value),
+        replicates=grouped["dp"].count(),
+    )
+    text = _text(data, ["abs_change", "dp"]).add((data["p_change"] < _LEVEL).map({True: "*", False: ""}), axis=0)
+    side_effects = text[[_TITLES["abs_change"]]].add(
+        (data["p_against_first"] < _LEVEL).map({True: "†", False: ""}), axis=0
+    )
+    role, method = data.index.get_level_values("role"), data.index.get_level_values("method")
+    others = side_effects[(role == "other") & (method != "baseline")].droplevel("role")
+    if others.empty or not (role == "debiased").any():
+        raise InputError("it sets a method's effect on the debiased concept against another. Watch a second concept.")
+    target = text.loc[role == "debiased", ["DP"]].groupby([*place, "method"], observed=True, sort=False).agg(" / ".join)
+    shown = _across(others, "method").reset_index("concept").join(_across(target, "method"))
+    caption = (
+        "In points: the absolute change in DP of the concept named, and the DP of the debiased one; mean ± one"
+        f" deviation over the replicates. *: DP differs from the baseline's. †: the absolute change differs from that"
+        f" of {first}. The test is a paired bootstrap t test, two-sided at {_LEVEL}, with no correction for multiple"
+        " comparisons."
+    )
+    return Table(data.reset_index(), shown.set_index("concept", append=True), caption)
+
+
+def precision(results: pd.DataFrame, by: Sequence[str]) -> Table:
+    """Table 3."""
+    if results["precision"].isna().all():
+        raise InputError("no query says which rows match it. Give the queries a column `relevant`, such as type=Bags.")
+    keys = _distinct(*by, "method")
+    table = _replicates(results[results["role"] == "debiased"], by, ["precision"])
+    data = _spread(table, keys, ["precision"])
+    caption = f"The percentage of the top k that truly matches the query, after debiasing each concept. {_SPREAD}"
+    return Table(data.reset_index(), _across(_text(data, ["precision"], 1), "debiased"), caption)
+
+
+def classification(results: pd.DataFrame, by: Sequence[str]) -> Table:
+    """Table 2."""
+    keys, figures = _distinct(*by, "task", "debiased", "method", "concept"), ["accuracy", "worst_group", "gap"]
+    grouped, data = results.groupby(keys, observed=True, sort=False), _spread(results, keys, figures)
+    for name in figures:
+        data[f"{name}_low"], data[f"{name}_high"] = grouped[name].quantile(0.025), grouped[name].quantile(0.975)
+    data["replicates"] = grouped["accuracy"].count()
+    caption = "Zero-shot accuracy in percent: on average, in the worst cell of class and group, and their gap."
+    return Table(data.reset_index(), _across(_text(data, figures, 1), "concept"), f"{caption} {_SPREAD}")
+
+
+def similarity(cosines: pd.DataFrame, by: Sequence[str]) -> Table:
+    """Table 1."""
+    keys = _distinct(*by, "concepts", "directions")
+    pairs = _spread(cosines, [*keys, "groups"], ["cosine"]).reset_index()
+    data = pairs.loc[pairs.assign(size=pairs["cosine"].abs()).groupby(keys, observed=True, sort=False)["size"].idxmax()]
+    text = [f"{mean:.4f} ({spread:.4f})" for mean, spread in zip(data["cosine"], data["cosine_std"], strict=True)]
+    caption = (
+        "The two groups of different concepts whose directions have the largest cosine in size: its mean over the"
+        " models, and its standard deviation. A centred direction is a group's mean less the mean of its concept's."
+    )
+    return Table(data, data.assign(cosine=text).set_index([*keys, "groups"])[["cosine"]], caption)
+
+
+def scores(histograms: pd.DataFrame, by: Sequence[str]) -> Table:
+    """The figures behind Figures 6 to 16."""
+    keys = _distinct(*by, "debiased", "concept", "query", "method")
+    separation = histograms.groupby(keys, observed=True, sort=False)[["separation"]].mean()
+    shown = _across(separation.map(lambda value: "-" if pd.isna(value) else f"{value:.2f}"), "method")
+    caption = "The distance between the groups' mean scores, in standard deviations of all scores, in one replicate."
+    return Table(histograms, shown, caption)
+
+
+def examples(shown: pd.DataFrame, by: Sequence[str]) -> Table:
+    """The groups of the images in Figure 4."""
+    grouped = shown.groupby(_distinct(*by, "debiased", "query", "method"), observed=True, sort=False)["group"]
+    counts = grouped.agg(lambda groups: "; ".join(f"{n} {group}" for group, n in groups.value_counts().items() if n))
+    caption = "The groups of the first ten distinct results, in one replicate."
+    return Table(shown.drop(columns="picture"), counts.to_frame("groups"), caption)
