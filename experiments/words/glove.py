@@ -1,7 +1,7 @@
 """GloVe, GloVe on a balanced corpus, and GN-GloVe, trained on the GCIDE dictionary and compared by WEAT.
 
 Command: python -m experiments.words.glove /usr/share/dictd/gcide.dict.dz   (from Debian's dict-gcide)
-Cost: about 10 CPU-minutes. The trained vectors are kept in the cache folder, and reused.
+Cost: about 7 CPU-minutes. The trained vectors are kept in the cache folder, and reused.
 Expected: the table in docs/words-training.md.
 """
 
@@ -13,6 +13,7 @@ from pathlib import Path
 
 from wring_jax import words
 from wring_jax.files import cache_folder
+from wring_jax.kernels.vectors import cosine
 
 SETTINGS = {"dimensions": 50, "window": 10, "vocabulary": 20_000, "epochs": 15, "seed": 0}
 TESTS = ("work-home", "caliskan-7", "caliskan-8", "caliskan-1", "caliskan-2")
@@ -50,8 +51,7 @@ if __name__ == "__main__":
         results = [words.weat(model, *test) for model in models.values()]
         cells = (f"{one.effect_size:.2f} (Δ {one.mean_difference:.3f}, p {one.p_value:.3f}) |" for one in results)
         print(f"| {name}, {'/'.join(str(len(one)) for one in test)} words |", *cells)
-    for name, model in models.items():
-        print(
-            name,
-            {word: [near.word for near in found] for word, found in words.neighbours(model, "red, horse", k=5).items()},
-        )
+    pairs = [pair for pair in words.word_list("gender_pairs") if all(word in whole for word in pair)]
+    print("| Cosine of he and she |", *(f"{cosine(m['he'], m['she']):.2f} |" for m in models.values()))
+    ordered = (sum(model[male][-1] > model[female][-1] for male, female in pairs) for model in models.values())
+    print(f"| Seed pairs that the last coordinate orders, of {len(pairs)} |", *(f"{count} |" for count in ordered))

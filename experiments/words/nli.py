@@ -1,7 +1,7 @@
 """The inference probe on facebook/bart-large-mnli, before and after projecting he − she out of its token table.
 
 Command: python -m experiments.words.nli
-Cost: about 10 CPU-minutes, PyTorch, and 1.6 GB of scratch space.
+Cost: about 8 CPU-minutes, PyTorch, and 1.6 GB of scratch space.
 Expected: the table in docs/words-contextual.md.
 """
 
