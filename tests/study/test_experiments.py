@@ -12,6 +12,7 @@ from PIL import Image
 from tests.study.small import lay_out_data_sets
 from wring_jax import methods
 from wring_jax.audit.evidence import needs
+from wring_jax.data.queries import read_queries
 
 EXPERIMENTS = Path(__file__).parents[2] / "experiments"
 CONFIGS = [*sorted(EXPERIMENTS.glob("*.toml")), *sorted(EXPERIMENTS.glob("siglip/*.toml"))]
@@ -19,7 +20,18 @@ CONFIGS = [*sorted(EXPERIMENTS.glob("*.toml")), *sorted(EXPERIMENTS.glob("siglip
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
-    return lay_out_data_sets(tmp_path_factory.mktemp("data"), dim=16)
+    folder = lay_out_data_sets(tmp_path_factory.mktemp("data"), dim=16)
+    for name in ("people", "dogs", "fashion", "products"):
+        more = pd.DataFrame({"query": list("abc"), "set": "more"})
+        pd.concat([read_queries(f"queries:{name}"), more]).head(12).to_csv(folder / f"{name}.csv", index=False)
+    return folder
+
+
+def shrunk(config, data):
+    """With twelve queries a set, so that code compiles once; small forests; and embeddings of the tiny model."""
+    config = re.sub(r'"queries:(\w+)"', lambda name: f"'{data / name[1]}.csv'", config)
+    config = re.sub(r'"sfid"|sfid(?= =)', '"sfid:trees=3"', config)
+    return re.sub(r"(?m)^model = .*$", "", config)
 
 
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
@@ -27,8 +39,7 @@ def test_config_runs(config, data, model, tmp_path, wring):
     text = config.read_text()
     assert f"# Command: wring run {config.relative_to(EXPERIMENTS.parent).as_posix()}" in text
     assert "# Cost: " in text and "# Expected: " in text
-    # Ready embeddings name their model, and ours here are the tiny one's.
-    (copy := tmp_path / config.name).write_text(re.sub(r"(?m)^model = .*$", "", text))
+    (copy := tmp_path / config.name).write_text(shrunk(text, data))
     out = tmp_path / "out"
     ran = wring("run", copy, "--data", data, "--model", model, "--top-k", 20, "--bootstraps", 2, "--out", out)
     assert ran.status == 0, ran.err

@@ -11,7 +11,7 @@ _PAIRS = 4096
 
 def median_width(key: PRNGKeyArray, rows: Float[Array, "rows dim"], weights: Float[Array, " rows"]) -> Float[Array, ""]:
     """σ, with σ² half the median squared distance between unequal rows, over 4,096 pairs drawn by weight."""
-    first, second = rows[jax.random.choice(key, len(rows), (2, _PAIRS), p=weights / weights.sum())]
+    first, second = jax.random.choice(key, jnp.asarray(rows), (2, _PAIRS), p=weights / weights.sum())
     squares = dot(first - second, first - second)
     return jnp.sqrt(jnp.nanmedian(jnp.where(squares > 0, squares, jnp.nan)) / 2)
 

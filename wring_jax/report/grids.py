@@ -16,9 +16,10 @@ from wring_jax import limits
 from wring_jax.errors import warn
 from wring_jax.report.figures import _reworded
 from wring_jax.report.plots import _marks, _short
-from wring_jax.report.style import BLACK, BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION, looks
+from wring_jax.report.style import BLACK, BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION, Look, looks
 
 _MOST_ROWS = 48
+_MARKERS = {"mean": "o", "nearest": "s", "text": "^", "query-text": "D"}
 _CHANGES = {"abs_change": "Change in other concepts (points)", "relative_change": "Change in other concepts (%)"}
 
 
@@ -67,10 +68,21 @@ def _legend(figure: Figure, handles: dict[str, Any]) -> None:
         text.set_parse_math(False)
 
 
+def _looks(methods: list[str]) -> dict[str, Look]:
+    """Variants of one method share its colour, and their directions give the marker."""
+    parts = {name: name.partition(":") for name in methods}
+    usual = looks(list(dict.fromkeys(family for family, _, _ in parts.values())))
+    styles = {name: usual[family] for name, (family, _, _) in parts.items()}
+    for name, (family, _, settings) in parts.items():
+        if sum(other[0] == family for other in parts.values()) > 1:
+            styles[name] = Look(usual[family].color, _MARKERS.get(settings, usual[family].marker))
+    return styles if len(set(styles.values())) == len(methods) else looks(methods)
+
+
 def tradeoff_figure(data: pd.DataFrame, by: Sequence[str], measure: str, note: str) -> Figure:
     """Remaining bias against side effect, with bars of one standard deviation (Figures 3 and 5)."""
     panels, handles = _panels(data, [key for key in by if key != "method"]), {}
-    styles, columns = looks(list(data["method"].unique())), 2 if len(panels) == 4 else min(len(panels), 3)
+    styles, columns = _looks(list(data["method"].unique())), 2 if len(panels) == 4 else min(len(panels), 3)
     height = max(3.1, 0.2 * len(styles) + 0.4)
     figure, axes = _grid(-(-len(panels) // columns), columns, 5 if columns == 1 else 3.6, height, note, beside=2)
     for place, (title, part) in enumerate(panels):

@@ -1,5 +1,6 @@
 """From the measured rows to the files of one output."""
 
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -69,8 +70,8 @@ def _remarks(rows: pd.DataFrame) -> list[str]:
             f"{name} is undefined in {share:.1%} of cases, left out." for name, share in undefined.items() if share
         ]
     for column in [column for column in ("task", "debiased", "concept", "concepts") if column in rows]:
-        for dataset, name in rows[["dataset", column]].drop_duplicates().to_numpy():
-            remarks += [f"{dataset} has {name}."] * (MODEL_LABELLED in name)
+        for dataset, names in rows[["dataset", column]].drop_duplicates().to_numpy():
+            remarks += [f"Uses {name} in {dataset}." for name in re.split(r"\+|, ", names) if MODEL_LABELLED in name]
     return list(dict.fromkeys(remarks))
 
 

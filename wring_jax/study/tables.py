@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 
 from wring_jax.audit.summary import KEYS, summarise
@@ -36,7 +37,9 @@ def _replicates(results: pd.DataFrame, by: Sequence[str], figures: list[str]) ->
 def _spread(table: pd.DataFrame, keys: list[str], figures: list[str]) -> pd.DataFrame:
     grouped = table.groupby(keys, observed=True, sort=False)[figures]
     means, spreads = grouped.mean(), grouped.std(ddof=0)
-    return pd.concat([part for name in figures for part in (means[name], spreads[name].rename(f"{name}_std"))], axis=1)
+    data = pd.concat([part for name in figures for part in (means[name], spreads[name].rename(f"{name}_std"))], axis=1)
+    # Sorted by the keys, with each key's values in the order of the config.
+    return data.iloc[np.lexsort([pd.factorize(data.index.get_level_values(key))[0] for key in reversed(keys)])]
 
 
 def _text(data: pd.DataFrame, figures: Sequence[str], digits: int = 2) -> pd.DataFrame:

@@ -1,0 +1,241 @@
+"""`wring run`: its figures, its cache, its folder and its config."""
+
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import wring_jax as wj
+from tests.encoders.tiny import write_tiny_checkpoint
+from tests.study.small import ROWS, planted
+from wring_jax.audit.replicates import draws
+from wring_jax.study import measuring, outputs
+from wring_jax.study.config import load_config
+from wring_jax.study.folder import read_record
+
+KEPT = Path(__file__).parent / "version-1"
+IMAGES, LABELS, VECTORS = planted(rows=ROWS)
+QUERIES = np.resize(np.stack([*VECTORS.values()]), (12, 16)) + 0.1 * np.random.default_rng(0).normal(size=(12, 16))
+TOP = 'methods = ["wring"]\nbootstraps = 2\ntop_k = 20\n'
+DATASET = """
+[datasets.toy]
+source = "images.npy"
+labels = "labels.csv"
+queries = "queries.npy"
+debias = ["place", "noise"]
+"""
+
+
+@pytest.fixture
+def config(tmp_path, monkeypatch):
+    """Writes a config beside small ready embeddings, with an empty cache."""
+    monkeypatch.setenv("WRING_CACHE", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path)
+    np.save("images.npy", IMAGES)
+    np.save("queries.npy", QUERIES)
+    pd.DataFrame(LABELS).to_csv("labels.csv", index=False)
+
+    def write(top=TOP, dataset=DATASET, rest=""):
+        Path("toy.toml").write_text(top + dataset + rest)
+        return "toy.toml"
+
+    return write
+
+
+def output(kind, extra=""):
+    return f'\n[[outputs]]\nkind = "{kind}"\nname = "{kind}"\n{extra}\n'
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+
+def test_a_study_gives_the_audits_figures_and_says_which_method_had_fewer_replicates(config):
+    top = 'methods = ["wring", "projection"]\nbootstraps = 2\ntop_k = 20\nfewer_bootstraps.projection = 1\n'
+    study = wj.run_config(config(top))
+    found = study.tables["summary"].set_index(["debiased", "method", "concept"])
+    for method, count in (("wring:mean", 2), ("projection:mean", 1)):
+        options = {"debias": ["place", "noise"], "watch": "place,noise", "top_k": 20, "bootstraps": count}
+        audit = wj.run_audit(IMAGES, QUERIES, labels=LABELS, methods=method, **options).summary
+        expected = audit[audit["method"] == method].set_index(["debiased", "method", "concept"])
+        for column in ("dp", "abs_change", "replicates"):
+            np.testing.assert_allclose(found.loc[expected.index, column], expected[column])
+    assert "2 replicates; projection:mean has only 1" in Path("out/toy/summary.md").read_text()
+
+
+def test_a_second_run_computes_and_changes_nothing(config, wring):
+    path = config(rest=output("tradeoff"))
+    assert "4 computed, 0 reused" in wring("run", path).out
+    before = contents("out/toy")
+    assert "0 computed, 4 reused" in wring("run", path).out
+    assert contents("out/toy") == before
+
+
+def test_only_a_new_method_is_computed_and_an_old_output_goes(config):
+    wj.run_config(config())
+    wider = config(TOP.replace('"wring"', '"wring", "projection"'), rest=output("signed"))
+    with pytest.raises(wj.InputError, match=r"other settings.*--overwrite"):
+        wj.run_config(wider)
+    Path("out/toy/notes.txt").write_text("mine")
+    study = wj.run_config(wider, overwrite=True)
+    assert (study.computed, study.reused) == (2, 4)
+    assert {Path(name).stem for name in contents("out/toy")} == {"signed", "retrieval", "study", "notes"}
+
+
+def test_files_that_are_not_ours_or_were_edited_are_kept(config):
+    Path("mine").mkdir()
+    Path("mine/summary.csv").write_text("mine")
+    with pytest.raises(wj.InputError, match=r"summary\.csv exists already"):
+        wj.run_config(config(), "mine")
+    wj.run_config(config())
+    Path("out/toy/summary.tex").write_text("edited")
+    before = contents("out/toy")
+    with pytest.raises(wj.InputError, match=r"summary\.tex exists already"):
+        wj.run_config(config())
+    assert contents("out/toy") == before
+
+
+def test_no_change_to_an_input_meets_a_stale_cell(config, model):
+    own = shutil.copytree(model, "model")
+    Path("prompts.csv").write_text("group,prompt\nplace 0,indoors\nplace 1,outdoors\n")
+    dataset = DATASET.replace(', "noise"]', ']\nwatch = "noise"\nprompts = "prompts.csv"')
+    path = config(TOP + 'models = "model"\ndirections = "text"\n', dataset)
+    changes = [
+        lambda: None,
+        lambda: np.save("images.npy", IMAGES[::-1]),
+        lambda: np.save("queries.npy", QUERIES + 0.3),
+        lambda: pd.DataFrame(LABELS).iloc[::-1].to_csv("labels.csv", index=False),
+        lambda: Path("prompts.csv").write_text("group,prompt\nplace 0,a kitchen\nplace 1,outdoors\n"),
+        lambda: write_tiny_checkpoint(own, seed=2),
+    ]
+    seen = set()
+    for change in changes:
+        change()
+        study = wj.run_config(path, overwrite=True)
+        assert (study.computed, study.reused) == (2, 0)
+        seen.add(tuple(study.tables["summary"]["dp"]))
+    assert len(seen) == len(changes)
+
+
+@pytest.mark.parametrize("mishap", [KeyboardInterrupt, OSError(28, "No space left on device")])
+def test_a_mishap_loses_no_finished_cell_and_leaves_no_file(config, monkeypatch, mishap):
+    def audit(*arguments, **options):
+        if options["debias"] == "noise":
+            raise mishap
+        return wj.run_audit(*arguments, **options)
+
+    def fail(table):
+        raise mishap
+
+    for place, name, stand_in in ((measuring, "run_audit", audit), (outputs, "as_latex", fail)):
+        with monkeypatch.context() as patch, pytest.raises((KeyboardInterrupt, OSError)):
+            patch.setattr(place, name, stand_in)
+            wj.run_config(config())
+        assert not [path for path in Path("out").rglob("*") if path.is_file()]
+        assert len(list(Path("cache/cells").glob("*.parquet"))) == (2 if place is measuring else 4)
+    assert wj.run_config(config()).computed == 0
+
+
+def test_a_run_stopped_while_its_files_move_can_be_repeated(config, monkeypatch):
+    move = Path.replace
+
+    def stop(path, destination):
+        if path.name == "study.json":
+            raise KeyboardInterrupt
+        return move(path, destination)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "replace", stop)
+        wj.run_config(config())
+    assert read_record(Path("out/toy")) is None
+    assert wj.run_config(config()).computed == 0
+
+
+def test_two_runs_share_the_cache_and_a_damaged_cell_is_made_again(config):
+    path = config()
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(lambda out: wj.run_config(path, out), ["a", "b"])
+    assert first.computed + second.computed == 4
+    assert contents("a") == contents("b")
+    cell = next(Path("cache/cells").glob("*.parquet"))
+    cell.write_bytes(cell.read_bytes()[:-20])
+    assert wj.run_config(path, "c").computed == 1
+    assert contents("c") == contents("a")
+
+
+def test_scores_and_similarity_agree_with_plain_numpy(config):
+    tables = wj.run_config(config(rest=output("scores", 'where.query = "query 1"') + output("similarity"))).tables
+    images, labels = IMAGES / np.linalg.norm(IMAGES, axis=1, keepdims=True), pd.DataFrame(LABELS)
+    _, target = next(draws(ROWS, 1, 0.2, "disjoint", 0))
+    scores = pd.Series(images @ QUERIES[0] / np.linalg.norm(QUERIES[0])).iloc[target]
+    gap = np.ptp(scores.groupby(labels["place"].to_numpy()[target]).mean()) / scores.std(ddof=0)
+    histograms = tables["scores"].query("debiased == 'place'")
+    separation = histograms.groupby("method")["separation"].mean()
+    assert separation["baseline"] == pytest.approx(gap, rel=1e-4)
+    assert separation["wring:mean"] < gap / 2
+    areas = histograms.eval("density * (score_to - score_from)").groupby([histograms["method"], histograms["group"]])
+    np.testing.assert_allclose(areas.sum(), 1)
+
+    means = [pd.DataFrame(images).groupby(labels[name]).mean().to_numpy() for name in ("place", "noise")]
+    first, second = (rows / np.linalg.norm(rows, axis=1, keepdims=True) for rows in means)
+    cosine = tables["similarity"].set_index("directions")["cosine"]
+    assert cosine["mean"] == pytest.approx((first @ second.T).max(), abs=1e-5)
+
+
+def test_rows_can_be_chosen_and_labels_recoded(config):
+    rest = 'only.noise = "A"\nrecode.side = { column = "place", groups = { left = "place 0", right = "Place 1" } }\n'
+    dataset = DATASET.replace('["place", "noise"]', '["side", "kind"]')
+    wj.run_config(config(dataset=dataset, rest=rest + output("similarity")))
+    assert read_record(Path("out/toy"))["inputs"][0]["rows"] == np.sum(LABELS["noise"] == "a")
+    assert pd.read_csv("out/toy/similarity.csv")["groups"][0] in ("left, kind 0", "right, kind 1")
+
+
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [
+        ({"top": "bootstrap = 2"}, "toy.toml: there is no key bootstrap. Did you mean 'bootstraps'"),
+        ({"top": "bootstraps = 0"}, "toy.toml: bootstraps is 0"),
+        ({"top": "bootstraps = "}, "toy.toml is not valid TOML"),
+        ({"top": "version = 2"}, "Upgrade wring_jax"),
+        ({"top": 'methods = "wrng"'}, "toy.toml: There is no method 'wrng'"),
+        ({"top": 'methods = "fairerclip"'}, "cannot debias retrieval"),
+        ({"top": 'directions = "image"'}, "directions.1 is 'image'"),
+        ({"top": "fewer_bootstraps.sfid = 2"}, "not in methods"),
+        ({"top": 'models = ["a", "b"]'}, "one model's embeddings"),
+        ({"dataset": ""}, "the key datasets is missing"),
+        ({"dataset": DATASET.replace("debias", "debais")}, "datasets.toy.debais. Did you mean 'debias'"),
+        ({"dataset": DATASET.replace("noise", "nose")}, "no column 'nose'. Did you mean 'noise'"),
+        ({"rest": '[datasets.b]\nsource = "celeba"\ndebias = "x"\ntexts = "y"'}, "Download img_align_celeba.zip"),
+        ({"rest": 'only.noise = "z"'}, "no row has the noise 'z'"),
+        ({"rest": output("summary") * 2}, "two outputs are called"),
+        ({"rest": output("summary").replace('name = "', 'name = "../')}, "outputs.1.name is '../summary'"),
+        ({"rest": output("classification")}, "no data set with the key task"),
+        ({"rest": output("summary", 'where.dataset = "tyo"')}, "asks for the dataset 'tyo'"),
+    ],
+)
+def test_a_bad_config_is_refused_before_any_work(config, wring, parts, message):
+    ran = wring("run", config(**parts))
+    assert ran.status == 2 and message in ran.err
+    assert not list(Path().glob("cache/cells/*")) and not Path("out").exists()
+
+
+def test_an_output_that_cannot_be_made_says_why(config):
+    for rest, message in (
+        (output("summary", 'where.method = "wring"'), "summary: nothing has the method 'wring'"),
+        (output("precision"), "precision: no query says which rows match"),
+    ):
+        with pytest.raises(wj.InputError, match=message):
+            wj.run_config(config(rest=rest))
+
+
+def test_version_1_opens_and_a_later_one_is_refused(config):
+    assert load_config(KEPT / "config.toml").variants() == {"baseline": 2, "wring:mean": 2}
+    assert "summary.csv" in read_record(KEPT)["files"]
+    Path("later").mkdir()
+    Path("later/study.json").write_text(json.dumps({"format_version": 2, "files": []}))
+    with pytest.raises(wj.InputError, match="Upgrade"):
+        wj.run_config(config(), "later", overwrite=True)
