@@ -1,5 +1,6 @@
 """Spreading a batch over this host's devices, and work over hosts, through JAX's own sharding."""
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
@@ -19,6 +20,14 @@ def _mesh() -> Mesh:
 def padded(size: int) -> int:
     """The least batch size, not under `size`, that this host's devices can share evenly."""
     return size + -size % jax.local_device_count()
+
+
+def shareable(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    """An empty array, aligned so that a CPU device can use it without a copy."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype).reshape(shape)
 
 
 def split(tree: Any, axis: int = 0) -> Any:

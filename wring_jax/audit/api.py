@@ -64,7 +64,7 @@ def run_audit(
     Args:
         gallery: A store, an array or .npy with `labels`, a table with an embedding column, or a source of images.
         queries: Texts, a file of them, a named set such as "queries:people", or their embeddings.
-        debias: A concept, or several for separate runs. "gender+race" is both at once, "gender:race" their intersection.
+        debias: A concept, or several for separate runs. "a+b" is both at once, and "a:b" their intersection.
         labels: A table, a dict of columns or a file, with a row for each row of the gallery.
         watch: The other concepts to measure. By default, every column with up to 50 groups.
         methods: Names such as "wring" or "wring:text", `Method` objects, or a dict of either under your own names.
@@ -231,7 +231,8 @@ def _notes(sweeps: list[Sweep], figures: list[Arrays], strength: float) -> list[
                 hit = flags & int(flag) > 0
                 where = f"{hit.any(axis=1).sum():,} of {len(hit):,} replicates"
                 if not hit.all(axis=1)[hit.any(axis=1)].all():
-                    where = f"{hit.mean():.1%} of cases ({hit.any(axis=0).sum():,} of {hit.shape[1]:,} queries at least once)"
+                    queries = f"{hit.any(axis=0).sum():,} of {hit.shape[1]:,} queries at least once"
+                    where = f"{hit.mean():.1%} of cases ({queries})"
                 fate = "; those are left out" if flag & FATAL else ""
                 remedy = " Pool rare groups with --min-group, or raise --reference." * (flag == Flag.MISSING_GROUP)
                 notes.append(f"Debiasing {sweep.brief.name} with {method}: in {where}, {explain(flag)}{fate}.{remedy}")

@@ -93,7 +93,7 @@ class Brief:
 class Labels:
     """A store's concepts, each read once, with rare groups pooled and target shares checked."""
 
-    def __init__(self, store: Store, min_group: int | None, target: Target = None, reference: float = 1.0):
+    def __init__(self, store: Store, min_group: int | None, target: Target = None, reference: float = 1.0) -> None:
         if min_group is not None and min_group < 0:
             raise InputError(f"min_group is {min_group}. Give a number of rows, or 0 to pool nothing.")
         self._store, self._min_group, self._reference, self._target = store, min_group, reference, target

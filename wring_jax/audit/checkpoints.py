@@ -26,7 +26,7 @@ def digest(*parts: Any) -> str:
 class Checkpoints:
     """Pieces under a name that covers all of a sweep's inputs, so none is ever stale. With no folder, none is kept."""
 
-    def __init__(self, folder: Path | None, identity: str):
+    def __init__(self, folder: Path | None, identity: str) -> None:
         self._folder = folder and folder / identity[:32]
 
     def load(self, name: str) -> dict[str, np.ndarray] | None:

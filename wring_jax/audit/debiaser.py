@@ -71,7 +71,7 @@ class Debiaser:
     def explain(
         self, queries: Any, *, strength: float | None = None, edit_named: bool = False, model: str | Path | None = None
     ) -> tuple[Float[np.ndarray, "queries dim"], pd.DataFrame]:
-        """As `apply`, with a table in place of warnings: each query, whether it was edited or stopped short, and why."""
+        """As `apply`, with a table in place of warnings: whether each query was edited or stopped short, and why."""
         asked = as_queries(queries, self._stand_in, model=model)
         level, texts = (
             strengths_of(self.record["strength"] if strength is None else strength)[0],

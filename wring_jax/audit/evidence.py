@@ -65,7 +65,7 @@ def common_evidence(brief: Brief, method: Method, top_k: int) -> Evidence:
 class ReferenceSide:
     """The labelled rows of a block's replicates: for each group, its rows and their reference counts."""
 
-    def __init__(self, gallery: Gallery, members: Sequence[Int[np.ndarray, " _"]], counts: Weights):
+    def __init__(self, gallery: Gallery, members: Sequence[Int[np.ndarray, " _"]], counts: Weights) -> None:
         self._gallery, self._members, self._counts = gallery, members, counts
         self._nearest: dict[tuple[int, bytes], np.ndarray] = {}
 

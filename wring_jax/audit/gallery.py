@@ -57,7 +57,9 @@ class Gallery:
         unit: Whether rows are scaled to unit length. If not, they share one scale, which keeps their ranking.
     """
 
-    def __init__(self, rows: Float[np.ndarray, "rows dim"], head: int = 64, streamed: bool = False, unit: bool = True):
+    def __init__(
+        self, rows: Float[np.ndarray, "rows dim"], head: int = 64, streamed: bool = False, unit: bool = True
+    ) -> None:
         self.rows, self._head = rows, min(head, rows.shape[1], len(rows))
         self._map = memory_map(rows) if streamed else None
         lengths = np.sqrt(self._by_strip(_squares, np.empty(len(rows), np.float32), scale=np.empty(len(rows), "f4")))
@@ -117,12 +119,14 @@ class Gallery:
         return (total / np.maximum(weights.sum(axis=0, dtype=np.int32), 1)[:, None]).astype(np.float32)
 
     @cached_property
-    def sketch(self) -> tuple[topk.Frame, Float[np.ndarray, "rows head+1"], Float[np.ndarray, " rows"]]:
+    def sketch(self) -> tuple[topk.Frame, Float[Array, "rows head+1"], Float[np.ndarray, " rows"]]:
         """A frame on roughly the principal axes, each row in that frame, and each row's distance from the mean."""
         sample = self.unit_rows(np.arange(0, len(self), -(-len(self) // _FRAME_SAMPLE)))
         frame = _frame(sample, self._head)
-        sketches = self._by_strip(_sketch, np.empty((len(self), self._head + 1), np.float32), frame, scale=self.scale)
-        return jax.tree.map(devices.replicated, frame), sketches, np.sqrt(np.einsum("ij,ij->i", sketches, sketches))
+        sketches = self._by_strip(
+            _sketch, devices.shareable((len(self), self._head + 1), np.float32), frame, scale=self.scale
+        )
+        return *devices.replicated((frame, sketches)), np.sqrt(np.einsum("ij,ij->i", sketches, sketches))
 
 
 @partial(jax.jit, static_argnums=1)

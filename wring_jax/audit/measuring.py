@@ -32,7 +32,7 @@ def _measure(complete: tuple[bool, ...]) -> Any:
 class Measurer:
     """Each concept's labels and expected shares, for one block."""
 
-    def __init__(self, concepts: Sequence[Concept], goals: Mapping[str, np.ndarray], block: Block):
+    def __init__(self, concepts: Sequence[Concept], goals: Mapping[str, np.ndarray], block: Block) -> None:
         self._block = block
         # The last column counts the rows with no label.
         self._counts = [

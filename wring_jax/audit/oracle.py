@@ -18,7 +18,7 @@ def _round_to_total(shares: Float[np.ndarray, " cells"], available: Int[np.ndarr
 class Oracle:
     """Quotas for the intersections of the debiased concepts. Rows with no label keep their share."""
 
-    def __init__(self, brief: Brief, weights: Weights, k: int):
+    def __init__(self, brief: Brief, weights: Weights, k: int) -> None:
         codes = np.stack([concept.codes for concept in brief.concepts], axis=1)
         cells, cell_of_row = np.unique(codes, axis=0, return_inverse=True)
         self._members = [np.flatnonzero(cell_of_row.reshape(-1) == cell) for cell in range(len(cells))]

@@ -19,7 +19,7 @@ _UNITS = {"k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2*
 
 
 class Memory(NamedTuple):
-    """Whether the gallery is streamed, the width of its sketch, and the bytes for each of a sweep's three big arrays."""
+    """Whether the gallery is streamed, the width of its sketch, and the bytes for each of a sweep's big arrays."""
 
     streamed: bool
     head: int
@@ -32,6 +32,7 @@ class Plan(NamedTuple):
     blocks: list[range]
     width: int
     query_groups: list[slice]
+    keeps_centres: bool
 
 
 def _budget(memory: str | int | None) -> int:
@@ -60,7 +61,16 @@ def _cut(total: int, most: int) -> list[range]:
 
 
 def plan(
-    memory: Memory, rows: int, replicates: int, queries: int, k: int, *, row_bytes: int, query_bytes: int, slow: bool
+    memory: Memory,
+    rows: int,
+    replicates: int,
+    queries: int,
+    k: int,
+    *,
+    variants: int,
+    row_bytes: int,
+    query_bytes: int,
+    slow: bool,
 ) -> Plan:
     """`row_bytes` and `query_bytes` are what one replicate holds for each gallery row and for each query.
 
@@ -70,10 +80,11 @@ def plan(
         32 if slow else 256,
         most_replicates(rows),
         memory.allowance // (row_bytes * rows),
-        memory.allowance // (200 * k),
+        memory.allowance // (100 * k),
         -(-replicates // jax.process_count()),
     )
     blocks = _cut(replicates, max(most - most % devices.padded(1), 1))
     width = devices.padded(len(blocks[0]))
     groups = _cut(queries, min(128, memory.allowance // (4 * rows), memory.allowance // (query_bytes * width)))
-    return Plan(blocks, width, [slice(group.start, group.stop) for group in groups])
+    keep = len(blocks) > 1 and len(groups) == 1 and 4 * rows * queries * variants <= 2 * memory.allowance
+    return Plan(blocks, width, [slice(group.start, group.stop) for group in groups], keep)

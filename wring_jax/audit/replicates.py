@@ -7,7 +7,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 from jaxtyping import Int, UInt8
 
+from wring_jax import devices
 from wring_jax.errors import InputError
+
+# A drawn replicate passes this once in 10³⁵ rows.
+MOST_COPIES = 31
 
 Split = Literal["disjoint", "paper"]
 Draw = tuple[Int[np.ndarray, " reference"], Int[np.ndarray, " target"]]
@@ -38,14 +42,16 @@ def next_block(source: Iterable[Draw], numbers: range, rows: int, width: int) ->
     for column, draw in enumerate(islice(source, len(numbers))):
         for side, indices in zip(sides, draw, strict=True):
             counts = np.bincount(indices, minlength=rows)
-            if counts.max() > 255:
-                raise InputError(f"Replicate {numbers[column]} draws a row {counts.max()} times: the limit is 255.")
+            if counts.max() > MOST_COPIES:
+                raise InputError(
+                    f"Replicate {numbers[column]} draws a row {counts.max()} times: the limit is {MOST_COPIES}."
+                )
             side[column] = counts
 
     def by_row() -> np.ndarray:
         side = sides.pop(0)
         side[len(numbers) :] = side[len(numbers) - 1]
-        turned = np.empty((rows, width), np.uint8)
+        turned = devices.shareable((rows, width), np.uint8)
         for start in range(0, rows, 512):  # in strips that fit the processor's cache
             turned[start : start + 512] = side[:, start : start + 512].T
         return turned

@@ -21,8 +21,8 @@ from wring_jax.audit.gallery import Gallery
 from wring_jax.audit.measuring import Measurer, precision
 from wring_jax.audit.oracle import Oracle
 from wring_jax.audit.plan import Memory, Plan, plan
-from wring_jax.audit.ranking import Lists, centres, top_rows
-from wring_jax.audit.replicates import Block, Draw, next_block
+from wring_jax.audit.ranking import Lists, Ranker, best_first, centres, spelled_out
+from wring_jax.audit.replicates import MOST_COPIES, Block, Draw, next_block
 from wring_jax.audit.scan import Vocabulary
 from wring_jax.data.concepts import Concept
 from wring_jax.kernels.flags import FATAL
@@ -32,7 +32,7 @@ from wring_jax.methods.running import run_image_edit
 EXAMPLES = 10
 
 Arrays = dict[str, np.ndarray]
-Ranker = Callable[[int], Lists]
+ListsOf = Callable[[int], Lists]
 
 
 class Variant(NamedTuple):
@@ -78,6 +78,7 @@ class Sweep:
             replicates,
             len(self.queries),
             self.top_k,
+            variants=len(self.variants),
             row_bytes=3 + 4 * (self.vocabulary is not None),
             query_bytes=4 * self.queries.shape[1] * (len(self.strengths) + nearest * sum(self.brief.sizes)),
             slow=any(map(evidence.is_slow, self.methods.values())),
@@ -97,12 +98,33 @@ class Sweep:
         }
 
 
+class _Centres:
+    """Each variant's centres and their scores. Any centre gives exact lists, so one block's can serve the rest."""
+
+    def __init__(self, gallery: Gallery, keep: bool) -> None:
+        self._gallery, self._keep = gallery, keep
+        self._known: dict[Any, tuple[np.ndarray, np.ndarray]] = {}
+
+    def scored(
+        self, variant: Any, vectors: Float[np.ndarray, "replicates queries dim"]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if variant in self._known:
+            return self._known[variant]
+        middle = centres(vectors)
+        found = middle, self._gallery.scores(middle)
+        return self._known.setdefault(variant, found) if self._keep else found
+
+
 class _BlockRun:
     """One block of replicates, worked through one group of queries at a time."""
 
-    def __init__(self, sweep: Sweep, block: Block, pool: ThreadPoolExecutor, advance: Callable[[int], None]):
+    def __init__(
+        self, sweep: Sweep, block: Block, known: _Centres, pool: ThreadPoolExecutor, advance: Callable[[int], None]
+    ) -> None:
         self._sweep, self._block, self._pool, self._advance = sweep, block, pool, advance
+        self._centres = known
         self._side = evidence.ReferenceSide.of(sweep.gallery, sweep.brief, block.reference)
+        self._ranker = Ranker(sweep.gallery, block.target, sweep.top_k)
         self._measure = Measurer(sweep.measured, sweep.brief.goals, block)
 
     def figures(self, group: slice) -> Arrays:
@@ -110,16 +132,12 @@ class _BlockRun:
         queries, k = sweep.queries[group], sweep.top_k
         out = sweep.blank(target.shape[1], len(queries))
         out["chance"] = self._measure.chance(k, sweep.seed)
-        scores = sweep.gallery.scores(queries)
-
-        def unedited(query: int) -> Lists:
-            vectors = np.broadcast_to(queries[query], (target.shape[1], queries.shape[1]))
-            return top_rows(sweep.gallery, vectors, queries[query], scores[query], target, k)
+        scores = self._centres.scored(0, queries[None])[1]
 
         baselines: dict[int, Lists] = {}
-        lock, repeats = Lock(), 32 if target.max() < 32 else 256
+        lock = Lock()
 
-        def record(variant: int, ranker: Ranker, flags: np.ndarray | int) -> None:
+        def record(variant: int, ranker: ListsOf, flags: np.ndarray | int) -> None:
             out["flags"][variant] = flags
             moved = np.zeros(target.shape[::-1], np.float32) if sweep.vocabulary else None
 
@@ -127,7 +145,7 @@ class _BlockRun:
                 rows = ranker(query)
                 if variant == 0:
                     # `overlap` reads only the last row and its repeats, and the scan the whole list.
-                    baselines[query] = rows if sweep.vocabulary else rows[:, -repeats:].copy()
+                    baselines[query] = rows if sweep.vocabulary else rows[:, -MOST_COPIES:].copy()
                 baseline = baselines[query]
                 fairness, shared = self._measure(rows, baseline, scores[query])
                 out["precision"][variant, :, query] = precision(rows, sweep.relevant[group.start + query])
@@ -145,14 +163,14 @@ class _BlockRun:
             if moved is not None and sweep.vocabulary:
                 out["scan"][variant] = sweep.vocabulary.totals(moved) / k
 
-        record(0, unedited, 0)
+        record(0, lambda query: self._ranker.shared(scores[query]), 0)
         for variant, (ranker, flags) in enumerate(self._rankers(group, scores), start=1):
             record(variant, ranker, flags)
         return out
 
-    def _rankers(self, group: slice, scores: np.ndarray) -> Iterator[tuple[Ranker, np.ndarray | int]]:
+    def _rankers(self, group: slice, scores: np.ndarray) -> Iterator[tuple[ListsOf, np.ndarray | int]]:
         sweep = self._sweep
-        for method in sweep.methods.values():
+        for name, method in sweep.methods.items():
             common = replace(
                 evidence.common_evidence(sweep.brief, method, sweep.top_k),
                 key=np.uint32(sweep.seed % 2**32),
@@ -164,28 +182,28 @@ class _BlockRun:
                 if method.edits_images:
                     yield self._image_ranker(method, edits, level), flags
                 else:
-                    yield _ranker(sweep.gallery, edits.vectors[level], self._block.target, sweep.top_k), flags
+                    vectors = edits.vectors[level]
+                    yield _lists_of(self._ranker, vectors, *self._centres.scored((name, level), vectors)), flags
         if sweep.oracle:
             oracle = Oracle(sweep.brief, self._block.target, sweep.top_k)
             yield lambda query: oracle.top_rows(scores[query]), 0
 
-    def _image_ranker(self, method: Method, edits: Edits, level: int) -> Ranker:
+    def _image_ranker(self, method: Method, edits: Edits, level: int) -> ListsOf:
         """Each replicate has a gallery of its own, so each is ranked alone."""
         sweep, lists = self._sweep, []
         for column, (state, vectors) in enumerate(zip(edits.states, edits.vectors[level], strict=True)):
             images = np.asarray(_edit_images(method, state, sweep.unit_rows, sweep.strengths[level]))
-            ranker = _ranker(Gallery(images, unit=False), vectors[None], self._block.target[:, [column]], sweep.top_k)
-            lists.append([ranker(query)[0] for query in range(len(vectors))])
+            rows, weights = np.arange(len(images)), self._block.target[:, [column]]
+            scores = Gallery(images, unit=False).scores(vectors)
+            lists.append([spelled_out(*best_first(each, rows, weights, sweep.top_k))[0] for each in scores])
         return lambda query: np.stack([replicate[query] for replicate in lists])
 
 
 _edit_images = jax.jit(run_image_edit, static_argnums=3)
 
 
-def _ranker(gallery: Gallery, vectors: Float[np.ndarray, "replicates queries dim"], weights: Any, k: int) -> Ranker:
-    middle = centres(vectors)
-    scores = gallery.scores(middle)
-    return lambda query: top_rows(gallery, vectors[:, query], middle[query], scores[query], weights, k)
+def _lists_of(ranker: Ranker, vectors: np.ndarray, middle: np.ndarray, scores: np.ndarray) -> ListsOf:
+    return lambda query: ranker.top_rows(vectors[:, query], middle[query], scores[query])
 
 
 def run_sweep(
@@ -193,12 +211,13 @@ def run_sweep(
 ) -> Arrays:
     """The figures of every replicate. Hosts take blocks in turn, and finished pieces are read back, not redone."""
     whole = sweep.blank(steps.blocks[-1].stop, len(sweep.queries))
+    known = _Centres(sweep.gallery, steps.keeps_centres)
     # Threads keep the cores busy while one of them sorts on the host.
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
     try:
         for index, numbers in enumerate(steps.blocks):
             block = next_block(draws, numbers, len(sweep.gallery), steps.width)
-            run = _BlockRun(sweep, block, pool, advance) if devices.is_mine(index) else None
+            run = _BlockRun(sweep, block, known, pool, advance) if devices.is_mine(index) else None
             span, real = slice(numbers.start, numbers.stop), slice(len(numbers))
             for group in steps.query_groups:
                 name = f"{span.start}-{span.stop}-{group.start}-{group.stop}"

@@ -15,7 +15,7 @@ _SEARCH_STEPS = 5
 
 
 class Problem(NamedTuple):
-    """Scores have mean 0 and variance 1 over the weighted rows, and so have the levers' effects, which are uncorrelated."""
+    """Over the weighted rows, scores and the levers' uncorrelated effects have mean 0 and variance 1."""
 
     scores: Float[Array, "rows queries"]
     effects: Float[Array, "rows levers"]
@@ -87,7 +87,9 @@ def _solve_positive(matrix: Float[Array, "queries n n"], vector: Float[Array, "q
     return jax.lax.fori_loop(0, vector.shape[1], eliminate, jnp.concatenate([matrix, vector[..., None]], 2))[..., -1]
 
 
-def reach(problem: Problem, pull: Float[Array, "queries levers"], k: int, loss: Array | float) -> Float[Array, " queries"]:
+def reach(
+    problem: Problem, pull: Float[Array, "queries levers"], k: int, loss: Array | float
+) -> Float[Array, " queries"]:
     """How much of each pull, from 0 to 1, costs the top k no more than `loss` of its mean starting score."""
     scores, moved = problem.scores, matmul(problem.effects, pull.T)
 

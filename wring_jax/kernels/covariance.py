@@ -49,7 +49,9 @@ def dual(candidates: Float[Array, "gaps dim"], gaps: Float[Array, "gaps dim"]) -
     return matmul(jnp.linalg.pinv(matmul(candidates, gaps.T), rtol=cutoff(gaps), hermitian=True), candidates)
 
 
-def leading_axes(deviations: Float[Array, "rows dim"], weights: Float[Array, " rows"], count: int, steps: int = 6) -> Float[Array, "count dim"]:
+def leading_axes(
+    deviations: Float[Array, "rows dim"], weights: Float[Array, " rows"], count: int, steps: int = 6
+) -> Float[Array, "count dim"]:
     """Orthonormal rows that roughly span the leading principal axes of centred rows, by subspace iteration."""
 
     def step(_: int, axes: Array) -> Array:

@@ -32,6 +32,9 @@ def memberships(
     prior = jnp.log((matmul(counted[None], members) + 0.5) / size)
     variance = dot(counted, dot(features, features)) / size
     steepest = dot(counted, matmul(features, leading_axes(features, counted, 1).T)[:, 0] ** 2) / size
+    # The intercept is the slope of a constant feature, scaled so that it converges as fast as the others.
+    constant = jnp.sqrt(steepest)
+    features = jnp.concatenate([features, jnp.full_like(features[:, :1], constant)], axis=1)
 
     held_out = (jnp.arange(len(rows))[:, None] % _FOLDS == jnp.arange(_FOLDS + 1)[None]).astype(rows.dtype)
     shares = counted[:, None] * (1 - held_out)
@@ -43,7 +46,7 @@ def memberships(
 
     def loss(slopes: Array) -> Array:
         fit = optax.softmax_cross_entropy(logits(slopes) + prior[None], members[:, None])
-        return jnp.sum(shares * fit) + dot(penalty, jnp.sum(slopes**2, axis=(0, 2))) / 2
+        return jnp.sum(shares * fit) + dot(penalty, jnp.sum(slopes[:-1] ** 2, axis=(0, 2))) / 2
 
     # Nesterov's method, with the step and momentum that suit the loss's least and greatest curvature.
     curvature = jnp.maximum(0.6 * steepest + penalty.max(), 1e-12)
@@ -54,11 +57,22 @@ def memberships(
         updates, state = optimiser.update(jax.grad(loss)(carry[0]), carry[1])
         return optax.apply_updates(carry[0], updates), state
 
-    start = jnp.zeros((rows.shape[1], _FOLDS + 1, members.shape[1]), rows.dtype)
+    start = jnp.zeros((features.shape[1], _FOLDS + 1, members.shape[1]), rows.dtype)
     slopes = jax.lax.fori_loop(0, _STEPS, step, (start, optimiser.init(start)))[0]
 
-    unseen = jnp.sum(logits(slopes) * held_out[..., None], axis=1)
-    sharpness = jnp.linspace(0, 4, 41, dtype=rows.dtype)
-    errors = jax.vmap(lambda s: dot(counted, optax.softmax_cross_entropy(s * unseen + prior, members)))(sharpness)
-    final = sharpness[jnp.argmin(errors)] * slopes[:, -1]
-    return jax.nn.softmax(matmul(others, final) - matmul(mean, final) + prior)
+    unseen = jnp.sum(logits(slopes.at[-1].set(0)) * held_out[..., None], axis=1)
+
+    def calibrated(sharpness: Array) -> tuple[Array, Array]:
+        """The intercepts that give each group its overall share at this sharpness, and the error there."""
+
+        def rescaled(_: int, intercepts: Array) -> Array:
+            predicted = matmul(counted[None], jax.nn.softmax(sharpness * unseen + intercepts))
+            return intercepts + prior - jnp.log((predicted + 0.5) / size)
+
+        intercepts = jax.lax.fori_loop(0, 12, rescaled, prior + sharpness * constant * slopes[-1:, -1])
+        return intercepts, dot(counted, optax.softmax_cross_entropy(sharpness * unseen + intercepts, members))
+
+    sharpness = jnp.linspace(0, 3, 25, dtype=rows.dtype)
+    intercepts, errors = jax.vmap(calibrated)(sharpness)
+    final = sharpness[jnp.argmin(errors)] * slopes[:-1, -1]
+    return jax.nn.softmax(matmul(others, final) - matmul(mean, final) + intercepts[jnp.argmin(errors)])

@@ -17,7 +17,6 @@ from jaxtyping import Array, Bool, Float, UInt8, UInt32
 
 from wring_jax.kernels.vectors import dot, matmul
 
-_BISECTIONS = 10
 # The tails' dot product is nearly always far inside its bound. This share of the bound makes a good first guess.
 _LIKELY_TAIL = 0.06
 
@@ -50,9 +49,16 @@ def sketch(offsets: Float[Array, "rows dim"], axes: Float[Array, "dim head"]) ->
 
 
 def weighted_floor(
-    scores: Float[Array, "rows columns"], weights: Float[Array, "rows #columns"], k: int, steps: int = _BISECTIONS
+    scores: Float[Array, "rows columns"],
+    weights: Float[Array, "rows #columns"],
+    k: int,
+    steps: int = 10,
+    bracket: tuple[Array, Array] | None = None,
 ) -> Float[Array, " columns"]:
-    """For each column, a score just under its weighted k-th best; −inf if its weights sum to less than k."""
+    """For each column, a score no more than its weighted k-th best; −inf if its weights sum to less than k.
+
+    It is close under the k-th best if that lies within `bracket`, which by default spans all the scores.
+    """
 
     def halve(_: int, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
         low, high = bracket
@@ -60,7 +66,10 @@ def weighted_floor(
         enough = jnp.sum(jnp.where(scores >= middle[None], weights, 0), axis=0) >= k
         return jnp.where(enough, middle, low), jnp.where(enough, high, middle)
 
-    low, _ = jax.lax.fori_loop(0, steps, halve, (scores.min(axis=0), scores.max(axis=0)))
+    least = scores.min(axis=0)
+    start = bracket or (least, scores.max(axis=0))
+    low, _ = jax.lax.fori_loop(0, steps, halve, start)
+    low = jnp.where(low == start[0], least, low)
     return jnp.where(weights.sum(axis=0) >= k, low, -jnp.inf)
 
 
@@ -75,7 +84,10 @@ def floors(
     """Lower bounds on the k-th best score, from a pilot set of promising rows."""
     own, shift = sketch(offsets, frame.axes), dot(offsets, frame.mean)
     estimates = centre_scores[:, None] + matmul(sketches[:, :-1], own[:, :-1].T)
-    floor = weighted_floor(estimates, weights.astype(estimates.dtype), k) + shift
+    # The k-th best lies in the pilot's lower part, so the search may start from there and take fewer steps.
+    high = jnp.maximum(estimates.mean(axis=0), centre_scores.min())
+    bracket = jnp.minimum(centre_scores.min() - 0.1 * jnp.sqrt(dot(own, own)), high), high
+    floor = weighted_floor(estimates, weights.astype(estimates.dtype), k, steps=7, bracket=bracket) + shift
     tails, margin = sketches[:, -1], rounding(offsets.shape[1])
     likely = floor - _LIKELY_TAIL * own[:, -1] * tails.mean() - margin / 16
     return Floors(likely, floor - own[:, -1] * tails.max() - margin, shift, jnp.sqrt(dot(own, own)), own)
@@ -86,11 +98,12 @@ def may_reach(
     needed: Float[Array, " replicates"],
     sketches: Float[Array, "rows head+1"],
     centre_scores: Float[Array, " rows"],
-    weights: UInt8[Array, "rows replicates"],
+    weights: UInt8[Array, "rows replicates"] | None,
 ) -> Bool[Array, " rows"]:
     """Whether some replicate that drew the row has an upper bound on its score, less δ·μ, of at least `needed`."""
-    upper = centre_scores[:, None] + matmul(sketches, own.T)
-    return jnp.max(jnp.where(weights > 0, upper - needed[None], -1), axis=1) >= 0
+    excess = matmul(sketches, own.T) - needed[None]
+    excess = excess if weights is None else jnp.where(weights > 0, excess, -jnp.inf)
+    return excess.max(axis=1) + centre_scores >= 0
 
 
 def descending_bits(scores: Float[Array, "..."]) -> UInt32[Array, "..."]:

@@ -75,7 +75,9 @@ class Tuned(Leace):
         reached = top_shares(problem.scores + matmul(problem.effects, pull.T), members[:, :groups], weights, k)
         # Half of 1/√k is the most that chance alone moves a share, in standard deviations.
         short = jnp.abs(reached - wanted).max(axis=1) > 0.5 / k**0.5
-        return Edited(rescale(start + spread.T * matmul(pull, state["pulls"]), queries), flag_if(short, Flag.STOPPED_SHORT))
+        return Edited(
+            rescale(start + spread.T * matmul(pull, state["pulls"]), queries), flag_if(short, Flag.STOPPED_SHORT)
+        )
 
     def problem(self) -> str | None:
         if not (self.limit >= 0 and self.width > 0 and self.held_axes >= 0):

@@ -31,7 +31,7 @@ def fairness(
     by_rank = jnp.moveaxis(codes, -1, 0)
     log_expected = jnp.log(jnp.where(expected > 0, expected, 1))
     log_by_group = jnp.moveaxis(log_expected, -1, 0)
-    names = jnp.arange(groups, dtype=codes.dtype).reshape(groups, *[1] * (codes.ndim - 1))
+    names = jnp.arange(groups, dtype=by_rank.dtype).reshape(groups, *[1] * (codes.ndim - 1))
 
     # i·KL of the first i rows is a running sum: the j-th row, the m-th of group g, adds
     # growth[m] − growth[j] − ln expected[g], where growth[m] = m ln m − (m − 1) ln(m − 1).

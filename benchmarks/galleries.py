@@ -1,0 +1,60 @@
+"""Made-up galleries of any size, and whole commands timed on them."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+PAPER_ROWS, DIM, QUERIES, TOP_K = 86_744, 768, 111, 1000
+_STRIP = 20_000
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak_bytes: int
+    output: str
+
+
+def make_gallery(folder: Path, rows: int) -> None:
+    """Gaussian rows shaped like SigLIP's on FairFace, with 7 races and 2 genders, and 111 biased queries.
+
+    As there, rows lie 0.53 from their mean, 32 axes hold about 70% of the variance, and scores vary by about 0.017.
+    """
+    generator = np.random.default_rng(0)
+    axes = np.linalg.qr(generator.normal(size=(DIM, DIM)))[0]
+    variances = (np.arange(1, DIM) + 4.0) ** -1.5
+    mixing = (np.sqrt(0.25 * variances / variances.sum())[:, None] * axes[1:]).astype(np.float32)
+    races, genders = (scale * generator.normal(size=(size, DIM - 1)) @ mixing for size, scale in ((7, 0.28), (2, 0.25)))
+    queries = 0.05 * axes[0] + (generator.normal(size=(QUERIES, DIM)) + generator.normal(size=DIM)) / np.sqrt(2 * DIM)
+
+    folder.mkdir(parents=True, exist_ok=True)
+    np.save(folder / "queries.npy", queries.astype(np.float32))
+    race, gender = generator.integers(7, size=rows), generator.integers(2, size=rows)
+    lines = (f"race {r},gender {g}\n" for r, g in zip(race, gender, strict=True))
+    (folder / "labels.csv").write_text("race,gender\n" + "".join(lines))
+    with (folder / "gallery.npy").open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (rows, DIM)})
+        for start in range(0, rows, _STRIP):
+            centres = 0.85 * axes[0] + races[race[start : start + _STRIP]] + genders[gender[start : start + _STRIP]]
+            noise = generator.standard_normal((len(centres), DIM - 1), np.float32) @ mixing
+            file.write((centres + noise).astype("<f4").tobytes())
+
+
+def run_module(*arguments: object) -> Cost:
+    start = time.perf_counter()
+    process = subprocess.Popen([sys.executable, "-m", *map(str, arguments)], stdout=subprocess.PIPE, text=True)
+    output = process.stdout.read()
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(f"{arguments} failed")
+    return Cost(time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), output)
+
+
+def run_audit(folder: Path, replicates: int, *options: str) -> Cost:
+    inputs = [folder / "gallery.npy", "--labels", folder / "labels.csv", "--queries", folder / "queries.npy"]
+    settings = ["--debias", "race", "--watch", "gender", "--top-k", TOP_K, "--bootstraps", replicates, *options]
+    return run_module("wring_jax", "audit", *inputs, *settings, "--out", folder / "out", "--overwrite")

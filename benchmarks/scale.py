@@ -1,0 +1,31 @@
+"""Time and memory on ten times the paper's gallery. It writes 3 GB of temporary files."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks.galleries import DIM, PAPER_ROWS, make_gallery, run_audit
+from benchmarks.ratios import show
+
+
+def main() -> None:
+    with TemporaryDirectory() as scratch:
+        small, large = Path(scratch) / "small", Path(scratch) / "large"
+        make_gallery(small, PAPER_ROWS)
+        make_gallery(large, 10 * PAPER_ROWS)
+        usual = min(run_audit(small, 100) for _ in range(2))
+        tenfold = run_audit(large, 100)
+        summary = (large / "out" / "summary.csv").read_bytes()
+        tight = run_audit(large, 100, "--memory", "1GB")
+        same = summary == (large / "out" / "summary.csv").read_bytes()
+
+    size = 4 * DIM * 10 * PAPER_ROWS
+    detail = f"{tenfold.seconds:.1f} s against {usual.seconds:.1f} s"
+    show("Ten times the gallery, time", tenfold.seconds / usual.seconds, detail, at_most=12)
+    detail = f"{tenfold.peak_bytes / 1e9:.2f} GB for a gallery of {size / 1e9:.2f} GB"
+    show("Peak memory over twice the gallery plus 1 GB", tenfold.peak_bytes / (2 * size + 1e9), detail, at_most=1)
+    detail = f"{tight.seconds:.1f} s; summary.csv is {'identical' if same else 'DIFFERENT'}"
+    show("Peak memory over a budget of 1 GB", tight.peak_bytes / 1e9, detail, at_most=1)
+
+
+if __name__ == "__main__":
+    main()

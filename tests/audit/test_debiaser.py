@@ -1,0 +1,101 @@
+"""Fitting once, saving, and applying to new queries."""
+
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from safetensors.numpy import save_file
+
+import wring_jax as wj
+from benchmarks.baseline import normalised, three_versions
+from tests.audit.planted import write
+from tests.encoders.tiny import write_tiny_checkpoint
+
+KEPT = Path(__file__).parent / "kept"
+
+
+def test_a_fitted_wring_is_the_formula_on_the_whole_gallery(data):
+    means = np.stack([normalised(data.images)[data.codes[0] == group].mean(axis=0) for group in (0, 1)])
+    debiaser = wj.fit(data.images, labels=data.labels, debias="tone")
+    np.testing.assert_allclose(debiaser.apply(data.queries), three_versions(data.queries, means)[2], atol=1e-5)
+    assert debiaser.apply(data.queries[0]).shape == (32,)
+    np.testing.assert_allclose(debiaser.apply(data.queries, strength=0), data.queries, atol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["wring:nearest", "leace", "tuned"])
+def test_fit_and_apply_balance_an_unchanged_faiss_index(wring, data, tmp_path, method):
+    import faiss
+
+    _, gallery, *labels, _, queries = write(data, tmp_path)
+    fitted = wring(
+        "fit", gallery, *labels, "--debias", "tone", "--method", method, "--top-k", 100, "-o", tmp_path / "d"
+    )
+    assert fitted.status == 0, fitted.err
+    gallery.unlink()
+    assert wring("apply", tmp_path / "d", queries, "-o", tmp_path / "edited.npy").status == 0
+    index, edited = faiss.IndexFlatIP(32), np.load(tmp_path / "edited.npy")
+    index.add(normalised(data.images))
+    before, after = (
+        np.abs(data.codes[0][index.search(v, 100)[1]].mean(axis=1) - 0.5).mean() for v in (data.queries, edited)
+    )
+    assert after < 0.1 < 0.3 < before
+    np.testing.assert_allclose(np.linalg.norm(edited, axis=1), np.linalg.norm(data.queries, axis=1), rtol=1e-5)
+
+
+def test_sfids_query_ranks_plain_images_as_the_original_ranks_edited_ones(data):
+    debiaser, images = (
+        wj.fit(data.images, labels=data.labels, debias="kind", method="sfid:trees=10"),
+        normalised(data.images),
+    )
+    gaps = debiaser.apply(data.queries) @ images.T - data.queries @ debiaser._edit_images(images, 1).T
+    assert np.ptp(gaps, axis=1).max() < 1e-5
+    assert np.sum(debiaser.apply(data.queries)[0] == 0) == 16
+
+
+def test_a_query_that_names_a_group_passes_unedited(data):
+    debiaser = wj.fit(data.images, labels={"gender": np.array(["Female", "Male"])[data.codes[0]]}, debias="gender")
+    queries = pd.DataFrame({"query": ["a female doctor", "a doctor"], "embedding": list(data.queries[:2])})
+    with pytest.warns(wj.WringWarning, match="a female doctor.*passes unedited"):
+        assert (debiaser.apply(queries) == data.queries[:2]).all(axis=1).tolist() == [True, False]
+    with pytest.warns(wj.WringWarning, match="undoes what was asked"):
+        assert not (debiaser.apply(queries, edit_named=True) == data.queries[:2]).all(axis=1).any()
+
+
+@pytest.mark.parametrize("method", ["wring:text", "wring:query-text", "orth-cali", "bend-vlm"])
+def test_text_methods_survive_saving_and_match_the_audit(data, tmp_path, tmp_path_factory, method):
+    model = tmp_path_factory.getbasetemp() / "model-32"
+    if not model.exists():
+        write_tiny_checkpoint(model, dim=32)
+    texts, options = ["a photo of a doctor", "a happy dog"], {"labels": data.labels, "debias": "tone", "model": model}
+    wj.fit(data.images, method=method, **options).save(tmp_path / "d")
+    found = np.argsort(-wj.load_debiaser(tmp_path / "d").apply(texts) @ normalised(data.images).T, axis=1)[:, :10]
+    everything = [(np.arange(1500), np.arange(1500))]
+    examples = wj.run_audit(data.images, texts, methods=method, replicates=everything, top_k=100, **options).examples
+    assert examples.query("method != 'baseline'")["row"].tolist() == found.ravel().tolist()
+
+
+def test_a_debiaser_names_its_model_and_refuses_anothers_queries(data):
+    debiaser = wj.fit(wj.Store(np.arange(1500), data.images, data.labels, model="one/model"), debias="tone")
+    assert debiaser.record["model"] == "one/model"
+    with pytest.raises(wj.InputError, match="two models"):
+        debiaser.apply(wj.Store(list("abcdef"), data.queries, pd.DataFrame(), "other/model"))
+
+
+@pytest.mark.parametrize("method", ["wring", "nearest", "leace", "tuned", "sfid"])
+def test_debiasers_of_format_1_still_give_their_vectors(method):
+    with np.load(KEPT / "debiased-v1.npz") as kept:
+        vectors, _ = wj.load_debiaser(KEPT / f"{method}-v1.safetensors").explain(kept["queries"])
+        np.testing.assert_allclose(vectors, kept[method], atol=2e-3)
+
+
+def test_newer_and_foreign_files_are_refused(tmp_path):
+    save_file({}, tmp_path / "newer", {"wring_jax": json.dumps({"version": 99})})
+    with pytest.raises(wj.InputError, match="Upgrade"):
+        wj.load_debiaser(tmp_path / "newer")
+    (tmp_path / "pickled").write_bytes(pickle.dumps({"a": 1}))
+    for name in ("pickled", "absent"):
+        with pytest.raises(wj.InputError, match="cannot be read as a debiaser"):
+            wj.load_debiaser(tmp_path / name)

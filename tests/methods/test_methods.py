@@ -1,0 +1,133 @@
+"""One contract for every retrieval method, and each closed form against a peer."""
+
+from dataclasses import replace
+from itertools import combinations
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.optimize import minimize
+from sklearn.covariance import ledoit_wolf_shrinkage
+
+import wring_jax as wj
+from benchmarks.baseline import normalised
+from tests.audit.planted import planted
+from wring_jax.kernels.covariance import covariance, ledoit_wolf
+from wring_jax.kernels.flags import FATAL, Flag
+from wring_jax.kernels.probe import memberships
+from wring_jax.methods import Evidence, Reference, Searched
+from wring_jax.methods.registry import describe
+
+DATA = planted(rows=400, dim=16, queries=4)
+QUERIES, IMAGES, KIND = jnp.asarray(normalised(DATA.queries)), normalised(DATA.images), DATA.codes[1]
+RETRIEVAL = [name for name in wj.methods.names() if "classes" not in wj.methods.get(name).fit_needs]
+
+
+def evidence(seed=0, images=IMAGES):
+    rng, members = np.random.default_rng(seed), np.eye(3)[KIND]
+    weights = rng.poisson(1, 400) if seed else np.ones(400)
+    means = (members.T * weights) @ images / (weights @ members)[:, None]
+    arrays = {
+        "means": means,
+        "directions": means,
+        "goal": np.full(3, np.nan),
+        "reference": Reference(images, weights, members),
+        "gallery": Searched(images, np.ones(400)),
+        "prompts": normalised(rng.normal(size=(5, 1, 16)) + 0.3 * rng.normal(size=(5, 3, 16))),
+        "rewrites": normalised(np.asarray(QUERIES)[:, None] + 0.1 * rng.normal(size=(4, 3, 16))),
+    }
+    return Evidence(sizes=(3,), top_k=40, key=jax.random.key(seed), **jax.tree.map(jnp.float32, arrays))
+
+
+def only(facts, needs):
+    hidden = {"directions", "reference", "gallery", "prompts", "rewrites"} - set(needs)
+    return replace(facts, **dict.fromkeys(hidden))
+
+
+def edit(method, facts, state=None):
+    state = method.fit(only(facts, method.fit_needs)) if state is None else state
+    return method.edit(state, QUERIES, only(facts, method.edit_needs))
+
+
+@pytest.mark.parametrize("name", RETRIEVAL)
+def test_a_compiled_vmap_equals_a_loop_and_traces_once(name):
+    method, cases, traces = wj.methods.get(name), [evidence(1), evidence(2)], []
+    states = [method.fit(case) if method.fits_on_host else None for case in cases]
+    swept = jax.jit(jax.vmap(lambda *given: traces.append(1) or edit(*given), (None, 0, 0)))
+    stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *zip(cases, states, strict=True))
+    with jax.numpy_rank_promotion("raise"):
+        found = swept(method, *stacked)
+        swept(jax.tree.map(lambda setting: 0.9 * setting, method), *stacked)
+    assert len(traces) == 1
+    assert not np.any(found.flags & FATAL)
+    single = jax.jit(edit) if method.fit_needs else edit  # op by op, a fit takes long
+    expected = [single(method, case, state).vectors for case, state in zip(cases, states, strict=True)]
+    np.testing.assert_allclose(found.vectors, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", wj.methods.names())
+def test_a_method_is_its_own_description(name):
+    assert wj.methods.get(describe(wj.methods.get(name), complete=True)) == wj.methods.get(name)
+
+
+@pytest.mark.parametrize("constant_axis", [False, True])
+def test_leace_scores_as_the_eraser_applied_to_the_images(constant_axis):
+    torch, erasure = pytest.importorskip("torch"), pytest.importorskip("concept_erasure")
+    images = IMAGES * (np.arange(16) >= constant_axis)
+    x, z = torch.tensor(images).double(), torch.tensor(np.eye(3)[KIND])
+    options = {"shrinkage": False, "constrain_cov_trace": False, "svd_tol": 1e-8}
+    expected = np.asarray(QUERIES) @ erasure.LeaceEraser.fit(x, z, **options)(x).numpy().T
+    found = np.asarray(edit(wj.methods.get("leace:shrinkage=0"), evidence(images=images)).vectors) @ images.T
+
+    def standard(scores):
+        return normalised(scores - scores.mean(axis=1, keepdims=True))
+
+    np.testing.assert_allclose(standard(found), standard(expected), atol=1e-5)
+    assert np.abs(standard(np.asarray(QUERIES) @ images.T) - standard(expected)).max() > 1e-2
+
+
+def test_shrinkage_is_scikit_learns():
+    rows, ones = jnp.asarray(IMAGES[:60]), jnp.ones(60)
+    assert ledoit_wolf(rows, ones, covariance(rows, ones)) == pytest.approx(
+        ledoit_wolf_shrinkage(IMAGES[:60]), rel=1e-3
+    )
+
+
+def test_bend_vlm_solves_its_constrained_problem():
+    facts = evidence()
+    found, means = edit(wj.methods.get("bend-vlm"), facts).vectors, np.asarray(facts.means, float)
+    for query, rewrites, vector in zip(np.asarray(QUERIES, float), np.asarray(facts.rewrites), found, strict=True):
+        spurious = np.concatenate([np.mean(facts.prompts, axis=0), np.diff(rewrites, axis=0)]).T
+        z = query - spurious @ np.linalg.lstsq(spurious, query)[0]
+        equal = {"type": "eq", "fun": lambda v: [*np.diff(means @ v), v @ v - 1]}
+        solved = minimize(lambda v, z=z: -v @ z, normalised(z), constraints=equal, method="SLSQP", tol=1e-12)
+        np.testing.assert_allclose(vector, solved.x, atol=1e-4)
+
+
+def test_orth_cali_is_the_dense_formula():
+    facts = evidence()
+    prompts = np.asarray(facts.prompts, float)
+    gaps = np.concatenate([prompts[:, i] - prompts[:, j] for i, j in combinations(range(3), 2)])
+    off = np.eye(16) - np.linalg.pinv(prompts.mean(axis=0)) @ prompts.mean(axis=0)
+    expected = (off @ np.linalg.solve(np.eye(16) + 1000 * gaps.T @ gaps / len(gaps), np.asarray(QUERIES).T)).T
+    np.testing.assert_allclose(edit(wj.methods.get("orth-cali"), facts).vectors, normalised(expected), atol=1e-4)
+
+
+def test_sfid_says_when_no_image_is_unsure():
+    flags = edit(wj.methods.get("sfid:confidence=0:trees=5"), evidence()).flags
+    assert np.all(flags == Flag.NO_UNSURE_ROWS)
+
+
+def test_the_probe_approaches_the_true_posterior_and_ignores_noise():
+    rng = np.random.default_rng(0)
+    groups = rng.random(2000) < 0.3
+    rows = rng.normal(size=(2000, 16)).astype(np.float32)
+    rows[:, 0] += 2 * groups
+    posterior = 1 / (1 + np.exp(-(2 * rows[:, 0] - 2 + np.log(0.3 / 0.7))))
+
+    def predicted(labels):
+        return jax.jit(memberships)(rows, jnp.ones(2000), jnp.eye(2)[labels.astype(int)], rows)[:, 1]
+
+    assert np.abs(predicted(groups) - posterior).mean() < 0.04
+    assert np.std(predicted(rng.permutation(groups))) < 0.03
