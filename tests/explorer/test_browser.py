@@ -165,7 +165,7 @@ def test_geometry_gives_the_terms_of_both_equations(view):
     expect(page.locator(".projection .change .number")).to_have_text("+0.1298")
     slide(page, "omega", "ArrowLeft")
     slide(page, "angle", "PageDown")
-    choose(page, "tilt", "first")
+    choose(page, "tilt", label="d₁ alone")
     model = wj.theory.five_d(np.arange(-20, 21) / 20, np.radians(80), "first")
     expected = {
         ".projection .factor": model.projection_terms.factor,

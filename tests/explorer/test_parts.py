@@ -84,9 +84,9 @@ def test_the_server_listens_on_this_machine_alone(monkeypatch):
     monkeypatch.setattr(server, "bind_sockets", lambda *where: bound.extend(bind(*where)) or bound)
 
     def stop(address):
-        raise StopAsyncIteration(address)
+        raise InterruptedError(address)
 
-    with pytest.raises(StopAsyncIteration) as stopped:
+    with pytest.raises(InterruptedError) as stopped:
         server.serve(None, 0, stop)
     with bound[0] as listening:
         host, port = listening.getsockname()

@@ -37,7 +37,7 @@ class Comparison(NamedTuple):
 class Search:
     """A labelled gallery, searched whole. Unlike an audit, it holds nothing out and resamples nothing."""
 
-    def __init__(self, store: Store, top_k: int | None = None):
+    def __init__(self, store: Store, top_k: int | None = None) -> None:
         check_rows(store)
         self.store, self.top_k = store, settle_top_k(top_k, len(store), store.name)
         self.concepts = {concept.name: concept for concept in Labels(store, None).watchable()}

@@ -28,7 +28,7 @@ class Collection:
         images: str | None = None,
         model: str | None = None,
         top_k: int | None = None,
-    ):
+    ) -> None:
         # A concept's warnings are given beside its control, when it is chosen.
         with warnings.catch_warnings(action="ignore", category=WringWarning):
             self.search, self.model = Search(gallery, top_k), model

@@ -41,7 +41,7 @@ class Refused(Exception):
 class Field:
     """A control, and under it the message about its value."""
 
-    def __init__(self, name: str, widget: Any, width: int = SIDEBAR):
+    def __init__(self, name: str, widget: Any, width: int = SIDEBAR) -> None:
         self.widget, widget.width, widget.margin = widget, width, (10, 5, 0, 5)
         self._message = panel("message", width, margin=(0, 5), visible=False)
         self.layout = column(widget, self._message, css_classes=[name])

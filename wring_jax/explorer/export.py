@@ -25,7 +25,7 @@ URL.revokeObjectURL(link.href)
 class Export:
     """`holder` is any model on the page. Its tags carry the file, after a count that makes each export a change."""
 
-    def __init__(self, holder: Any):
+    def __init__(self, holder: Any) -> None:
         self._holder, self._count = holder, itertools.count()
         holder.js_on_change("tags", CustomJS(code=_SAVE))
 

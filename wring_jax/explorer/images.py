@@ -19,7 +19,7 @@ _ABOUT = (
 
 
 class ImagesView:
-    def __init__(self, collection: Collection):
+    def __init__(self, collection: Collection) -> None:
         self._collection, store = collection, collection.search.store
         concepts, first = list(collection.search.concepts), next(iter(collection.listed), "")
         self._listed = Field("listed", Select(title="Listed queries", options=collection.listed, value=first))
@@ -29,7 +29,7 @@ class ImagesView:
         self._strength = Field("strength", Slider(title="Strength", start=0, end=1, step=0.05, value=1))
         self._status, self._results = panel("status", SIDEBAR), panel("results", 930)
         self._listed.layout.visible = bool(first)
-        self._listed.on_change(lambda: self._query.widget.update(value=self._listed.value))
+        self._listed.on_change(lambda: self._query.widget.update(value=self._listed.value or self._query.value))
         for field in (self._query, self._concept, self._method):
             field.on_change(self._update_soon)
         self._strength.on_change(self._update, "value_throttled")
@@ -51,6 +51,8 @@ class ImagesView:
 
     def _update(self) -> None:
         collection, text = self._collection, self._query.value.strip()
+        # Left blank for a typed query, so that any listed one can be chosen again.
+        self._listed.widget.value = self._query.value if self._query.value in collection.listed else ""
         with suppress(Refused):
             with self._query.answering():
                 query = collection.query(text)

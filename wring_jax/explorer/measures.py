@@ -17,7 +17,7 @@ _SETS = ("Targets X", "Targets Y", "Attributes A", "Attributes B")
 class Measures:
     """`remove` hears of a word that is to go."""
 
-    def __init__(self, remove: Callable[[str], object]):
+    def __init__(self, remove: Callable[[str], object]) -> None:
         self._vectors: tuple[WordVectors, WordVectors] | None = None
         self._filling = False
         self.word = Field("word", Select(title="Word (or click one)"), 170)

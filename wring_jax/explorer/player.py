@@ -35,7 +35,7 @@ _GROUPS = {
 class Player:
     """`pick` hears of the word nearest to a click."""
 
-    def __init__(self, pick: Callable[[str], object]):
+    def __init__(self, pick: Callable[[str], object]) -> None:
         self._steps: Steps | None = None
         self._place, self._pick = 0, pick
         self._words: list[Mark] = []

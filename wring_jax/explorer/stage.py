@@ -28,7 +28,7 @@ class Mark(NamedTuple):
 
 
 class Stage:
-    def __init__(self, name: str, size: tuple[int, int], milliseconds: int):
+    def __init__(self, name: str, size: tuple[int, int], milliseconds: int) -> None:
         self._size = size
         # The server puts the goal in the plot's tags, and the browser alone moves what is drawn.
         self._drawn = ColumnDataSource({key: [] for key in (*_NUMBERS, *_TEXTS)}, name=name, syncable=False)
@@ -51,7 +51,7 @@ class Stage:
         plot.js_on_change("tags", CustomJS(args=parts | ranges, code=_GLIDE))
 
     def show(self, marks: list[Mark], within: Float[np.ndarray, "points 2"], labelled: bool = True) -> int:
-        """Draw `marks` in a view that holds `within`, at one scale on both axes. Returns how many labels found no room."""
+        """Draw `marks` in a view that holds `within`, at one scale on both axes. Returns how many go unlabelled."""
         size, (low, high) = np.array(self._size), (within.min(axis=0), within.max(axis=0))
         scale = max(np.max((high - low) / (size - (150, 70))), 1e-6)
         corner = (low + high - scale * size) / 2

@@ -30,7 +30,7 @@ _ONLY_FOR = {"other": "oscar", "equalize": "hard"}
 
 
 class WordsView:
-    def __init__(self, vectors: WordVectors):
+    def __init__(self, vectors: WordVectors) -> None:
         self._original = self._base = vectors
         self._steps: Steps | None = None
         self._chain: list[str] = []
