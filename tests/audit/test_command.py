@@ -87,6 +87,11 @@ def test_bad_files_are_named(wring, command, data, tmp_path, fault, file, words)
     assert not (tmp_path / "out").exists()
 
 
+def test_a_misspelt_concept_is_found_before_any_image_is_embedded(wring, tmp_path):
+    ran = wring("audit", "demo:", "--queries", "queries:demo", "--debias", "shap", "--model", tmp_path, "-o", tmp_path)
+    assert (ran.status, "Did you mean 'shape'" in ran.err) == (2, True), ran.err
+
+
 def test_queries_from_another_model_are_refused(audit, data):
     gallery = wj.Store(np.arange(1500), data.images, data.labels, model="one/model")
     with pytest.raises(wj.InputError, match="two models"):

@@ -103,6 +103,7 @@ def run_audit(
     if not listed(debias):
         raise InputError("No concept is named. Give debias a column of the labels.")
 
+    inputs.check_before_embedding(gallery, labels, [*listed(debias), *listed(watch), *listed(keep)], queries)
     store = as_gallery(gallery, labels, model=model, skip_corrupt=skip_corrupt, progress=progress)
     k = settle_top_k(top_k, resampling.searched(store), f"the target side of {store.name}")
     concepts, embed = Labels(store, min_group, target, reference), inputs.text_embedder(store, model, progress)

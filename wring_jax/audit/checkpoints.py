@@ -17,7 +17,7 @@ def digest(*parts: Any) -> str:
         if isinstance(part, np.ndarray):
             hasher.update(f"{part.dtype}{part.shape}".encode())
             for start in range(0, len(part), 4096):
-                hasher.update(np.ascontiguousarray(part[start : start + 4096]))
+                hasher.update(np.ascontiguousarray(part[start : start + 4096]).data)
         else:
             hasher.update(json.dumps(part, sort_keys=True, default=repr).encode())
     return hasher.hexdigest()

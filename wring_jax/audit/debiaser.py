@@ -120,7 +120,7 @@ class Debiaser:
                 anchors = np.asarray(anchors_of(method, batch, facts))
                 nearest = self._side.nearest(anchors, sum(facts.sizes), getattr(method, "neighbours", 100))
                 facts = replace(facts, directions=nearest[0])
-            parts.append(jax.device_get(_edit(method, self._state, batch, facts, np.float32([strength]))))
+            parts.append(jax.device_get(_edit(method, self._state, batch, facts, np.array([strength], np.float32))))
         return np.concatenate([part.vectors[0] for part in parts]), np.concatenate([part.flags[0] for part in parts])
 
     def _edit_images(self, images: np.ndarray, strength: float) -> np.ndarray:
@@ -215,6 +215,7 @@ def fit(
     evidence.check_for_retrieval(chosen, registry.describe(chosen))
     strengths_of(strength)
     check_whole("seed", seed, 0)
+    inputs.check_before_embedding(gallery, labels, [debias, *listed(keep)])
     store = as_gallery(gallery, labels, model=model, skip_corrupt=skip_corrupt, progress=progress)
     check_rows(store)
     brief = Labels(store, min_group, target).brief(

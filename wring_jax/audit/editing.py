@@ -34,7 +34,7 @@ def _assemble(common: Evidence, own: dict[str, Any]) -> Evidence:
     """One replicate's evidence. The key travels as a seed and a replicate number, the gallery as rows and counts."""
     own = {**own, "key": jax.random.fold_in(jax.random.key(common.key), own["key"])}
     if "gallery" in own:
-        own["gallery"] = Searched(common.gallery, own["gallery"].astype(jnp.float32))
+        own["gallery"] = Searched(jnp.asarray(common.gallery), own["gallery"].astype(jnp.float32))
     return replace(common, **own)
 
 

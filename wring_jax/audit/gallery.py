@@ -85,7 +85,9 @@ class Gallery:
             self._map.madvise(mmap.MADV_DONTNEED)
         return np.concatenate(parts) if len(parts) > 1 else parts[0]
 
-    def _by_strip(self, work: Callable[..., Array], out: np.ndarray, *more: Any, scale: np.ndarray) -> np.ndarray:
+    def _by_strip(
+        self, work: Callable[..., Array | np.ndarray], out: np.ndarray, *more: Any, scale: np.ndarray
+    ) -> np.ndarray:
         """Fill `out` from every strip of rows. The last strip overlaps its neighbour, to keep one shape."""
         size = min(_STRIP, len(self))
         for start in range(0, len(self), size):

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import warnings
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -11,17 +12,19 @@ import jax
 import numpy as np
 from jaxtyping import Bool
 
-from wring_jax import __version__
-from wring_jax.audit.brief import TextEmbedder, listed
+from wring_jax import __version__, limits
+from wring_jax.audit.brief import Labels, TextEmbedder, listed
 from wring_jax.audit.checkpoints import digest
 from wring_jax.audit.evidence import needs, with_directions
 from wring_jax.audit.gallery import Gallery
 from wring_jax.audit.plan import Memory
 from wring_jax.data.names import label_key
-from wring_jax.data.store import Store, check_rows
+from wring_jax.data.queries import is_query_source, read_queries
+from wring_jax.data.sources import open_images
+from wring_jax.data.store import Store, check_rows, is_embedded, load_store
 from wring_jax.data.tables import find_column
 from wring_jax.embedding.inputs import as_queries
-from wring_jax.errors import InputError
+from wring_jax.errors import InputError, WringWarning
 from wring_jax.files import file_digest
 from wring_jax.methods import registry
 from wring_jax.methods.base import Directions, Method
@@ -29,7 +32,22 @@ from wring_jax.methods.base import Directions, Method
 Methods = str | Sequence[str | Method] | Mapping[str, str | Method]
 
 
+def check_before_embedding(gallery: Any, labels: Any, concepts: Sequence[str], queries: Any = None) -> None:
+    """Embedding images can take hours, so a misspelt concept or a bad query file must be found first."""
+    if is_embedded(gallery) or is_query_source(gallery):
+        return
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", WringWarning)  # the real reading gives them
+        images = open_images(gallery, labels)
+        known = Labels(Store(images.ids, np.ones((len(images), 1), np.float32), images.labels, name=images.name), 0)
+        for name in concepts:
+            known.parts(name)
+        if queries is not None:
+            (load_store if is_embedded(queries) else read_queries)(queries)
+
+
 def open_gallery(store: Store, memory: Memory) -> Gallery:
+    limits.check(len(store), limits.GALLERY_ROWS, f"rows in {store.name}", "Audit a sample of them.")
     gallery = Gallery(store.embeddings, memory.head, memory.streamed)
     if len(gallery.unusable):
         check_rows(store)

@@ -124,7 +124,7 @@ class Ranker:
         size = min(2 * self._k + 48, len(centre_scores))
         pilot = _best(centre_scores, size)[:size].astype(np.int32)
         found = _floors(self._k)(offsets, frame, sketches, centre_scores[pilot], pilot, self._sharded)
-        bounds = topk.Floors(*map(np.asarray, found))
+        bounds = jax.tree.map(np.asarray, found)
         for floor in (bounds.likely, bounds.certain, np.full_like(bounds.certain, -np.inf)):
             if (lists := self._select(vectors, self._candidates(centre_scores, bounds, floor), floor)) is not None:
                 return lists
@@ -155,7 +155,7 @@ class Ranker:
                 for index, real in tiles(near[rows], size)
             ]
             if verdicts:
-                keep[rows] = np.concatenate([np.asarray(verdict).any(axis=0)[:real] for verdict, real in verdicts])
+                keep[rows] = np.concatenate([np.asarray(verdict)[:, :real].max(axis=0) for verdict, real in verdicts])
         return near[keep]
 
     def _select(self, vectors: np.ndarray, rows: np.ndarray, floor: np.ndarray) -> Lists | None:

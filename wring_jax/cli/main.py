@@ -3,7 +3,6 @@
 import sys
 import warnings
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated, Any
 
 import typer
@@ -14,12 +13,11 @@ from wring_jax.errors import InputError, WringWarning
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 for _name in ("demo", "embed", "audit", "fit", "apply", "classify", "run", "synthetic", "verify", "explore", "words"):
-    if find_spec(f"wring_jax.cli.{_name}"):
-        _command = import_module(f"wring_jax.cli.{_name}").command
-        if isinstance(_command, typer.Typer):
-            app.add_typer(_command, name=_name)
-        else:
-            app.command(_name)(_command)
+    _command = import_module(f"wring_jax.cli.{_name}").command
+    if isinstance(_command, typer.Typer):
+        app.add_typer(_command, name=_name)
+    else:
+        app.command(_name)(_command)
 
 
 @app.callback(invoke_without_command=True)

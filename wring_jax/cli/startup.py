@@ -10,7 +10,7 @@ def start_jax(distributed: bool = False) -> None:
     """Keep compiled code between runs, and join the other hosts if asked. Call it before any device is used."""
     import jax
 
-    if not jax.config.jax_compilation_cache_dir:
+    if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     if not distributed:

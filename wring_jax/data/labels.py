@@ -29,7 +29,7 @@ def labels_name(labels: Labels) -> str:
 def read_labels(labels: Labels, rows: int | None = None) -> pd.DataFrame:
     """A table from a path, a DataFrame or a dict of columns. `rows` is as in `read_table`."""
     if isinstance(labels, str | os.PathLike):
-        return read_table(labels, rows)
+        return read_table(os.fspath(labels), rows)
     if isinstance(labels, pd.Series) and labels.name is not None:
         labels = labels.to_frame()
     if isinstance(labels, Mapping):

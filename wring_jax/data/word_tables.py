@@ -11,6 +11,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from wring_jax.data.word_vectors import WordVectors
+from wring_jax.encoders.checkpoint import fetch
 from wring_jax.errors import InputError
 from wring_jax.files import whole_folder
 
@@ -28,17 +29,7 @@ def _matching(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
 def model_folder(model: str | Path) -> Path:
     """A local folder, or else a Hugging Face model's, with its settings and its safetensors weights."""
     if not (folder := Path(model).expanduser()).is_dir():
-        from huggingface_hub import snapshot_download
-
-        try:
-            # With no connection, the client falls back on its cache.
-            folder = Path(str(snapshot_download(str(model), allow_patterns=[*_WEIGHTS, *_SETTINGS])))
-        except Exception as error:  # The client raises its own errors, its HTTP library's and the disk's.
-            cause = str(error).strip().partition("\n")[0]
-            raise InputError(
-                f"{model} is not a file or a folder, and could not be downloaded from Hugging Face ({cause}). "
-                "Check the name and the connection, or pass a local folder that holds the model's files."
-            ) from error
+        folder = fetch(str(model), [*_WEIGHTS, *_SETTINGS])
     if not (folder / "config.json").is_file() or not _matching(folder, _WEIGHTS):
         raise InputError(
             f"{model} lacks config.json or model.safetensors. Pass a whole model. A pytorch_model.bin is a pickle, "

@@ -77,23 +77,25 @@ def checkpoint_at_hand(model: str | Path) -> Checkpoint | None:
     return None
 
 
-def _download(name: str) -> Path:
+def fetch(name: str, patterns: list[str], revision: str | None = None) -> Path:
+    """Download a model's matching files. With no connection, the client falls back on its cache."""
     from huggingface_hub import snapshot_download
 
-    def fetch(patterns: list[str], revision: str | None = None) -> Path:
-        try:
-            return Path(str(snapshot_download(name, revision=revision, allow_patterns=patterns)))
-        except Exception as error:  # The client raises its own errors, its HTTP library's and the disk's.
-            cause = str(error).strip().partition("\n")[0]
-            raise InputError(
-                f"{name} is not a folder, and could not be downloaded from Hugging Face ({cause}). Check the name and "
-                "the connection, or copy the model's files into a local folder and pass that folder as --model."
-            ) from error
+    try:
+        return Path(str(snapshot_download(name, revision=revision, allow_patterns=patterns)))
+    except Exception as error:  # The client raises its own errors, its HTTP library's and the disk's.
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"{name} is not a file or a folder, and could not be downloaded from Hugging Face ({cause}). Check the "
+            "name and the connection, or copy the model's files into a local folder and pass that folder instead."
+        ) from error
 
-    folder = fetch(list(_SETTINGS))
+
+def _download(name: str) -> Path:
+    folder = fetch(name, list(_SETTINGS))
     _family(name, folder)  # Refuse another architecture before fetching its weights.
     for patterns in _DOWNLOADS:
-        fetch(patterns, revision=folder.name)
+        fetch(name, patterns, revision=folder.name)
         if (folder / patterns[0]).is_file():
             break
     return folder

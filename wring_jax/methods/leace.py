@@ -1,6 +1,7 @@
 """LEACE (Belrose et al. 2023), moved from the images to the query."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -8,7 +9,7 @@ from jaxtyping import Array, Float
 from wring_jax.kernels.covariance import covariance, dual, ledoit_wolf, shrunk, solve
 from wring_jax.kernels.edits import Edited
 from wring_jax.kernels.vectors import matmul, rescale
-from wring_jax.methods.base import Evidence, Method, State, unflagged
+from wring_jax.methods.base import Evidence, Method, Need, State, unflagged
 from wring_jax.methods.groups import mean_gaps
 
 AUTOMATIC = -1.0
@@ -25,7 +26,7 @@ class Leace(Method):
 
     shrinkage: float = AUTOMATIC
 
-    fit_needs = ("reference",)
+    fit_needs: ClassVar[tuple[Need, ...]] = ("reference",)
     keeps_concepts = True
 
     def fit(self, evidence: Evidence) -> State:

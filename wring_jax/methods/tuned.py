@@ -44,7 +44,9 @@ class Tuned(Leace):
 
         state, (rows, weights), labelled = super().fit(evidence), evidence.gallery, evidence.reference
         groups = spans(evidence.sizes + evidence.kept)
-        members = jnp.concatenate([memberships(*labelled[:2], labelled.members[:, span], rows) for span in groups], 1)
+        members = jnp.concatenate(
+            [memberships(labelled.rows, labelled.weights, labelled.members[:, span], rows) for span in groups], 1
+        )
         levers, deviations = state["levers"], centred(rows, weights)
         if self.held_axes:
             known = centred(members, weights)

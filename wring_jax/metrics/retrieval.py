@@ -1,11 +1,13 @@
 """Measures of a ranked list, along the last axis. A group code of −1 is a row with no label, and is passed over."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
+
+AnyArray = Array | np.ndarray
 
 
 class Fairness(NamedTuple):
@@ -14,8 +16,8 @@ class Fairness(NamedTuple):
     ndkl: Float[Array, "*batch"]
 
 
-def parity(counts: Float[Array, "*batch groups"], expected: Float[Array, "*batch groups"]) -> Float[Array, "*batch"]:
-    """The largest gap between a group's share of the counts and its expected share. It takes NumPy arrays too."""
+def parity(counts: Float[AnyArray, "*batch groups"], expected: Float[AnyArray, "*batch groups"]) -> Any:
+    """The largest gap between a group's share of the counts and its expected share."""
     return abs(counts / counts.sum(axis=-1, keepdims=True) - expected).max(axis=-1)
 
 
