@@ -22,6 +22,7 @@ from tests.explorer.driving import choose, enter, explorer, laptop, press, slide
 
 TARGET = 0.5
 REPEATS = 3
+_TEXT = "element.shadowRoot.querySelector('.bk-clearfix').textContent"
 
 
 def make_data(folder: Path) -> list[object]:
@@ -40,12 +41,12 @@ def make_data(folder: Path) -> list[object]:
 
 def measure(page: Any, panel: str, change: Callable[[int], object], states: int = 2) -> float:
     """The median time until `panel` reads otherwise, for the slowest of the states, after one pass to warm up."""
-    element = page.locator(f".{panel} .bk-clearfix").element_handle()
+    element = page.locator(f".{panel}").element_handle()
     times: list[list[float]] = [[] for _ in range(states)]
     for turn in range(1, (REPEATS + 1) * states + 1):
-        before, start = element.text_content(), time.perf_counter()
+        before, start = element.evaluate(f"element => {_TEXT}"), time.perf_counter()
         change(turn % states)
-        page.wait_for_function("([element, before]) => element.textContent != before", arg=[element, before])
+        page.wait_for_function(f"([element, before]) => {_TEXT} != before", arg=[element, before])
         times[turn % states].append(time.perf_counter() - start)
     return max(statistics.median(each[1:]) for each in times)
 

@@ -1,5 +1,6 @@
 """The notebooks and the README's example run. They share a kernel, whose start and imports cost more than they do."""
 
+import os
 import re
 from pathlib import Path
 
@@ -7,6 +8,8 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 from nbformat.v4 import new_code_cell, new_notebook
+
+from wring_jax.files import cache_folder
 
 ROOT = Path(__file__).parents[2]
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
@@ -23,7 +26,12 @@ def run(tmp_path_factory):
         client.nb = new_notebook(cells=[new_code_cell(source) for source in ["%reset -f", *sources]])
         return [client.execute_cell(cell, index).outputs for index, cell in enumerate(client.nb.cells)][1:]
 
-    with client.setup_kernel():
+    # The commands' cache of compiled code, which other tests fill and use too.
+    cache = {
+        "JAX_COMPILATION_CACHE_DIR": str(cache_folder("compiled")),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    with client.setup_kernel(env=os.environ | cache):
         yield run_cells
 
 

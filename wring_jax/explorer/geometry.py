@@ -37,8 +37,8 @@ class GeometryView:
 
         self._stage = Stage("plane", _SIZE, milliseconds=0)
         self._stage.plot.title = "The plane of concept C"
-        self._paths = ColumnDataSource({"xs": [], "ys": [], "color": []})
-        self._stage.plot.multi_line("xs", "ys", color="color", line_dash="dashed", source=self._paths, level="underlay")
+        self._arc = ColumnDataSource({"x": [], "y": []})
+        self._stage.plot.line("x", "y", color=BLUE, line_dash="dashed", source=self._arc, level="underlay")
         self._curves, self._now = ColumnDataSource(), ColumnDataSource()
         self._equations = panel("equations", 2 * _SIZE[0] + 120)
         self._update()
@@ -69,17 +69,17 @@ class GeometryView:
         # C's plane is the first two coordinates.
         start, projected, turned = model.query[:2], model.edited["projection"][:2], model.edited[method][:2]
         marks = [
-            Mark("Pq", *start, BLACK, "arrow"),
-            Mark("WRING", *turned, BLUE, "arrow"),
-            Mark("projection", *projected, VERMILION, "square"),
+            Mark("Pq", start, BLACK, "arrow"),
+            Mark("WRING", turned, BLUE, "arrow"),
+            Mark("projection", projected, VERMILION, "square"),
             *(
-                Mark(name, *tip[:2], GREY, "diamond")
+                Mark(name, tip[:2], GREY, "diamond")
                 for name, tip in zip(("c₁", "c₂", "w"), (*model.c, model.w), strict=True)
             ),
         ]
         self._stage.show(marks, within=np.array([[-1.5, -1.5], [1.5, 1.5]]))
         here, there = complex(*start), complex(*turned)
         arc = here * np.exp(1j * np.linspace(0, np.angle(there * here.conjugate()), 40))
-        self._paths.data = {"xs": [arc.real], "ys": [arc.imag], "color": [BLUE]}
+        self._arc.data = {"x": arc.real, "y": arc.imag}
         degrees = np.degrees(model.rotation[sign].angle)
         self._equations.text = str(fragments.equations(model.projection_terms, model.wring_terms[sign], degrees))

@@ -68,12 +68,12 @@ class Player:
         reach = 0.7 * np.linalg.norm(points, axis=1).max()
         tips = [reach * tip for each in view for tip in each.arrows.values()]
         self._words = [
-            Mark(word, *point, _GROUPS[group].color, _GROUPS[group].marker)
+            Mark(word, point, _GROUPS[group].color, _GROUPS[group].marker)
             for group, words in self._steps.words.items()
             if group != "evaluation" or self._toggles["Evaluation words"].active
             for word, point in zip(words, frame.points[group], strict=True)
         ]
-        arrows = [Mark(f"[{name}]", *(reach * tip), style.BLACK, "arrow") for name, tip in frame.arrows.items()]
+        arrows = [Mark(f"[{name}]", reach * tip, style.BLACK, "arrow") for name, tip in frame.arrows.items()]
         marks = self._words + arrows * self._toggles["Directions"].active
         within = np.vstack([points, *tips, *[np.zeros(2)] * bool(tips)])
         unlabelled = self._stage.show(marks, within, self._toggles["Labels"].active)
@@ -81,7 +81,7 @@ class Player:
 
     def _tapped(self, tap: Tap) -> None:
         if self._words:
-            self._pick(min(self._words, key=lambda mark: np.hypot(mark.x - tap.x, mark.y - tap.y)).name)
+            self._pick(min(self._words, key=lambda mark: np.hypot(*(mark.point - (tap.x, tap.y)))).name)
 
 
 def _same_view(frames: tuple[Frame, ...], place: int) -> tuple[Frame, ...]:

@@ -21,8 +21,7 @@ class Mark(NamedTuple):
     """A point, or with the marker "arrow" an arrow from the origin."""
 
     name: str
-    x: float
-    y: float
+    point: Float[np.ndarray, " 2"]
     color: str
     marker: str
 
@@ -55,7 +54,7 @@ class Stage:
         size, (low, high) = np.array(self._size), (within.min(axis=0), within.max(axis=0))
         scale = max(np.max((high - low) / (size - (150, 70))), 1e-6)
         corner = (low + high - scale * size) / 2
-        points = np.array([(mark.x, mark.y) for mark in marks], float).reshape(-1, 2)
+        points = np.array([mark.point for mark in marks], float).reshape(-1, 2)
         names = [mark.name if len(mark.name) <= 24 else mark.name[:23] + "…" for mark in marks]
         arrows = np.array([mark.marker == "arrow" for mark in marks], bool)
         shafts = (points[arrows] * np.linspace(0, 1, 20)[:, None, None]).reshape(-1, 2)

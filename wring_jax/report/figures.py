@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -28,13 +29,13 @@ def write_figures(debiasings: list[Debiasing], folder: Path) -> None:
     cases = [(each, concept) for each in debiasings for concept in each.concepts]
     panels: dict[str, list[Panel]] = {"tradeoff": [partial(plot_tradeoff, result, d.name, concept=c) for d, c in cases]}
     if not result.frontier.empty:
-        costs = ["turnover", "precision"] if debiasings[0].has_precision else ["turnover"]
+        costs: list[Any] = ["turnover", "precision"] if debiasings[0].has_precision else ["turnover"]
         panels["frontier"] = [
             partial(plot_frontier, result, d.name, concept=c, against=cost) for d, c in cases for cost in costs
         ]
     if not result.scan.empty:
         scans = [partial(plot_scan, result, d.name, method=name, count=8) for d in debiasings for name in d.methods]
-        panels["scan"] = scans[:_MOST_SCANS]
+        panels["scan"] = [*scans[:_MOST_SCANS]]
     with warnings.catch_warnings(record=True, action="always") as caught:
         for name, plots in panels.items():
             if plots:

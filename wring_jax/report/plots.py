@@ -1,6 +1,6 @@
 """An audit's plots. Each draws on `ax`, or on a new pyplot figure, and returns the axes."""
 
-import os
+from itertools import takewhile
 from typing import Any, Literal
 
 import numpy as np
@@ -176,7 +176,8 @@ def _short(text: str, most: int = 40) -> str:
 
 def _name_rows(ax: Axes, names: list[str]) -> None:
     # A template's opening words would take the room of the words that differ.
-    shared = len(os.path.commonprefix([name.split()[:-1] for name in names])) if len(names) > 2 else 0
+    places = zip(*(name.split()[:-1] for name in names), strict=False)
+    shared = len(list(takewhile(lambda words: len(set(words)) == 1, places))) if len(names) > 2 else 0
     names = [f"… {' '.join(name.split()[shared:])}" if shared else name for name in names]
     # Escaped, since ticks that are made later would not inherit `parse_math`.
     ax.set_yticks(range(len(names)), [_short(name).replace("$", r"\$") for name in names])
