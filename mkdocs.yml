@@ -36,6 +36,9 @@ nav:
       - audit.md
       - methods.md
       - deploying.md
+      - classification.md
+      - experiments.md
+      - results.md
       - theory.md
   - Words:
       - words.md
