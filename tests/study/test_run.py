@@ -239,3 +239,24 @@ def test_version_1_opens_and_a_later_one_is_refused(config):
     Path("later/study.json").write_text(json.dumps({"format_version": 2, "files": []}))
     with pytest.raises(wj.InputError, match="Upgrade"):
         wj.run_config(config(), "later", overwrite=True)
+
+
+def test_a_config_saved_on_windows_reads_the_same(tmp_path):
+    (tmp_path / "a.toml").write_text((KEPT / "config.toml").read_text(), "utf-8-sig", newline="\r\n")
+    assert load_config(tmp_path / "a.toml") == load_config(KEPT / "config.toml")
+
+
+def test_any_mangled_config_gives_a_config_or_our_error(tmp_path):
+    random, refused = np.random.default_rng(0), 0
+    values = ["0", "-1.5", "true", '""', '"x:y"', "[]", "[[1]]", "{}", "{ a = { b = 1 } }", "2020-01-01", '"\\u0000"']
+    sources = sorted((Path(__file__).parents[2] / "experiments").rglob("*.toml"))
+    for _ in range(300):
+        lines = [line for line in random.choice(sources).read_text().splitlines() if line and line[0] != "#"]
+        key, _, value = lines[(row := random.integers(len(lines)))].partition(" = ")
+        lines[row] = random.choice(["", f"{key} = {random.choice(values)}", f"{key}x = {value}", f"{key}.x = {value}"])
+        (tmp_path / "a.toml").write_text("\n".join(lines))
+        try:
+            assert load_config(tmp_path / "a.toml").outputs
+        except wj.InputError as error:
+            refused += "a.toml" in str(error)
+    assert refused > 150

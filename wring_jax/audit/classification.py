@@ -37,7 +37,8 @@ class Classification:
         results = self.results.set_index(["debiased", "concept", "replicate"])
         baseline = results.loc[results["method"] == "baseline", "worst_group"].reindex(results.index)
         change = self.results["worst_group"] - baseline.to_numpy()
-        grouped, columns = self.results.assign(worst_group_change=change).groupby(KEYS, sort=False), {}
+        grouped = self.results.assign(worst_group_change=change).groupby(KEYS, sort=False)
+        columns: dict[str, pd.Series] = {}
         for name in [*FIGURES, "worst_group_change"]:
             values = grouped[name]
             columns |= {name: values.mean(), f"{name}_std": values.std(ddof=0)}

@@ -24,8 +24,8 @@ _CHANGES = {"abs_change": "Change in other concepts (points)", "relative_change"
 
 
 def _panels(table: pd.DataFrame, keys: Sequence[str]) -> list[tuple[str, pd.DataFrame]]:
-    """The table's parts, each named by the keys that tell it from the others."""
-    named = [key for key in keys if table[key].nunique() > 1] or list(keys[-1:])
+    """The table's parts, each named by its keys. A model or data set that all share is left to the note."""
+    named = [key for key in keys if key not in ("model", "dataset") or table[key].nunique() > 1]
     if not named:
         return [("", table)]
     parts = table.groupby(named, observed=True, sort=False)
@@ -48,7 +48,7 @@ def _grid(rows: int, columns: int, width: float, height: float, note: str, besid
         box = x, y, width - margins[0] - margins[2], height - margins[1] - margins[3]
         ax = figure.add_axes(
             tuple(inches / side for inches, side in zip(box, [*figure.get_size_inches()] * 2, strict=True))
-        )  # type: ignore[arg-type]
+        )
         ax.spines[["top", "right"]].set_visible(False)
         ax.tick_params(labelsize=8)
         return ax
@@ -107,7 +107,8 @@ def tradeoff_figure(data: pd.DataFrame, by: Sequence[str], measure: str, note: s
 
 def scores_figure(histograms: pd.DataFrame, note: str) -> Figure:
     """A row for each query and a column for each method, with a histogram for each group (Figures 6 to 16)."""
-    panels = _panels(histograms, ["model", "dataset", "debiased", "concept", "query"])
+    apart = ["concept"] * any(histograms["concept"].astype(str) != histograms["debiased"].astype(str))
+    panels = _panels(histograms, ["model", "dataset", "query", "debiased", *apart])
     methods, groups = list(histograms["method"].unique()), histograms["group"].unique()
     colours = cycle((VERMILION, BLUE, GREEN, ORANGE, PURPLE, SKY, BLACK))
     styles = {
@@ -135,7 +136,7 @@ def scores_figure(histograms: pd.DataFrame, note: str) -> Figure:
 
 def examples_figure(examples: pd.DataFrame, note: str) -> Figure:
     """A strip of results for each query and method, each image above its group (Figure 4)."""
-    panels = _panels(examples, ["model", "dataset", "debiased", "query", "method"])
+    panels = _panels(examples, ["model", "dataset", "query", "debiased", "method"])
     count = int(examples["rank"].max())
     figure, axes = _grid(len(panels), 1, max(count, 5) + 0.2, 1.5, note)
     for row, (title, part) in enumerate(panels):

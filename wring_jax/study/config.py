@@ -171,7 +171,7 @@ def _explained(error: ValidationError) -> str:
     key = ".".join(str(part + 1 if isinstance(part, int) else part) for part in place if "[" not in str(part))
     if fault["type"] == "extra_forbidden":
         section = {1: Config, 3: Output if place[0] == "outputs" else Dataset}.get(len(place), Recoding)
-        return f"there is no key {key}. {choices(str(place[-1]), section.model_fields)}"  # type: ignore[attr-defined]
+        return f"there is no key {key}. {choices(str(place[-1]), section.model_fields)}"
     if fault["type"] == "missing":
         return f"the key {key} is missing. Add it."
     return f"{key} is {fault['input']!r}. {fault['msg']}."

@@ -111,9 +111,8 @@ def open_dataset(name: str, spec: Dataset, models: Sequence[str], data: Path, be
         rows = load_store(spec.source, spec.labels)
         if own and not rows.model:
             checkpoint = checkpoint_at_hand(own)
-            rows = replace(
-                rows, model=checkpoint.name if checkpoint else own, revision=checkpoint and checkpoint.revision
-            )
+            model, revision = (checkpoint.name, checkpoint.revision) if checkpoint else (own, None)
+            rows = replace(rows, model=model, revision=revision)
         if len(models) > 1 and not rows.model:
             raise InputError(
                 f"{spec.source} holds one model's embeddings, and there are several models. Name its model."
