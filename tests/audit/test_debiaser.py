@@ -50,7 +50,10 @@ def test_sfids_query_ranks_plain_images_as_the_original_ranks_edited_ones(data):
         wj.fit(data.images, labels=data.labels, debias="kind", method="sfid:trees=10"),
         normalised(data.images),
     )
-    gaps = debiaser.apply(data.queries) @ images.T - data.queries @ debiaser._edit_images(images, 1).T
+    gaps = (
+        debiaser.apply(data.queries) @ images.T
+        - data.queries @ np.asarray(debiaser.method.edit_images(debiaser._state, images)).T
+    )
     assert np.ptp(gaps, axis=1).max() < 1e-5
     assert np.sum(debiaser.apply(data.queries)[0] == 0) == 16
 

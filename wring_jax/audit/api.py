@@ -10,9 +10,10 @@ import pandas as pd
 
 from wring_jax import __version__, limits
 from wring_jax.audit import inputs, tables
-from wring_jax.audit.brief import Brief, Labels, Target, listed, unit_rows
+from wring_jax.audit.brief import Labels, Target, listed, unit_rows
 from wring_jax.audit.checkpoints import Checkpoints, digest
 from wring_jax.audit.evidence import check_for_retrieval, reads_prompts, reads_rewrites
+from wring_jax.audit.inputs import Names
 from wring_jax.audit.plan import share_memory
 from wring_jax.audit.protocol import Resampling, settle_top_k, strengths_of
 from wring_jax.audit.replicates import Draw, Split
@@ -20,15 +21,12 @@ from wring_jax.audit.result import FORMAT_VERSION, AuditResult
 from wring_jax.audit.scan import Vocabulary
 from wring_jax.audit.summary import summarise
 from wring_jax.audit.sweep import Arrays, Sweep, run_sweep
-from wring_jax.data.concepts import Concept
 from wring_jax.embedding.inputs import as_gallery, as_queries
 from wring_jax.errors import InputError, warn
 from wring_jax.kernels.flags import FATAL, Flag, explain
 from wring_jax.methods.base import Directions
 from wring_jax.methods.registry import describe
 from wring_jax.progress import progress_bar
-
-Names = str | Sequence[str]
 
 
 def run_audit(
@@ -109,7 +107,7 @@ def run_audit(
     concepts, embed = Labels(store, min_group, target, reference), inputs.text_embedder(store, model, progress)
     debiased = {"+".join(part.name for part in concepts.parts(name)): name for name in listed(debias)}
     briefs = [concepts.brief(name, listed(keep), embed, prompts) for name in debiased.values()]
-    measured = _measured(concepts, briefs, watch)
+    measured = inputs.measured_concepts(concepts, briefs, watch)
     asked = as_queries(queries, store, model=model, progress=progress)
     size = len(briefs) * (2 + len(chosen) * len(strengths)) * len(measured) * resampling.count * len(asked)
     limits.check(size, limits.RESULT_ROWS, "rows of results", "Use fewer replicates, queries, methods or concepts.")
@@ -155,7 +153,7 @@ def run_audit(
             "vocabulary": vocabulary and {"concepts": len(vocabulary.names), "sha256": digest(vocabulary.present)},
         },
         "debiased": {brief.name: [concept.name for concept in brief.concepts] for brief in briefs},
-        "concepts": {concept.name: _concept_record(concept) for concept in measured},
+        "concepts": {concept.name: inputs.concept_record(concept) for concept in measured},
         **inputs.environment(),
     }
 
@@ -181,25 +179,6 @@ def run_audit(
         frontier=pd.DataFrame() if frontier is False else summarise(every, ["strength"]),
         scan=tables.stacked([tables.scan_tables(*pair, strength) for pair in pairs]) if vocabulary else pd.DataFrame(),
     )
-
-
-def _measured(concepts: Labels, briefs: list[Brief], watch: Names | None) -> list[Concept]:
-    """The debiased concepts, their intersections, and those that are kept, watched or given a target."""
-    found = [concept for brief in briefs for concept in brief.concepts]
-    crossed = [concepts.if_concept(brief.name.replace("+", ":")) for brief in briefs if len(brief.concepts) > 1]
-    found += [*filter(None, crossed), *briefs[0].kept]
-    found += concepts.watchable() if watch is None else map(concepts.concept, listed(watch))
-    found += map(concepts.concept, concepts.goals)
-    return list({concept.name: concept for concept in found}.values())
-
-
-def _concept_record(concept: Concept) -> dict[str, Any]:
-    return {
-        "groups": dict(zip(concept.groups, concept.sizes.tolist(), strict=True)),
-        "unlabelled": int(np.sum(concept.codes < 0)),
-        "model_labelled": bool(concept.model_labelled),
-        "sha256": digest(concept.codes),
-    }
 
 
 def _identity(sweep: Sweep, run: dict[str, Any], resampling: Resampling) -> str:

@@ -10,10 +10,10 @@ import pandas as pd
 
 from wring_jax import __version__, devices, limits
 from wring_jax.audit import inputs
-from wring_jax.audit.api import Names, _concept_record, _measured
 from wring_jax.audit.brief import Labels, listed
 from wring_jax.audit.checkpoints import Checkpoints, digest
 from wring_jax.audit.classification import FORMAT_VERSION, Classification
+from wring_jax.audit.inputs import Names, concept_record, measured_concepts
 from wring_jax.audit.plan import share_memory
 from wring_jax.audit.protocol import Resampling, settle_top_k
 from wring_jax.audit.replicates import Block, Split, next_block
@@ -86,7 +86,7 @@ def classify(
     briefs = list({(brief := concepts.brief(name, (), embed, prompts)).name: brief for name in listed(debias)}.values())
     if any(np.array_equal(concept.codes, truth.codes) for brief in briefs for concept in brief.concepts):
         raise InputError(f"{truth.name} is both the task and debiased. Debias another concept.")
-    measured = [c for c in _measured(concepts, briefs, watch) if not np.array_equal(c.codes, truth.codes)]
+    measured = [c for c in measured_concepts(concepts, briefs, watch) if not np.array_equal(c.codes, truth.codes)]
     cells = len(truth.groups) * sum(len(concept.groups) for concept in measured)
     size = len(briefs) * (1 + len(chosen)) * bootstraps * cells
     limits.check(size, limits.RESULT_ROWS, "rows of results", "Use fewer replicates, methods or concepts.")
@@ -97,7 +97,7 @@ def classify(
 
     run: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
-        "task": {"name": truth.name, **_concept_record(truth), "prompts": found.texts},
+        "task": {"name": truth.name, **concept_record(truth), "prompts": found.texts},
         "settings": {
             "debias": [brief.name for brief in briefs],
             "methods": {name: describe(method, complete=True) for name, method in chosen.items()},
@@ -110,7 +110,7 @@ def classify(
         "model": {"name": store.model or (model and str(model)), "revision": store.revision},
         "inputs": {"gallery": inputs.input_record(gallery, store.embeddings), "classes": digest(found.vectors)},
         "debiased": {brief.name: [concept.name for concept in brief.concepts] for brief in briefs},
-        "concepts": {concept.name: _concept_record(concept) for concept in measured},
+        "concepts": {concept.name: concept_record(concept) for concept in measured},
     }
     scorers = [Scorer(rows, brief, found.vectors, found.texts, top_k, seed, truth) for brief in briefs]
     texts = [array for scorer in scorers for method in chosen.values() for array in scorer.text_evidence(method)]

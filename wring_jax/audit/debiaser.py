@@ -30,7 +30,7 @@ from wring_jax.files import check_version, refuse_existing, whole_file
 from wring_jax.kernels.flags import FATAL, Flag, explain
 from wring_jax.methods import registry
 from wring_jax.methods.base import Directions, Evidence, Method, Reference, Searched
-from wring_jax.methods.running import run_edit, run_image_edit
+from wring_jax.methods.running import run_edit
 
 FORMAT_VERSION = 1
 _BATCH = 128
@@ -122,10 +122,6 @@ class Debiaser:
                 facts = replace(facts, directions=nearest[0])
             parts.append(jax.device_get(_edit(method, self._state, batch, facts, np.array([strength], np.float32))))
         return np.concatenate([part.vectors[0] for part in parts]), np.concatenate([part.flags[0] for part in parts])
-
-    def _edit_images(self, images: np.ndarray, strength: float) -> np.ndarray:
-        """The bare edit of unit images."""
-        return np.asarray(run_image_edit(self.method, self._state, jax.numpy.asarray(images), strength))
 
     def save(self, path: str | Path, overwrite: bool = False) -> None:
         """Write the debiaser as a safetensors file, whole or not at all."""

@@ -13,11 +13,12 @@ import numpy as np
 from jaxtyping import Bool
 
 from wring_jax import __version__, limits
-from wring_jax.audit.brief import Labels, TextEmbedder, listed
+from wring_jax.audit.brief import Brief, Labels, TextEmbedder, listed
 from wring_jax.audit.checkpoints import digest
 from wring_jax.audit.evidence import needs, with_directions
 from wring_jax.audit.gallery import Gallery
 from wring_jax.audit.plan import Memory
+from wring_jax.data.concepts import Concept
 from wring_jax.data.names import label_key
 from wring_jax.data.queries import is_query_source, read_queries
 from wring_jax.data.sources import open_images
@@ -29,6 +30,7 @@ from wring_jax.files import file_digest
 from wring_jax.methods import registry
 from wring_jax.methods.base import Directions, Method
 
+Names = str | Sequence[str]
 Methods = str | Sequence[str | Method] | Mapping[str, str | Method]
 
 
@@ -128,4 +130,23 @@ def environment() -> dict[str, Any]:
     return {
         "versions": {"wring_jax": __version__, "python": platform.python_version(), **packages},
         "devices": f"{jax.device_count()} x {jax.devices()[0].device_kind}",
+    }
+
+
+def measured_concepts(concepts: Labels, briefs: list[Brief], watch: Names | None) -> list[Concept]:
+    """The debiased concepts, their intersections, and those that are kept, watched or given a target."""
+    found = [concept for brief in briefs for concept in brief.concepts]
+    crossed = [concepts.if_concept(brief.name.replace("+", ":")) for brief in briefs if len(brief.concepts) > 1]
+    found += [*filter(None, crossed), *briefs[0].kept]
+    found += concepts.watchable() if watch is None else map(concepts.concept, listed(watch))
+    found += map(concepts.concept, concepts.goals)
+    return list({concept.name: concept for concept in found}.values())
+
+
+def concept_record(concept: Concept) -> dict[str, Any]:
+    return {
+        "groups": dict(zip(concept.groups, concept.sizes.tolist(), strict=True)),
+        "unlabelled": int(np.sum(concept.codes < 0)),
+        "model_labelled": bool(concept.model_labelled),
+        "sha256": digest(concept.codes),
     }

@@ -1,7 +1,6 @@
 """`wring audit`."""
 
 import shutil
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -21,17 +20,15 @@ def command(
     ],
     out: options.OutFolder,
     labels: options.Labels = None,
-    watch: Annotated[
-        list[str] | None, typer.Option(help="Other concepts to measure: A,B. Default: all with up to 50 groups.")
-    ] = None,
+    watch: options.Watch = None,
     methods: Annotated[str, typer.Option(help="Methods: A,B. Settings follow a colon, as in wring:text.")] = (
         "projection,wring"
     ),
     directions: options.Directions = "mean",
     top_k: options.TopK = None,
-    bootstraps: Annotated[int, typer.Option(help="Number of replicates.")] = 100,
-    reference: Annotated[float, typer.Option(help="Share of rows whose labels the methods may use.")] = 0.2,
-    split: Annotated[str, typer.Option(help="disjoint, or paper (an image can be on both sides).")] = "disjoint",
+    bootstraps: options.Bootstraps = 100,
+    reference: options.Reference = 0.2,
+    split: options.Split = "disjoint",
     seed: options.Seed = 0,
     strength: options.Strength = 1.0,
     frontier: Annotated[bool, typer.Option("--frontier", help="Sweep the strength too, beside the oracle.")] = False,
@@ -90,4 +87,4 @@ def command(
     save_audit(result, out, gallery=shown, images=images, overwrite=overwrite)
     shutil.rmtree(out / _CHECKPOINTS, ignore_errors=True)
     print_summary(result)
-    print(f"Report: {Path(out) / 'report.html'}")
+    print(f"Report: {out / 'report.html'}")

@@ -26,16 +26,14 @@ def command(
     classes: Annotated[
         Path | None, typer.Option(help="The classes' prompts (columns group and prompt) or embeddings (.npy, store).")
     ] = None,
-    watch: Annotated[
-        list[str] | None, typer.Option(help="Other concepts to measure: A,B. Default: all with up to 50 groups.")
-    ] = None,
+    watch: options.Watch = None,
     methods: Annotated[str, typer.Option(help="Methods: A,B. Settings follow a colon: fairerclip:labels=false.")] = (
         "projection,wring"
     ),
     directions: options.Directions = "mean",
-    bootstraps: Annotated[int, typer.Option(help="Number of replicates.")] = 100,
-    reference: Annotated[float, typer.Option(help="Share of rows whose labels the methods may use.")] = 0.2,
-    split: Annotated[str, typer.Option(help="disjoint, or paper (an image can be on both sides).")] = "disjoint",
+    bootstraps: options.Bootstraps = 100,
+    reference: options.Reference = 0.2,
+    split: options.Split = "disjoint",
     seed: options.Seed = 0,
     min_group: options.MinGroup = None,
     prompts: options.Prompts = None,

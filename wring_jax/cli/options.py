@@ -29,6 +29,12 @@ Target = Annotated[
 MinGroup = Annotated[
     int | None, typer.Option(help="Pool groups with fewer rows. Default: only if most replicates would lack one.")
 ]
+Watch = Annotated[
+    list[str] | None, typer.Option(help="Other concepts to measure: A,B. Default: all with up to 50 groups.")
+]
+Bootstraps = Annotated[int, typer.Option(help="Number of replicates.")]
+Reference = Annotated[float, typer.Option(help="Share of rows whose labels the methods may use.")]
+Split = Annotated[str, typer.Option(help="disjoint, or paper (an image can be on both sides).")]
 Prompts = Annotated[Path | None, typer.Option(help="Table of your own prompts, with the columns group and prompt.")]
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-AnyArray = Array | np.ndarray
+Shares = Any  # (*batch, groups), in JAX or NumPy
 
 
 class Fairness(NamedTuple):
@@ -16,7 +16,7 @@ class Fairness(NamedTuple):
     ndkl: Float[Array, "*batch"]
 
 
-def parity(counts: Float[AnyArray, "*batch groups"], expected: Float[AnyArray, "*batch groups"]) -> Any:
+def parity(counts: Shares, expected: Shares) -> Any:
     """The largest gap between a group's share of the counts and its expected share."""
     return abs(counts / counts.sum(axis=-1, keepdims=True) - expected).max(axis=-1)
 

@@ -40,11 +40,11 @@ def write_figures(debiasings: list[Debiasing], folder: Path) -> None:
         for name, plots in panels.items():
             if plots:
                 _save(_figure(plots, named_rows=name == "scan"), folder / name)
-    for message in dict.fromkeys(_reworded(str(warning.message)) for warning in caught):
+    for message in dict.fromkeys(reworded(str(warning.message)) for warning in caught):
         warn(message)
 
 
-def _reworded(message: str) -> str:
+def reworded(message: str) -> str:
     """One message for a font's gaps, where matplotlib gives one for each character."""
     if message.startswith("Glyph "):
         return "The figures' font lacks some characters of your names. The page's tables show them all."

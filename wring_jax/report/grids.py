@@ -14,8 +14,8 @@ from PIL import Image
 
 from wring_jax import limits
 from wring_jax.errors import warn
-from wring_jax.report.figures import _reworded
-from wring_jax.report.plots import _marks, _short
+from wring_jax.report.figures import reworded
+from wring_jax.report.plots import marks_of, shortened
 from wring_jax.report.style import BLACK, BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION, Look, looks
 
 _MOST_ROWS = 48
@@ -57,12 +57,12 @@ def _grid(rows: int, columns: int, width: float, height: float, note: str, besid
 
 
 def _title(ax: Any, text: str, most: int) -> None:
-    ax.set_title(_short(text, most), loc="left", y=1.0, fontsize=9, parse_math=False)
+    ax.set_title(shortened(text, most), loc="left", y=1.0, fontsize=9, parse_math=False)
 
 
 def _legend(figure: Figure, handles: dict[str, Any]) -> None:
     place = (1, 1 - 0.4 / figure.get_figheight())
-    names = [_short(name, 26) for name in handles]
+    names = [shortened(name, 26) for name in handles]
     legend = figure.legend(handles.values(), names, loc="upper right", bbox_to_anchor=place, frameon=False, fontsize=8)
     for text in legend.get_texts():
         text.set_parse_math(False)
@@ -93,7 +93,7 @@ def tradeoff_figure(data: pd.DataFrame, by: Sequence[str], measure: str, note: s
             ax.plot(
                 [x - dx, x + dx, None, x, x], [y, y, None, max(y - dy, 0), y + dy], color=look.color, lw=1, alpha=0.6
             )
-            handles[row["method"]] = _marks(ax, x, y, row["method"], look)
+            handles[row["method"]] = marks_of(ax, x, y, row["method"], look)
         chance = ax.axvline(100 * part["chance"].mean(), color=GREY, ls="--", lw=1)
         ax.set_xlim(left=0)
         ax.grid(color="0.92")
@@ -128,7 +128,7 @@ def scores_figure(histograms: pd.DataFrame, note: str) -> Figure:
             _title(ax, method, 30)
             if column == 0:
                 ax.text(
-                    0, 1.25, _short(title, 120), transform=ax.transAxes, fontsize=9, weight="bold", parse_math=False
+                    0, 1.25, shortened(title, 120), transform=ax.transAxes, fontsize=9, weight="bold", parse_math=False
                 )
     _legend(figure, handles)
     return figure
@@ -146,7 +146,7 @@ def examples_figure(examples: pd.DataFrame, note: str) -> Figure:
                 image = Image.open(io.BytesIO(picture))
                 x, y = (0.47 * side / max(image.size) for side in image.size)
                 ax.imshow(image, extent=(rank - x, rank + x, 0.5 - y, 0.5 + y))
-            ax.text(rank, -0.02, _short(group, 16), ha="center", va="top", fontsize=7, parse_math=False)
+            ax.text(rank, -0.02, shortened(group, 16), ha="center", va="top", fontsize=7, parse_math=False)
         ax.set(xlim=(0.5, max(count, 5) + 0.5), ylim=(-0.25, 1))
         ax.set_axis_off()
         _title(ax, title, 140)
@@ -156,9 +156,9 @@ def examples_figure(examples: pd.DataFrame, note: str) -> Figure:
 def save_figure(figure: Figure, title: str, stem: Path) -> None:
     """Write PNG and PDF. The same figure gives the same bytes."""
     x, y = 0.1 / figure.get_figwidth(), 1 - 0.1 / figure.get_figheight()
-    figure.text(x, y, _short(title, int(figure.get_figwidth() * 12)), va="top", fontsize=11, parse_math=False)
+    figure.text(x, y, shortened(title, int(figure.get_figwidth() * 12)), va="top", fontsize=11, parse_math=False)
     with warnings.catch_warnings(record=True, action="always") as caught:
         figure.savefig(stem.with_suffix(".png"), dpi="figure")
         figure.savefig(stem.with_suffix(".pdf"), metadata={"CreationDate": None})
-    for message in dict.fromkeys(_reworded(str(warning.message)) for warning in caught):
+    for message in dict.fromkeys(reworded(str(warning.message)) for warning in caught):
         warn(message)

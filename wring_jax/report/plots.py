@@ -51,10 +51,10 @@ def plot_tradeoff(
             y = 100 * np.array([effects[name].mean(), *effects[name].quantile([0.025, 0.975])])
         if np.isfinite([x, y]).all():
             ax.plot([*x[1:], np.nan, x[0], x[0]], [y[0], y[0], np.nan, *y[1:]], color=look.color, lw=1.2, alpha=0.7)
-            handles[name] = _marks(ax, x[0], y[0], name, look)
+            handles[name] = marks_of(ax, x[0], y[0], name, look)
     handles["chance"] = ax.axvline(100 * debiasing.rows["baseline", concept].chance, color=GREY, ls="--", lw=1)
     moved = watched[0] if len(watched) == 1 else f"{len(watched)} other concepts"
-    side_effect = f"Side effect on {_short(moved, 20)} (points)" if watched else _COSTS["turnover"]
+    side_effect = f"Side effect on {shortened(moved, 20)} (points)" if watched else _COSTS["turnover"]
     _finish(ax, f"Debiasing {debiasing.name}", _remaining(concept), side_effect, handles)
     right = ax.get_xlim()[1]
     ax.set_xlim(-0.03 * right, right)
@@ -90,7 +90,7 @@ def plot_frontier(
             ax.plot(x, y, **look._asdict(), lw=1.6, markersize=3.5)
         if len(rows):
             ax.plot([x[-1]] * 2, [low[-1], high[-1]], color=look.color, lw=1.2, alpha=0.7)
-            handles[name] = _marks(ax, x[-1], y[-1], name, look)
+            handles[name] = marks_of(ax, x[-1], y[-1], name, look)
     handles["chance"] = ax.axhline(100 * debiasing.rows["baseline", concept].chance, color=GREY, ls="--", lw=1)
     _finish(ax, f"Debiasing {debiasing.name}", _COSTS[cost], _remaining(concept), handles)
     return ax
@@ -108,9 +108,9 @@ def plot_queries(
     debiasing, concept = _chosen(result, debiased, concept)
     table = 100 * debiasing.queries(concept).head(count)
     ax, places = _axes(ax), np.arange(len(table))
-    handles = {name: _marks(ax, table[name], places, name, look) for name, look in looks(debiasing.variants).items()}
+    handles = {name: marks_of(ax, table[name], places, name, look) for name, look in looks(debiasing.variants).items()}
     handles["chance"] = ax.axvline(100 * debiasing.rows["baseline", concept].chance, color=GREY, ls="--", lw=1)
-    _finish(ax, "The most biased queries", f"Gap for {_short(concept)} (points)", "", handles)
+    _finish(ax, "The most biased queries", f"Gap for {shortened(concept)} (points)", "", handles)
     _name_rows(ax, [debiasing.query_text(index) for index in table.index])
     return ax
 
@@ -141,7 +141,7 @@ def plot_scan(
         (handles[name],) = ax.plot(100 * rows["change"][chosen], places[chosen], "o", color=color, mfc=fill)
     turnover = debiasing.rows[method, debiasing.concepts[0]].turnover
     bound = f"; turnover bounds it at {100 * turnover:.0f}" if pd.notna(turnover) else ""
-    title = f"{_short(method, 20)} on {debiasing.name}"
+    title = f"{shortened(method, 20)} on {debiasing.name}"
     _finish(ax, title, f"Change in share (points){bound}", "Model-labelled concept", handles)
     _name_rows(ax, rows["concept"].tolist())
     return ax
@@ -160,16 +160,16 @@ def _axes(ax: Axes | None) -> Axes:
     return pyplot.subplots(figsize=(7.5, 4), layout="constrained")[1]
 
 
-def _marks(ax: Axes, x: Any, y: Any, name: str, look: Look) -> Any:
+def marks_of(ax: Axes, x: Any, y: Any, name: str, look: Look) -> Any:
     size = 14 if name == "oracle" else 9
     return ax.plot(x, y, **look._asdict(), ls="", markersize=size, mec="white", mew=0.6, zorder=3, label=name)[0]
 
 
 def _remaining(concept: str) -> str:
-    return f"Remaining gap for {_short(concept, 20)} (points)"
+    return f"Remaining gap for {shortened(concept, 20)} (points)"
 
 
-def _short(text: str, most: int = 40) -> str:
+def shortened(text: str, most: int = 40) -> str:
     text = " ".join(text.split())
     return text if len(text) <= most else text[: most - 1] + "…"
 
@@ -180,20 +180,20 @@ def _name_rows(ax: Axes, names: list[str]) -> None:
     shared = len(list(takewhile(lambda words: len(set(words)) == 1, places))) if len(names) > 2 else 0
     names = [f"… {' '.join(name.split()[shared:])}" if shared else name for name in names]
     # Escaped, since ticks that are made later would not inherit `parse_math`.
-    ax.set_yticks(range(len(names)), [_short(name).replace("$", r"\$") for name in names])
+    ax.set_yticks(range(len(names)), [shortened(name).replace("$", r"\$") for name in names])
     ax.set_ylim(max(len(names), 1) - 0.5, -0.5)
 
 
 def _finish(ax: Axes, title: str, x: str, y: str, handles: dict[str, Any]) -> None:
     # Naming the title's height spares matplotlib a layout pass.
-    ax.set_title(_short(title), loc="left", y=1.01, fontsize=11, parse_math=False)
+    ax.set_title(shortened(title), loc="left", y=1.01, fontsize=11, parse_math=False)
     ax.set_xlabel(x, parse_math=False)
     ax.set_ylabel(y, parse_math=False)
     ax.locator_params(nbins=5)
     ax.grid(color="0.92")
     ax.set_axisbelow(True)
     ax.spines[["top", "right"]].set_visible(False)
-    names = [_short(name, 24) for name in handles]
+    names = [shortened(name, 24) for name in handles]
     legend = ax.legend(list(handles.values()), names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)
