@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from wring_jax.data.concepts import RARE
 from wring_jax.report.debiasing import Debiasing
 from wring_jax.report.style import counted, joined, percent, points
 
@@ -168,6 +169,8 @@ def caveats(debiasings: list[Debiasing]) -> list[str]:
         notes.append(f"The gap for {name} is measured against the target shares {', '.join(wanted)}.")
     if unlabelled := [f"{name} ({c['unlabelled']:,})" for name, c in concepts.items() if c["unlabelled"]]:
         notes.append(f"Rows with no label are left out for that concept alone: {joined(unlabelled)}.")
+    if pooled := [f"{name} ({c['groups'][RARE]:,} rows)" for name, c in concepts.items() if RARE in c["groups"]]:
+        notes.append(f"Rare groups are pooled into one, {RARE!r}, for {joined(pooled)}.")
     if settings["strength"] != 1:
         notes.append(f"Every edit was applied at strength {settings['strength']:g}.")
     if settings["keep"]:
