@@ -1,4 +1,4 @@
-from wring_jax.cli.main import main
+from wring_jax.cli.main import run
 
 if __name__ == "__main__":
-    main()
+    run()

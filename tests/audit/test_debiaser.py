@@ -94,6 +94,14 @@ def test_debiasers_of_format_1_still_give_their_vectors(method):
         np.testing.assert_allclose(vectors, kept[method], atol=2e-3)
 
 
+@pytest.mark.parametrize(
+    ("options", "words"), [(["--debias", "kind"], "gender+race"), (["--target", "tone=uniform"], "cannot aim")]
+)
+def test_fit_refuses_what_it_would_ignore(wring, data, tmp_path, options, words):
+    ran = wring("fit", *write(data, tmp_path)[1:4], "--debias", "tone", *options, "-o", tmp_path / "d")
+    assert (ran.status, words in ran.err) == (2, True), ran.err
+
+
 def test_newer_and_foreign_files_are_refused(tmp_path):
     save_file({}, tmp_path / "newer", {"wring_jax": json.dumps({"version": 99})})
     with pytest.raises(wj.InputError, match="Upgrade"):

@@ -133,7 +133,7 @@ class Debiaser:
             scratch.write_bytes(save(arrays, {"wring_jax": json.dumps(self.record)}))
 
     def __repr__(self) -> str:
-        return f"Debiaser({self.record['method']!r}, {list(self.record['concepts'])}, model={self.record['model']!r})"
+        return f"Debiaser({_name(self.method)!r}, {list(self.record['concepts'])}, model={self.record['model']!r})"
 
     def _under(self, prefix: str) -> dict[str, np.ndarray]:
         return {name.removeprefix(prefix): array for name, array in self._arrays.items() if name.startswith(prefix)}
@@ -176,6 +176,10 @@ class Debiaser:
         )
 
 
+def _name(method: Method) -> str:
+    return registry.describe(method).replace(":mean", "")
+
+
 def _for_every_device(weights: np.ndarray) -> np.ndarray:
     return np.repeat(weights.astype(np.uint8)[:, None], jax.local_device_count(), axis=1)
 
@@ -209,13 +213,17 @@ def fit(
     """
     chosen = inputs.named_methods({"": method}, directions)[""]
     evidence.check_for_retrieval(chosen, registry.describe(chosen))
+    if target and not chosen.aims_at_goal:
+        raise InputError(f"{_name(chosen)} cannot aim at target shares. Use the method tuned, or give no target.")
+    if len(names := listed(debias)) != 1:
+        raise InputError(f"A debiaser is for one debiasing, and {len(names)} are named. Join concepts as gender+race.")
     strengths_of(strength)
     check_whole("seed", seed, 0)
-    inputs.check_before_embedding(gallery, labels, [debias, *listed(keep)])
+    inputs.check_before_embedding(gallery, labels, [*names, *listed(keep)])
     store = as_gallery(gallery, labels, model=model, skip_corrupt=skip_corrupt, progress=progress)
     check_rows(store)
     brief = Labels(store, min_group, target).brief(
-        debias, listed(keep), inputs.text_embedder(store, model, progress), prompts
+        names[0], listed(keep), inputs.text_embedder(store, model, progress), prompts
     )
     needs, kind = evidence.needs(chosen), evidence.directions_of(chosen)
 
@@ -263,6 +271,8 @@ def fit(
 
 def load_debiaser(path: str | Path) -> Debiaser:
     """Open the file that `wring fit` or `Debiaser.save` wrote."""
+    if not Path(path).is_file():
+        raise InputError(f"{path} cannot be read as a debiaser: it is not a file. Name a file from wring fit.")
     try:
         with safe_open(path, "np") as file:
             record = dict(json.loads((file.metadata() or {}).get("wring_jax", "{}")))

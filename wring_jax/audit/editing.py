@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
+from threadpoolctl import threadpool_limits
 
 from wring_jax import devices
 from wring_jax.audit.evidence import ReferenceSide, directions_of, is_slow, needs
@@ -62,7 +63,6 @@ anchors_of = jax.jit(lambda method, queries, evidence: method.anchors(queries, e
 def single_threaded_lapack() -> Iterator[None]:
     """OpenBLAS's threads spin while they wait, which beside XLA's on a busy machine made a fit 100 times slower."""
     import scipy.linalg  # noqa: F401  JAX's LAPACK is SciPy's, and only a loaded library can be limited.
-    from threadpoolctl import threadpool_limits
 
     with threadpool_limits(1, "blas"):
         yield

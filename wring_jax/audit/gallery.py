@@ -2,17 +2,18 @@
 
 import mmap
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from functools import cached_property
+from threading import Lock
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, UInt8
+from threadpoolctl import threadpool_limits
 
 from wring_jax import devices
 from wring_jax.kernels import topk
-from wring_jax.kernels.covariance import leading_axes
 from wring_jax.kernels.vectors import dot, matmul
 
 # Tiles never depend on the memory budget, so neither does the order of any sum.
@@ -61,6 +62,7 @@ class Gallery:
         self, rows: Float[np.ndarray, "rows dim"], head: int = 64, streamed: bool = False, unit: bool = True
     ) -> None:
         self.rows, self._head = rows, min(head, rows.shape[1], len(rows))
+        self._sketching = Lock()
         self._map = memory_map(rows) if streamed else None
         lengths = np.sqrt(self._by_strip(_squares, np.empty(len(rows), np.float32), scale=np.empty(len(rows), "f4")))
         self.unusable = np.flatnonzero(~np.isfinite(lengths) | ((lengths == 0) & unit))
@@ -120,21 +122,30 @@ class Gallery:
             total += np.asarray(_sum_tile(*self.tile(rows[positions]), part))
         return (total / np.maximum(weights.sum(axis=0, dtype=np.int32), 1)[:, None]).astype(np.float32)
 
-    @cached_property
+    @property
     def sketch(self) -> tuple[topk.Frame, Float[Array, "rows head+1"], Float[np.ndarray, " rows"]]:
         """A frame on roughly the principal axes, each row in that frame, and each row's distance from the mean."""
+        with self._sketching:  # threads must not each make their own
+            return self._sketched
+
+    @cached_property
+    def _sketched(self) -> Any:
         sample = self.unit_rows(np.arange(0, len(self), -(-len(self) // _FRAME_SAMPLE)))
         frame = _frame(sample, self._head)
         sketches = self._by_strip(
             _sketch, devices.shareable((len(self), self._head + 1), np.float32), frame, scale=self.scale
         )
-        return *devices.replicated((frame, sketches)), np.sqrt(np.einsum("ij,ij->i", sketches, sketches))
+        return frame, devices.replicated(sketches), np.sqrt(np.einsum("ij,ij->i", sketches, sketches))
 
 
-@partial(jax.jit, static_argnums=1)
-def _frame(sample: Float[Array, "sample dim"], head: int) -> topk.Frame:
-    mean = sample.mean(axis=0)
-    return topk.Frame(mean, leading_axes(sample - mean[None], jnp.ones(len(sample), sample.dtype), head, steps=3).T)
+def _frame(sample: Float[np.ndarray, "sample dim"], head: int) -> topk.Frame:
+    """Subspace iteration on the host, where it takes less time than compiling it would."""
+    offsets = sample - sample.mean(axis=0)
+    axes = np.random.default_rng(0).standard_normal((sample.shape[1], head), np.float32)
+    with threadpool_limits(1, "blas"):
+        for _ in range(3):
+            axes = np.linalg.qr(offsets.T @ (offsets @ axes))[0]
+    return topk.Frame(*devices.replicated((sample.mean(axis=0), axes)))
 
 
 def memory_map(rows: np.ndarray) -> mmap.mmap | None:

@@ -137,7 +137,7 @@ class _BlockRun:
         baselines: dict[int, Lists] = {}
         lock = Lock()
 
-        def record(variant: int, ranker: ListsOf, flags: np.ndarray | int) -> None:
+        def record(variant: int, ranker: ListsOf, flags: np.ndarray | int) -> Callable[[], None]:
             out["flags"][variant] = flags
             moved = np.zeros(target.shape[::-1], np.float32) if sweep.vocabulary else None
 
@@ -159,13 +159,20 @@ class _BlockRun:
                 out["fairness"][variant, :, query], out["overlap"][variant, :, query] = fairness, shared
                 self._advance(len(self._block.numbers))
 
-            list(self._pool.map(one, range(len(queries))))
-            if moved is not None and sweep.vocabulary:
-                out["scan"][variant] = sweep.vocabulary.totals(moved) / k
+            def finish() -> None:
+                list(running)
+                if moved is not None and sweep.vocabulary:
+                    out["scan"][variant] = sweep.vocabulary.totals(moved) / k
 
-        record(0, lambda query: self._ranker.shared(scores[query]), 0)
+            running = self._pool.map(one, range(len(queries)))
+            return finish
+
+        # While the pool ranks one variant, this thread edits the next.
+        finish = record(0, lambda query: self._ranker.shared(scores[query]), 0)
         for variant, (ranker, flags) in enumerate(self._rankers(group, scores), start=1):
-            record(variant, ranker, flags)
+            finish()
+            finish = record(variant, ranker, flags)
+        finish()
         return out
 
     def _rankers(self, group: slice, scores: np.ndarray) -> Iterator[tuple[ListsOf, np.ndarray | int]]:
@@ -213,7 +220,7 @@ def run_sweep(
     whole = sweep.blank(steps.blocks[-1].stop, len(sweep.queries))
     known = _Centres(sweep.gallery, steps.keeps_centres)
     # Threads keep the cores busy while one of them sorts on the host.
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
+    pool = ThreadPoolExecutor(min((os.cpu_count() or 1) + 1, 8))
     try:
         for index, numbers in enumerate(steps.blocks):
             block = next_block(draws, numbers, len(sweep.gallery), steps.width)

@@ -7,6 +7,7 @@ import typer
 
 from wring_jax.cli import options
 from wring_jax.cli.startup import start_jax
+from wring_jax.errors import InputError
 from wring_jax.files import refuse_existing, whole_file
 
 
@@ -22,6 +23,8 @@ def command(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Debias queries with a saved debiaser, into a .npy with a row for each."""
+    if out.suffix.lower() != ".npy":
+        raise InputError(f"{out}: the vectors are written in NumPy's format. Give a name that ends in .npy.")
     refuse_existing([out], overwrite)
     start_jax()
     import numpy as np

@@ -21,9 +21,7 @@ def command(
     out: options.OutFolder,
     labels: options.Labels = None,
     watch: options.Watch = None,
-    methods: Annotated[str, typer.Option(help="Methods: A,B. Settings follow a colon, as in wring:text.")] = (
-        "projection,wring"
-    ),
+    methods: options.Methods = None,
     directions: options.Directions = "mean",
     top_k: options.TopK = None,
     bootstraps: options.Bootstraps = 100,
@@ -62,7 +60,7 @@ def command(
         debias=options.comma_list(*debias),
         labels=labels,
         watch=None if watch is None else options.comma_list(*watch),
-        methods=methods,
+        methods=options.comma_list(*methods or ["projection,wring"]),
         top_k=top_k,
         bootstraps=bootstraps,
         reference=reference,

@@ -27,9 +27,7 @@ def command(
         Path | None, typer.Option(help="The classes' prompts (columns group and prompt) or embeddings (.npy, store).")
     ] = None,
     watch: options.Watch = None,
-    methods: Annotated[str, typer.Option(help="Methods: A,B. Settings follow a colon: fairerclip:labels=false.")] = (
-        "projection,wring"
-    ),
+    methods: options.Methods = None,
     directions: options.Directions = "mean",
     bootstraps: options.Bootstraps = 100,
     reference: options.Reference = 0.2,
@@ -68,7 +66,7 @@ def command(
             debias=options.comma_list(*debias or ()),
             classes=classes,
             watch=None if watch is None else options.comma_list(*watch),
-            methods=methods,
+            methods=options.comma_list(*methods or ["projection,wring"]),
             bootstraps=bootstraps,
             reference=reference,
             seed=seed,

@@ -11,7 +11,7 @@ from wring_jax.files import refuse_existing
 
 def command(
     gallery: options.Gallery,
-    debias: Annotated[str, typer.Option(help="Concept to debias. A+B: both at once. A:B: crossed.")],
+    debias: Annotated[list[str], typer.Option(help="Concept to debias. A+B: both at once. A:B: crossed.")],
     out: options.OutFile,
     method: Annotated[str, typer.Option(help="The method. Settings follow a colon, as in wring:text.")] = "wring",
     labels: options.Labels = None,
@@ -35,7 +35,7 @@ def command(
 
     debiaser = fit(
         gallery,
-        debias=debias,
+        debias=",".join(debias),
         method=method,
         labels=labels,
         directions=cast(Directions, directions),

@@ -1,5 +1,6 @@
 """The `wring` command: its subcommands, and how errors and warnings reach the user."""
 
+import gc
 import sys
 import warnings
 from importlib import import_module
@@ -30,6 +31,15 @@ def _root(version: Annotated[bool, typer.Option("--version", help="Print the ver
 
 def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
     print(f"{'Warning' if category is WringWarning else category.__name__}: {message}", file=sys.stderr)
+
+
+def run() -> None:
+    """The installed command. Collecting and then tearing down JAX's and pandas' modules would take over a second."""
+    gc.set_threshold(100_000, 50, 50)
+    try:
+        main()
+    finally:
+        gc.freeze()
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -29,6 +29,10 @@ Target = Annotated[
 MinGroup = Annotated[
     int | None, typer.Option(help="Pool groups with fewer rows. Default: only if most replicates would lack one.")
 ]
+Methods = Annotated[
+    list[str] | None,
+    typer.Option(help="Methods: A,B. Settings follow a colon, as in wring:text. Default: projection,wring."),
+]
 Watch = Annotated[
     list[str] | None, typer.Option(help="Other concepts to measure: A,B. Default: all with up to 50 groups.")
 ]

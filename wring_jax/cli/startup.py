@@ -10,6 +10,8 @@ def start_jax(distributed: bool = False) -> None:
     """Keep compiled code between runs, and join the other hosts if asked. Call it before any device is used."""
     import jax
 
+    # Otherwise transformers says that its models need PyTorch, which ours do not.
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -50,7 +50,7 @@ def dual(candidates: Float[Array, "gaps dim"], gaps: Float[Array, "gaps dim"]) -
 
 
 def leading_axes(
-    deviations: Float[Array, "rows dim"], weights: Float[Array, " rows"], count: int, steps: int = 6
+    deviations: Float[Array, "rows dim"], weights: Float[Array, " rows"], count: int
 ) -> Float[Array, "count dim"]:
     """Orthonormal rows that roughly span the leading principal axes of centred rows, by subspace iteration."""
 
@@ -58,7 +58,7 @@ def leading_axes(
         return orthonormalise(unit(matmul(matmul(axes, deviations.T) * weights[None], deviations)))
 
     start = np.random.default_rng(0).standard_normal((count, deviations.shape[1]))
-    return jax.lax.fori_loop(0, steps, step, jnp.asarray(start, deviations.dtype))
+    return jax.lax.fori_loop(0, 6, step, jnp.asarray(start, deviations.dtype))
 
 
 def whitener(values: Float[Array, "rows n"], weights: Float[Array, " rows"]) -> Float[Array, "n n"]:

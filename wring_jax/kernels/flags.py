@@ -29,7 +29,7 @@ _CAUSES = {
     Flag.MISSING_GROUP: "the reference side lacks a group",
     Flag.NOTHING_LEFT: "the edit leaves nothing of the query",
     Flag.NO_UNSURE_ROWS: "the forest is confident about every held-out image, so there is nothing to impute from",
-    Flag.STOPPED_SHORT: "the edit stopped short of parity to keep the results relevant",
+    Flag.STOPPED_SHORT: "the edit stopped short of parity, or of the target, to keep the results relevant",
 }
 
 

@@ -83,6 +83,7 @@ class Method:
         edits_images: Whether `edit_images` does anything.
         fits_on_host: Whether `fit` must run outside jit.
         keeps_concepts: Whether `edit` itself spares the kept concepts. Otherwise they are restored afterwards.
+        aims_at_goal: Whether `edit` works towards `Evidence.goal`.
     """
 
     fit_needs: ClassVar[tuple[Need, ...]] = ()
@@ -90,6 +91,7 @@ class Method:
     edits_images: ClassVar[bool] = False
     fits_on_host: ClassVar[bool] = False
     keeps_concepts: ClassVar[bool] = False
+    aims_at_goal: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_pytree_node(cls, _flatten, lambda fixed, leaves: _unflatten(cls, fixed, leaves))

@@ -38,6 +38,7 @@ class Tuned(Leace):
 
     fit_needs = ("reference", "gallery")
     edit_needs = ("gallery",)
+    aims_at_goal = True
 
     def fit(self, evidence: Evidence) -> State:
         from wring_jax.kernels.probe import memberships  # optax takes a while to import
