@@ -1,7 +1,9 @@
 """Spreading a batch over this host's devices, and work over hosts, through JAX's own sharding."""
 
 import math
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any, TypeVar
 
@@ -58,6 +60,11 @@ def compile_sharded(work: Callable[..., Any], in_axes: tuple[Any, ...], out_axes
         )
 
     return lambda *arguments: compiled()(*arguments)
+
+
+def host_threads() -> ThreadPoolExecutor:
+    """Threads that keep the cores and devices busy while one of them gathers or sorts on the host."""
+    return ThreadPoolExecutor(min((os.cpu_count() or 1) + 1, 8))
 
 
 def is_mine(index: int) -> bool:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from wring_jax import devices
 from wring_jax.audit.brief import Brief
 from wring_jax.audit.gallery import Gallery
 from wring_jax.audit.ranking import Weights, best_first
@@ -90,10 +91,14 @@ class ReferenceSide:
         if key not in self._nearest:
             self._nearest.clear()
             means = np.empty((self._counts.shape[1], len(anchors), groups, anchors.shape[1]), np.float32)
-            for query, scores in enumerate(self._gallery.scores(anchors)):
+
+            def fill(query: int, scores: Float[np.ndarray, " rows"]) -> None:
                 for group, rows in enumerate(self._members[:groups]):
                     taken = best_first(scores[rows], rows, self._counts, neighbours)
                     means[:, query, group] = self._gallery.weighted_mean(*taken)
+
+            with devices.host_threads() as pool:
+                list(pool.map(fill, range(len(anchors)), self._gallery.scores(anchors)))
             self._nearest[key] = means
         return self._nearest[key]
 

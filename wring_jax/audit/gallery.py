@@ -18,6 +18,7 @@ from wring_jax.kernels.vectors import dot, matmul
 
 # Tiles never depend on the memory budget, so neither does the order of any sum.
 TILE = 512
+_SUM_TILE = 384
 _STRIP = 4096
 _FRAME_SAMPLE = 2048
 
@@ -34,11 +35,11 @@ def take(source: Float[Array, "rows dim"], index: Int[Array, " tile"] | None) ->
     return source if index is None else source.at[index].get(mode="promise_in_bounds")
 
 
-def _weighted_sum(source: Array, index: Array | None, scale: Array, weights: Array) -> Array:
-    return matmul((weights.astype(scale.dtype) * scale[:, None]).T, take(source, index))
+def _weighted_sum(source: Array, index: Array | None, scale: Array, weights: Array, total: Array) -> Array:
+    return total + matmul(weights.astype(scale.dtype) * scale[None], take(source, index))
 
 
-_sum_tile = devices.compile_sharded(_weighted_sum, (None, None, None, 1))
+_sum_tile = devices.compile_sharded(_weighted_sum, (None, None, None, 0, 0))
 _squares = jax.jit(lambda rows, _: dot(rows, rows))
 _scores = jax.jit(lambda rows, scale, vectors: matmul(vectors, rows.T) * scale[None])
 
@@ -115,12 +116,12 @@ class Gallery:
         self, rows: Int[np.ndarray, " some"], weights: UInt8[np.ndarray, "some replicates"]
     ) -> Float[np.ndarray, "replicates dim"]:
         """The mean of the unit rows for each column of weights; zero for a column with none."""
-        total = np.zeros((weights.shape[1], self.rows.shape[1]))
-        for positions, real in tiles(np.arange(len(rows))):
+        total = devices.split(np.zeros((weights.shape[1], self.rows.shape[1]), np.float32))
+        for positions, real in tiles(np.arange(len(rows)), _SUM_TILE):
             part = weights[positions]
             part[real:] = 0
-            total += np.asarray(_sum_tile(*self.tile(rows[positions]), part))
-        return (total / np.maximum(weights.sum(axis=0, dtype=np.int32), 1)[:, None]).astype(np.float32)
+            total = _sum_tile(*self.tile(rows[positions]), np.ascontiguousarray(part.T), total).block_until_ready()
+        return np.asarray(total) / np.maximum(weights.sum(axis=0, dtype=np.int32), 1).astype(np.float32)[:, None]
 
     @property
     def sketch(self) -> tuple[topk.Frame, Float[Array, "rows head+1"], Float[np.ndarray, " rows"]]:

@@ -43,7 +43,8 @@ def best_first(
     wanted: Int[np.ndarray, " replicates"] | int,
 ) -> tuple[Int[np.ndarray, " pool"], UInt8[np.ndarray, "pool replicates"]]:
     """For scores that all replicates share: the best of `rows` in order, and how many of each a replicate takes."""
-    count = int(np.max(wanted) * 1.5) + 64
+    density = max(weights[rows[:64]].mean(), 0.01)
+    count = int((np.max(wanted) + 5 * np.max(wanted) ** 0.5) / density) + 16
     while True:
         pool = _best(scores, count)
         pool = rows[pool[np.argsort(-scores[pool], kind="stable")]]

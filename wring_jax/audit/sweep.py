@@ -1,6 +1,5 @@
 """The sweep: every method, query and replicate of one debiasing, block by block."""
 
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -219,8 +218,7 @@ def run_sweep(
     """The figures of every replicate. Hosts take blocks in turn, and finished pieces are read back, not redone."""
     whole = sweep.blank(steps.blocks[-1].stop, len(sweep.queries))
     known = _Centres(sweep.gallery, steps.keeps_centres)
-    # Threads keep the cores busy while one of them sorts on the host.
-    pool = ThreadPoolExecutor(min((os.cpu_count() or 1) + 1, 8))
+    pool = devices.host_threads()
     try:
         for index, numbers in enumerate(steps.blocks):
             block = next_block(draws, numbers, len(sweep.gallery), steps.width)
