@@ -6,6 +6,7 @@ With no arguments it makes 50,000 word vectors of 100 dimensions and a gallery o
 --queries, so that the model's time is left out. The ratio is the slowest control's time over half a second.
 """
 
+import signal
 import statistics
 import sys
 import tempfile
@@ -76,6 +77,7 @@ def views(page: Any) -> dict[str, dict[str, tuple]]:
 
 
 def main() -> None:
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # so that the server heeds Ctrl-C in a background job too
     with (
         tempfile.TemporaryDirectory() as folder,
         explorer(*(sys.argv[1:] or make_data(Path(folder)))) as address,

@@ -3,8 +3,14 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import pandas as pd
+
 from benchmarks.galleries import DIM, PAPER_ROWS, make_gallery, run_audit
 from benchmarks.ratios import show
+
+
+def dp(folder: Path) -> pd.Series:
+    return pd.read_parquet(folder / "out" / "results.parquet")["dp"]
 
 
 def main() -> None:
@@ -14,16 +20,16 @@ def main() -> None:
         make_gallery(large, 10 * PAPER_ROWS)
         usual = min(run_audit(small, 100) for _ in range(2))
         tenfold = run_audit(large, 100)
-        summary = (large / "out" / "summary.csv").read_bytes()
+        before = dp(large)
         tight = run_audit(large, 100, "--memory", "1GB")
-        same = summary == (large / "out" / "summary.csv").read_bytes()
+        moved = (dp(large) - before).abs()
 
     size = 4 * DIM * 10 * PAPER_ROWS
     detail = f"{tenfold.seconds:.1f} s against {usual.seconds:.1f} s"
     show("Ten times the gallery, time", tenfold.seconds / usual.seconds, detail, at_most=12)
     detail = f"{tenfold.peak_bytes / 1e9:.2f} GB for a gallery of {size / 1e9:.2f} GB"
     show("Peak memory over twice the gallery plus 1 GB", tenfold.peak_bytes / (2 * size + 1e9), detail, at_most=1)
-    detail = f"{tight.seconds:.1f} s; summary.csv is {'identical' if same else 'DIFFERENT'}"
+    detail = f"{tight.seconds:.1f} s; {(moved > 1e-6).sum()} of {len(moved):,} values of dp differ, by up to {moved.max():.0e}"
     show("Peak memory over a budget of 1 GB", tight.peak_bytes / 1e9, detail, at_most=1)
 
 
