@@ -29,7 +29,8 @@ def main() -> None:
     show("Ten times the gallery, time", tenfold.seconds / usual.seconds, detail, at_most=12)
     detail = f"{tenfold.peak_bytes / 1e9:.2f} GB for a gallery of {size / 1e9:.2f} GB"
     show("Peak memory over twice the gallery plus 1 GB", tenfold.peak_bytes / (2 * size + 1e9), detail, at_most=1)
-    detail = f"{tight.seconds:.1f} s; {(moved > 1e-6).sum()} of {len(moved):,} values of dp differ, by up to {moved.max():.0e}"
+    differing = f"{(moved > 1e-6).sum()} of {len(moved):,} values of dp differ, by up to {moved.max():.0e}"
+    detail = f"{tight.seconds:.1f} s; {differing}"
     show("Peak memory over a budget of 1 GB", tight.peak_bytes / 1e9, detail, at_most=1)
 
 
