@@ -36,7 +36,9 @@ def take(source: Float[Array, "rows dim"], index: Int[Array, " tile"] | None) ->
 
 
 def _weighted_sum(source: Array, index: Array | None, scale: Array, weights: Array, total: Array) -> Array:
-    return total + matmul(weights.astype(scale.dtype) * scale[None], take(source, index))
+    # XLA sums the products of fewer than 64 rows in another order, which would tie results to the block's width.
+    scaled = jnp.pad(weights.astype(scale.dtype) * scale[None], ((0, max(64 - len(weights), 0)), (0, 0)))
+    return total + matmul(jax.lax.optimization_barrier(scaled), take(source, index))[: len(weights)]
 
 
 _sum_tile = devices.compile_sharded(_weighted_sum, (None, None, None, 0, 0))

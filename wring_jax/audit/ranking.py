@@ -71,7 +71,9 @@ def _at(array: Array, index: Array) -> Array:
 def _keys(source: Array, index: Any, scale: Array, rows: Array, weights: Array, own: Any) -> tuple[Array, Array]:
     """Exact scores of a tile, as keys that sort by replicate, falling score and row, and end in the row's count."""
     columns, floor, firsts = own
-    scores, copies = matmul(take(source, index), columns) * scale[:, None], _at(weights, rows)
+    # Leftover columns would be summed in another order, and so round differently in blocks of other widths.
+    whole = jax.lax.optimization_barrier(jnp.pad(columns, ((0, 0), (0, -len(floor) % 16))))
+    scores, copies = matmul(take(source, index), whole)[:, : len(floor)] * scale[:, None], _at(weights, rows)
     keys = topk.descending_bits(scores).astype(jnp.uint64) << _low_bits(len(weights))
     keys |= firsts[None] | (rows.astype(jnp.uint64) << _COUNT_BITS)[:, None] | copies.astype(jnp.uint64)
     return keys, (scores >= floor[None]) & (copies > 0)
