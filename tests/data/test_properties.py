@@ -111,3 +111,8 @@ def test_any_groups_get_prompts(concept, groups, query):
     prompts = prompts_for(concept, groups)
     assert [len(own) for own in prompts.by_group] == [len(prompts.neutral)] * len(groups)
     assert set(named_groups(rewrite(query, prompts.phrases[0]), concept, groups)) <= set(groups)
+
+
+def test_spaces_inside_a_cell_of_several_lines_are_kept(tmp_path):
+    table = read_table(lay_out(tmp_path, {"t.csv": 'x,y\na,"b"" \nc" \n'}) / "t.csv")
+    assert table["y"].tolist() == ['b" \nc']

@@ -6,6 +6,7 @@ import io
 import re
 import warnings
 from collections import Counter
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
@@ -157,8 +158,16 @@ def _fast_columns(data: bytes, separator: str, top: int, header: list[str]) -> l
     return columns
 
 
+def _without_spaces_after_quotes(text: str) -> Iterator[str]:
+    """The lines, less any spaces that follow a closing quote at the end, which the strict reader would refuse."""
+    quotes = 0
+    for line in io.StringIO(text, newline=""):
+        quotes += line.count('"')
+        yield line if quotes % 2 else re.sub(r'"[ \t]+(?=[\r\n]*$)', '"', line)
+
+
 def _checked_columns(data: bytes, separator: str, top: int, header: list[str], path: Path) -> list[pa.ChunkedArray]:
-    lines = (re.sub(r'"[ \t]+(?=[\r\n]*$)', '"', line) for line in io.StringIO(decode_text(data, path), newline=""))
+    lines = _without_spaces_after_quotes(decode_text(data, path))
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     width, free_text = len(header), free_text_column(header)
     rows, line = [], 1
