@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, UInt8
+from jaxtyping import Array, Float, Int, Shaped, UInt8
 from threadpoolctl import threadpool_limits
 
 from wring_jax import devices
@@ -30,8 +30,8 @@ def tiles(rows: Int[np.ndarray, " rows"], size: int = TILE) -> Iterator[tuple[In
         yield np.concatenate([part, np.full(size - len(part), part[-1])], dtype=np.int32), len(part)
 
 
-def take(source: Float[Array, "rows dim"], index: Int[Array, " tile"] | None) -> Float[Array, "tile dim"]:
-    """Inside compiled code, the rows that `Gallery.tile` stands for."""
+def take(source: Shaped[Array, "rows *rest"], index: Int[Array, "*tile"] | None) -> Shaped[Array, "..."]:
+    """Inside compiled code, the rows at valid indices; with None, a tile that `Gallery.tile` has already read."""
     return source if index is None else source.at[index].get(mode="promise_in_bounds")
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from wring_jax import devices
+from wring_jax.audit.gallery import take
 from wring_jax.audit.ranking import Lists
 from wring_jax.audit.replicates import Block
 from wring_jax.data.concepts import Concept
@@ -21,7 +22,7 @@ _CHANCE_DRAWS = 64
 def _measure(complete: tuple[bool, ...]) -> Any:
     def measure(rows: Array, baseline: Array, scores: Array, codes: list[Array], expected: list[Array]) -> Any:
         each = [
-            jnp.stack(fairness(labels.at[rows].get(mode="promise_in_bounds"), shares, all_labelled=labelled), axis=-1)
+            jnp.stack(fairness(take(labels, rows), shares, all_labelled=labelled), axis=-1)
             for labels, shares, labelled in zip(codes, expected, complete, strict=True)
         ]
         return jnp.stack(each, axis=1), overlap(rows, baseline, scores)

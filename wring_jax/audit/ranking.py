@@ -64,24 +64,20 @@ def spelled_out(pool: Int[np.ndarray, " pool"], taken: UInt8[np.ndarray, "pool r
     return repeated.reshape(taken.shape[1], -1)
 
 
-def _at(array: Array, index: Array) -> Array:
-    return array.at[index].get(mode="promise_in_bounds")
-
-
 def _keys(source: Array, index: Any, scale: Array, rows: Array, weights: Array, own: Any) -> tuple[Array, Array]:
     """Exact scores of a tile, as keys that sort by replicate, falling score and row, and end in the row's count."""
     columns, floor, firsts = own
     # Leftover columns would be summed in another order, and so round differently in blocks of other widths.
     whole = jax.lax.optimization_barrier(jnp.pad(columns, ((0, 0), (0, -len(floor) % 16))))
-    scores, copies = matmul(take(source, index), whole)[:, : len(floor)] * scale[:, None], _at(weights, rows)
+    scores, copies = matmul(take(source, index), whole)[:, : len(floor)] * scale[:, None], take(weights, rows)
     keys = topk.descending_bits(scores).astype(jnp.uint64) << _low_bits(len(weights))
     keys |= firsts[None] | (rows.astype(jnp.uint64) << _COUNT_BITS)[:, None] | copies.astype(jnp.uint64)
     return keys, (scores >= floor[None]) & (copies > 0)
 
 
 def _reaching(own: Array, needed: Array, sketches: Array, scores: Array, rows: Array, weights: Any) -> Array:
-    drawn = None if weights is None else _at(weights, rows)
-    return topk.may_reach(own, needed, _at(sketches, rows), scores, drawn)[None]
+    drawn = None if weights is None else take(weights, rows)
+    return topk.may_reach(own, needed, take(sketches, rows), scores, drawn)[None]
 
 
 _tile_keys = devices.compile_sharded(_keys, (None, None, None, None, 1, (1, 0, 0)), 1)
@@ -91,7 +87,7 @@ _may_reach = devices.compile_sharded(_reaching, (0, 0, None, None, None, 1))
 @cache
 def _floors(k: int) -> Any:
     def floors(offsets: Array, frame: topk.Frame, sketches: Array, scores: Array, rows: Array, weights: Array) -> Any:
-        return topk.floors(offsets, frame, _at(sketches, rows), scores, _at(weights, rows), k)
+        return topk.floors(offsets, frame, take(sketches, rows), scores, take(weights, rows), k)
 
     return devices.compile_sharded(floors, (0, None, None, None, None, 1))
 

@@ -12,7 +12,7 @@ from wring_jax.audit.gallery import Gallery
 PRESENT_SHARE = 0.1
 _ERROR_RATE = 0.05
 # With fewer replicates, their spread says too little to call anything significant.
-_LEAST_REPLICATES = 5
+LEAST_REPLICATES = 5
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def scan_table(
 
     count = len(changes)
     change = changes.mean(axis=0) if count else np.full(len(names), np.nan)
-    spread = changes.std(axis=0, ddof=1) if count >= _LEAST_REPLICATES else np.full(len(names), np.nan)
+    spread = changes.std(axis=0, ddof=1) if count >= LEAST_REPLICATES else np.full(len(names), np.nan)
     margin = -stdtrit(count - 1, _ERROR_RATE / 2 / len(names)) * spread
     p_value = np.minimum(2 * len(names) * stdtr(count - 1, -np.abs(change) / np.maximum(spread, 1e-12)), 1)
     table = pd.DataFrame({"concept": names, "before": before, "change": change})

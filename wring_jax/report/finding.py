@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from wring_jax.audit.scan import LEAST_REPLICATES
 from wring_jax.data.concepts import RARE
 from wring_jax.report.debiasing import Debiasing
 from wring_jax.report.style import counted, joined, percent, points
 
-# With fewer replicates, their spread says too little to tell a difference from noise.
-LEAST_REPLICATES = 5
 # Resampling repeats rows, which doubles the variance of a share. So labels that have nothing to do with the
 # embeddings score up to this many times the gap of k distinct random rows.
 _REPEATS = math.sqrt(2)
