@@ -2,8 +2,9 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 Tree = TypeVar("Tree")
+Result = TypeVar("Result")
 
 
 @cache
@@ -62,9 +64,19 @@ def compile_sharded(work: Callable[..., Any], in_axes: tuple[Any, ...], out_axes
     return lambda *arguments: compiled()(*arguments)
 
 
-def host_threads() -> ThreadPoolExecutor:
+@contextmanager
+def host_threads() -> Iterator[ThreadPoolExecutor]:
     """Threads that keep the cores and devices busy while one of them gathers or sorts on the host."""
-    return ThreadPoolExecutor(min((os.cpu_count() or 1) + 1, 8))
+    pool = ThreadPoolExecutor(min((os.cpu_count() or 1) + 1, 8))
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def in_threads(work: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
+    with host_threads() as pool:
+        return list(pool.map(work, items))
 
 
 def is_mine(index: int) -> bool:

@@ -18,9 +18,10 @@ from wring_jax.audit.plan import share_memory
 from wring_jax.audit.protocol import Resampling, settle_top_k, strengths_of
 from wring_jax.audit.replicates import Draw, Split
 from wring_jax.audit.result import FORMAT_VERSION, AuditResult
+from wring_jax.audit.running import run_sweep
 from wring_jax.audit.scan import Vocabulary
 from wring_jax.audit.summary import summarise
-from wring_jax.audit.sweep import Arrays, Sweep, run_sweep
+from wring_jax.audit.sweep import Arrays, Sweep
 from wring_jax.embedding.inputs import as_gallery, as_queries
 from wring_jax.errors import InputError, warn
 from wring_jax.kernels.flags import FATAL, Flag, explain

@@ -29,10 +29,13 @@ class Checkpoints:
     def __init__(self, folder: Path | None, identity: str) -> None:
         self._folder = folder and folder / identity[:32]
 
+    def __contains__(self, name: str) -> bool:
+        return self._folder is not None and (self._folder / f"{name}.npz").exists()
+
     def load(self, name: str) -> dict[str, np.ndarray] | None:
-        if self._folder is None or not (path := self._folder / f"{name}.npz").exists():
+        if self._folder is None or name not in self:
             return None
-        with np.load(path, allow_pickle=False) as piece:
+        with np.load(self._folder / f"{name}.npz", allow_pickle=False) as piece:
             return dict(piece)
 
     def save(self, name: str, piece: dict[str, Any]) -> None:

@@ -15,7 +15,7 @@ from jaxtyping import Bool, Float, Int
 from wring_jax import devices
 from wring_jax.audit.brief import Brief
 from wring_jax.audit.gallery import Gallery
-from wring_jax.audit.ranking import Weights, best_first
+from wring_jax.audit.lists import Weights, best_first
 from wring_jax.errors import InputError
 from wring_jax.methods.base import Directions, Evidence, Method, Need, Reference
 
@@ -77,7 +77,8 @@ class ReferenceSide:
 
     @cached_property
     def means(self) -> Float[np.ndarray, "replicates groups dim"]:
-        return np.stack([self._gallery.weighted_mean(rows, self._counts[rows]) for rows in self._members], axis=1)
+        means = devices.in_threads(lambda rows: self._gallery.weighted_mean(rows, self._counts[rows]), self._members)
+        return np.stack(means, axis=1)
 
     @cached_property
     def lacks_a_group(self) -> Bool[np.ndarray, " replicates"]:
@@ -97,8 +98,7 @@ class ReferenceSide:
                     taken = best_first(scores[rows], rows, self._counts, neighbours)
                     means[:, query, group] = self._gallery.weighted_mean(*taken)
 
-            with devices.host_threads() as pool:
-                list(pool.map(fill, range(len(anchors)), self._gallery.scores(anchors)))
+            devices.in_threads(lambda pair: fill(*pair), enumerate(self._gallery.scores(anchors)))
             self._nearest[key] = means
         return self._nearest[key]
 

@@ -80,7 +80,7 @@ class Gallery:
         # On the CPU, float32 rows are used where they lie.
         return None if self._map else devices.replicated(np.asarray(self.rows, np.float32))
 
-    def _read(self, index: slice | np.ndarray) -> Float[np.ndarray, "some dim"]:
+    def read(self, index: slice | np.ndarray) -> Float[np.ndarray, "some dim"]:
         if self._map is None:
             return np.asarray(self.rows[index], np.float32)
         # One scattered row can bring in megabytes of its neighbours, so pages go back every few rows.
@@ -90,24 +90,28 @@ class Gallery:
             self._map.madvise(mmap.MADV_DONTNEED)
         return np.concatenate(parts) if len(parts) > 1 else parts[0]
 
+    def strips(self, size: int) -> Iterator[tuple[slice, int]]:
+        """Runs of rows of one length, each with the number of rows that it shares with the run before."""
+        size = min(size, len(self))
+        for start in range(0, len(self), size):
+            first = min(start, len(self) - size)
+            yield slice(first, first + size), start - first
+
     def _by_strip(
         self, work: Callable[..., Array | np.ndarray], out: np.ndarray, *more: Any, scale: np.ndarray
     ) -> np.ndarray:
-        """Fill `out` from every strip of rows. The last strip overlaps its neighbour, to keep one shape."""
-        size = min(_STRIP, len(self))
-        for start in range(0, len(self), size):
-            strip = slice(min(start, len(self) - size), start + size)
-            out[strip] = work(self._read(strip), scale[strip], *more)
+        for strip, _ in self.strips(_STRIP):
+            out[strip] = work(self.read(strip), scale[strip], *more)
         return out
 
     def tile(self, index: Int[np.ndarray, " tile"]) -> tuple[Any, Any, Float[np.ndarray, " tile"]]:
         """Arguments for `take`, and the rows' scales."""
         if self._resident is None:
-            return self._read(index), None, self.scale[index]
+            return self.read(index), None, self.scale[index]
         return self._resident, index, self.scale[index]
 
     def unit_rows(self, index: slice | np.ndarray = slice(None)) -> Float[np.ndarray, "some dim"]:
-        return self._read(index) * self.scale[index, None]
+        return self.read(index) * self.scale[index, None]
 
     def scores(self, vectors: Float[np.ndarray, "vectors dim"]) -> Float[np.ndarray, "vectors rows"]:
         out = np.empty((len(vectors), len(self)), np.float32)

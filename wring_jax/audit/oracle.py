@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from wring_jax.audit.brief import Brief
-from wring_jax.audit.ranking import Lists, Weights, best_first, spelled_out
+from wring_jax.audit.lists import Lists, Weights, best_first, spelled_out
 
 
 def _round_to_total(shares: Float[np.ndarray, " cells"], available: Int[np.ndarray, " cells"], k: int) -> np.ndarray:
@@ -35,11 +35,11 @@ class Oracle:
                     wanted = brief.goals[concept.name] * wanted.sum(axis=1, keepdims=True)
                 shares *= np.where(groups >= 0, (wanted / np.maximum(shares @ members, 1e-12))[:, groups], 1)
         self._quotas = np.stack([_round_to_total(*pair, k) for pair in zip(shares, available, strict=True)], axis=1)
-        self._weights = weights
+        self._weights, self._k = weights, k
 
     def top_rows(self, scores: Float[np.ndarray, " rows"]) -> Lists:
         cells = zip(self._members, self._quotas, strict=True)
         picks = [best_first(scores[rows], rows, self._weights, quota) for rows, quota in cells]
         pool, taken = (np.concatenate(parts) for parts in zip(*picks, strict=True))
         order = np.lexsort((pool, -scores[pool]))
-        return spelled_out(pool[order], taken[order])
+        return spelled_out(pool[order], taken[order], self._k)

@@ -9,7 +9,7 @@ import numpy as np
 
 from wring_jax import devices
 from wring_jax.audit.gallery import memory_map
-from wring_jax.audit.ranking import most_replicates
+from wring_jax.audit.lists import most_lists
 from wring_jax.errors import InputError
 
 # Python, JAX, pandas and compiled code, before any data.
@@ -33,6 +33,7 @@ class Plan(NamedTuple):
     width: int
     query_groups: list[slice]
     keeps_centres: bool
+    draws_ahead: bool
 
 
 def _budget(memory: str | int | None) -> int:
@@ -70,21 +71,23 @@ def plan(
     variants: int,
     row_bytes: int,
     query_bytes: int,
+    list_bytes: int,
     slow: bool,
 ) -> Plan:
-    """`row_bytes` and `query_bytes` are what one replicate holds for each gallery row and for each query.
-
-    `slow` methods get small blocks, since a block is the unit of progress and of saved work.
+    """One replicate holds `row_bytes` for each gallery row, and for each query `query_bytes` of vectors and
+    `list_bytes` of low-rank lists. `slow` methods get small blocks, since a block is the unit of saved work.
     """
+    together = max(min(128, queries, most_lists(rows), memory.allowance // (4 * rows)), 1)
     most = min(
-        32 if slow else 256,
-        most_replicates(rows),
+        32 if slow else 128 if list_bytes else 256,
+        most_lists(rows),
         memory.allowance // (row_bytes * rows),
         memory.allowance // (100 * k),
+        3 * memory.allowance // max(list_bytes * together, 1),
         -(-replicates // jax.process_count()),
     )
     blocks = _cut(replicates, max(most - most % devices.padded(1), 1))
     width = devices.padded(len(blocks[0]))
-    groups = _cut(queries, min(128, memory.allowance // (4 * rows), memory.allowance // (query_bytes * width)))
+    groups = _cut(queries, min(together, memory.allowance // max(query_bytes * width, 1)))
     keep = len(blocks) > 1 and len(groups) == 1 and 4 * rows * queries * variants <= 2 * memory.allowance
-    return Plan(blocks, width, [slice(group.start, group.stop) for group in groups], keep)
+    return Plan(blocks, width, [slice(group.start, group.stop) for group in groups], keep, not memory.streamed)

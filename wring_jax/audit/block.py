@@ -1,0 +1,195 @@
+"""One block of replicates: each variant's edits, their lists, and the figures of those."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cached_property
+from threading import Lock
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from wring_jax.audit import evidence, low_rank, spans
+from wring_jax.audit.editing import Edits, edit_block
+from wring_jax.audit.gallery import Gallery
+from wring_jax.audit.lists import Lists, shared_lists
+from wring_jax.audit.measuring import Measurer, precision
+from wring_jax.audit.oracle import Oracle
+from wring_jax.audit.ranking import Ranker, centres
+from wring_jax.audit.replicates import MOST_COPIES, Block
+from wring_jax.audit.sweep import EXAMPLES, Arrays, Sweep
+from wring_jax.kernels.flags import FATAL
+from wring_jax.methods.base import Evidence, Method
+from wring_jax.methods.running import run_image_edit
+
+ListsOf = Callable[[int], Lists]
+Ranked = tuple[ListsOf, Int[np.ndarray, "replicates queries"] | int]
+
+_edit_images = jax.jit(run_image_edit, static_argnums=3)
+
+
+class Guides:
+    """What one block works out that can guide the rest. Any centre or landmark gives exact lists."""
+
+    def __init__(self, gallery: Gallery, keep_scores: bool) -> None:
+        self._gallery, self._keep_scores = gallery, keep_scores
+        self._centres: dict[Any, tuple[np.ndarray, np.ndarray]] = {}
+        self.landmarks: dict[int, np.ndarray] = {}
+
+    def centres(
+        self, variant: Any, vectors: Float[np.ndarray, "replicates queries dim"]
+    ) -> tuple[Float[np.ndarray, "queries dim"], Float[np.ndarray, "queries rows"]]:
+        if variant in self._centres:
+            return self._centres[variant]
+        middle = centres(vectors)
+        found = middle, self._gallery.scores(middle)
+        return self._centres.setdefault(variant, found) if self._keep_scores else found
+
+
+class BlockRun:
+    """One block of replicates, worked through one group of queries at a time."""
+
+    def __init__(
+        self, sweep: Sweep, block: Block, guides: Guides, pool: ThreadPoolExecutor, advance: Callable[[int], None]
+    ) -> None:
+        self.sweep, self.block, self.guides, self.advance, self._pool = sweep, block, guides, advance, pool
+        self.side = evidence.ReferenceSide.of(sweep.gallery, sweep.brief, block.reference)
+        self.measure = Measurer(sweep.measured, sweep.brief.goals, block)
+        self._chance = pool.submit(self.measure.chance, sweep.top_k, sweep.seed)
+
+    def figures(self, group: slice) -> Arrays:
+        variants = _Variants(self, group)
+        tally = _Tally(self, group, variants.scores)
+        # While the pool ranks and measures one variant, this thread edits the next.
+        running: Iterator[None] = iter(())
+        for variant, (lists_of, flags) in enumerate(variants):
+            list(running)
+            tally.begin(variant, lists_of, flags)
+            running = self._pool.map(tally.record, range(len(variants.scores)))
+        list(running)
+        return tally.finished() | {"chance": self._chance.result()}
+
+
+class _Variants:
+    """The lists of each variant in turn, for a group of queries."""
+
+    def __init__(self, run: BlockRun, group: slice) -> None:
+        self._run, self._sweep, self._group = run, run.sweep, group
+        self._queries, self._target, self._k = run.sweep.queries[group], run.block.target, run.sweep.top_k
+        self._spans: dict[int | None, spans.Span] = {}
+        self.scores = run.guides.centres("baseline", self._queries[None])[1]
+
+    def __iter__(self) -> Iterator[Ranked]:
+        sweep = self._sweep
+        yield lambda query: shared_lists(self.scores[query], self._target, self._k), 0
+        for name, method in sweep.methods.items():
+            if name in sweep.low_rank:
+                yield from self._low_rank[name]
+            elif spans.rank_of(method, sweep.brief):
+                span, moves = self._in_span(method)
+                for level, (steps, flags) in enumerate(zip(*moves, strict=True)):
+                    yield self._pruned((name, level), spans.moved_queries(self._queries, span, steps)), flags
+            else:
+                run = self._run
+                edits = edit_block(method, self._evidence(method), run.side, run.block, self._queries, sweep.strengths)
+                for level, (vectors, flags) in enumerate(zip(edits.vectors, edits.flags, strict=True)):
+                    images = method.edits_images
+                    yield self._of_images(method, edits, level) if images else self._pruned((name, level), vectors), flags
+        if sweep.oracle:
+            oracle = Oracle(sweep.brief, self._target, self._k)
+            yield lambda query: oracle.top_rows(self.scores[query]), 0
+
+    def _evidence(self, method: Method) -> Evidence:
+        sweep = self._sweep
+        return replace(
+            evidence.common_evidence(sweep.brief, method, self._k),
+            key=np.uint32(sweep.seed % 2**32),
+            rewrites=sweep.rewrites[self._group] if evidence.reads_rewrites(method) else None,
+            gallery=sweep.unit_rows if "gallery" in evidence.needs(method) else None,
+        )
+
+    def _in_span(self, method: Any) -> tuple[spans.Span, spans.Moves]:
+        common, side = self._evidence(method), self._run.side
+        neighbours = method.neighbours if evidence.directions_of(method) == "nearest" else None
+        if neighbours not in self._spans:
+            self._spans.clear()
+            self._spans[neighbours] = spans.span_of(side, common, self._queries, neighbours)
+        span = self._spans[neighbours]
+        return span, spans.edit_in_span(method, common, side, span, self._sweep.strengths)
+
+    @cached_property
+    def _low_rank(self) -> dict[str, list[Ranked]]:
+        """All the methods that move within the span of the group means share one pass over the gallery."""
+        sweep, known = self._sweep, self._run.guides.landmarks
+        found, moves = zip(*(self._in_span(sweep.methods[name]) for name in sweep.low_rank), strict=True)
+        bases, steps = found[0].bases[:, 0], np.concatenate([each.steps for each in moves])
+        given = sweep.gallery, self._target, self._k
+        if self._group.start not in known:
+            known[self._group.start] = low_rank.landmarks(*given, self.scores, bases, steps)
+        lists = low_rank.top_rows(*given, self._queries, self.scores, bases, steps, known[self._group.start])
+        by_query = iter(lists.swapaxes(1, 2))
+        return {
+            name: [(next(by_query).__getitem__, flags) for flags in each.flags]
+            for name, each in zip(sweep.low_rank, moves, strict=True)
+        }
+
+    def _pruned(self, variant: Any, vectors: Float[np.ndarray, "replicates queries dim"]) -> ListsOf:
+        ranker = Ranker(self._sweep.gallery, self._target, self._k)
+        middle, scores = self._run.guides.centres(variant, vectors)
+        return lambda query: ranker.top_rows(vectors[:, query], middle[query], scores[query])
+
+    def _of_images(self, method: Method, edits: Edits, level: int) -> ListsOf:
+        """Each replicate has a gallery of its own, so each is ranked alone."""
+        sweep, lists = self._sweep, []
+        for column, (state, vectors) in enumerate(zip(edits.states, edits.vectors[level], strict=True)):
+            images = np.asarray(_edit_images(method, state, sweep.unit_rows, sweep.strengths[level]))
+            scores, weights = Gallery(images, unit=False).scores(vectors), self._target[:, [column]]
+            lists.append([shared_lists(each, weights, self._k)[0] for each in scores])
+        return lambda query: np.stack([replicate[query] for replicate in lists])
+
+
+class _Tally:
+    """The figures of a group of queries. Variants come one at a time, the baseline first; queries from any thread."""
+
+    def __init__(self, run: BlockRun, group: slice, scores: Float[np.ndarray, "queries rows"]) -> None:
+        self._run, self._scores, self._relevant = run, scores, run.sweep.relevant[group]
+        self._out = run.sweep.blank(run.block.target.shape[1], len(scores))
+        self._baselines: dict[int, Lists] = {}
+        self._lock = Lock()
+        self._moved: Float[np.ndarray, "replicates rows"] | None = None
+
+    def begin(self, variant: int, lists_of: ListsOf, flags: np.ndarray | int) -> None:
+        self._close_scan()
+        self._variant, self._lists_of = variant, lists_of
+        self._out["flags"][variant] = flags
+        if self._run.sweep.vocabulary:
+            self._moved = np.zeros(self._run.block.target.shape[::-1], np.float32)
+
+    def record(self, query: int) -> None:
+        out, variant, rows = self._out, self._variant, self._lists_of(query)
+        if variant == 0:
+            # `overlap` reads only the last row and its repeats, and the scan the whole list.
+            self._baselines[query] = rows[:, -MOST_COPIES:].copy() if self._moved is None else rows
+        baseline = self._baselines[query]
+        fairness, shared = self._run.measure(rows, baseline, self._scores[query])
+        out["precision"][variant, :, query] = precision(rows, self._relevant[query])
+        first = rows[0][np.sort(np.unique(rows[0], return_index=True)[1])][:EXAMPLES]
+        out["examples"][variant, query] = np.pad(first, (0, EXAMPLES - len(first)), constant_values=-1)
+        if self._moved is not None:
+            usable = np.flatnonzero(out["flags"][variant, :, query] & FATAL == 0)
+            with self._lock:
+                np.add.at(self._moved, (usable[:, None], rows[usable]), np.float32(1))
+                np.add.at(self._moved, (usable[:, None], baseline[usable]), np.float32(-1 if variant else 0))
+        out["fairness"][variant, :, query], out["overlap"][variant, :, query] = fairness, shared
+        self._run.advance(len(self._run.block.numbers))
+
+    def _close_scan(self) -> None:
+        sweep = self._run.sweep
+        if self._moved is not None and sweep.vocabulary:
+            self._out["scan"][self._variant] = sweep.vocabulary.totals(self._moved) / sweep.top_k
+
+    def finished(self) -> Arrays:
+        self._close_scan()
+        return self._out
