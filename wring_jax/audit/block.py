@@ -11,10 +11,11 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from wring_jax.audit import evidence, low_rank, spans
+from wring_jax.audit import evidence, spans
 from wring_jax.audit.editing import Edits, edit_block
 from wring_jax.audit.gallery import Gallery
 from wring_jax.audit.lists import Lists, shared_lists
+from wring_jax.audit.low_rank import ThinRanker
 from wring_jax.audit.measuring import Measurer, precision
 from wring_jax.audit.oracle import Oracle
 from wring_jax.audit.ranking import Ranker, centres
@@ -124,16 +125,19 @@ class _Variants:
         """All the methods that move within the span of the group means share one pass over the gallery."""
         sweep, known = self._sweep, self._run.guides.landmarks
         found, moves = zip(*(self._in_span(sweep.methods[name]) for name in sweep.low_rank), strict=True)
-        bases, steps = found[0].bases[:, 0], np.concatenate([each.steps for each in moves])
-        given = sweep.gallery, self._target, self._k
+        steps, flags = (np.concatenate(each).swapaxes(1, 2) for each in zip(*moves, strict=True))
+        cases = steps.reshape(-1, *steps.shape[2:]), np.concatenate(flags) & FATAL == 0
+        bases, count = found[0].bases[:, 0], len(self._queries)
+        ranker = ThinRanker(sweep.gallery, self._target, self._k, self._queries, self.scores, bases, *cases)
         if self._group.start not in known:
-            known[self._group.start] = low_rank.landmarks(*given, self.scores, bases, steps)
-        lists = low_rank.top_rows(*given, self._queries, self.scores, bases, steps, known[self._group.start])
-        by_query = iter(lists.swapaxes(1, 2))
-        return {
-            name: [(next(by_query).__getitem__, flags) for flags in each.flags]
-            for name, each in zip(sweep.low_rank, moves, strict=True)
-        }
+            known[self._group.start] = ranker.landmarks()
+        ranker.sift(known[self._group.start])
+
+        def ranked(variant: int) -> Ranked:
+            return lambda query: ranker.top_rows(variant * count + query), flags[variant].T
+
+        variants = np.arange(len(flags)).reshape(len(moves), -1)
+        return {name: list(map(ranked, own)) for name, own in zip(sweep.low_rank, variants, strict=True)}
 
     def _pruned(self, variant: Any, vectors: Float[np.ndarray, "replicates queries dim"]) -> ListsOf:
         ranker = Ranker(self._sweep.gallery, self._target, self._k)

@@ -9,12 +9,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, Shaped, UInt8
+from jaxtyping import Array, Float, Int, UInt8
 from threadpoolctl import threadpool_limits
 
 from wring_jax import devices
 from wring_jax.kernels import topk
-from wring_jax.kernels.vectors import dot, matmul
+from wring_jax.kernels.vectors import dot, matmul, take
 
 # Tiles never depend on the memory budget, so neither does the order of any sum.
 TILE = 512
@@ -30,9 +30,12 @@ def tiles(rows: Int[np.ndarray, " rows"], size: int = TILE) -> Iterator[tuple[In
         yield np.concatenate([part, np.full(size - len(part), part[-1])], dtype=np.int32), len(part)
 
 
-def take(source: Shaped[Array, "rows *rest"], index: Int[Array, "*tile"] | None) -> Shaped[Array, "..."]:
-    """Inside compiled code, the rows at valid indices; with None, a tile that `Gallery.tile` has already read."""
-    return source if index is None else source.at[index].get(mode="promise_in_bounds")
+def tile_scores(
+    rows: Float[Array, "tile dim"], scale: Float[Array, " tile"], columns: Float[Array, "dim columns"]
+) -> Float[Array, "tile columns"]:
+    # Leftover columns would be summed in another order, and so round differently in blocks of other widths.
+    whole = jax.lax.optimization_barrier(jnp.pad(columns, ((0, 0), (0, -columns.shape[1] % 16))))
+    return matmul(rows, whole)[:, : columns.shape[1]] * scale[:, None]
 
 
 def _weighted_sum(source: Array, index: Array | None, scale: Array, weights: Array, total: Array) -> Array:

@@ -1,159 +1,161 @@
 """The exact top k of edits that share a few directions, in one pass over the gallery.
 
-If a replicate's queries all move within one basis, a row's new score is its old score plus a thin product:
-
-    (query + steps @ basis)·x = query·x + steps·(basis x).
-
-So every drawn row is scored, for a few operations each, and those that reach a guessed floor are sorted. If k rows
-reach it, the list is exact. If not, it is made again with no floor.
+Each list has a guessed floor. In each strip of the gallery, a bound dismisses most pairs of a row and a case (see
+`kernels/thin.py`), the rest are scored, and the scores that reach a floor are kept for sorting. If k rows reach it,
+the list is exact. If not, it is made again from all the scores.
 """
 
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, UInt8
+from jaxtyping import Array, Bool, Float, Int, UInt8, UInt64
 
 from wring_jax import devices
-from wring_jax.audit.gallery import Gallery, take, tiles
-from wring_jax.audit.lists import Shortlist, Weights, best, sort_keys
-from wring_jax.kernels.vectors import matmul
+from wring_jax.audit.gallery import Gallery, tile_scores, tiles
+from wring_jax.audit.lists import Lists, Shortlist, Weights, best, shared_lists, sort_keys
+from wring_jax.kernels import thin
+from wring_jax.kernels.vectors import take
 
-Bases = Float[np.ndarray, "replicates rank dim"]
-Steps = Float[np.ndarray, "variants replicates queries rank"]
-Scores = Float[np.ndarray, "queries rows"]
-
-_STRIP = 2048
-_KEYS = 32_768
-_RETRIED_TOGETHER = 4
+import os
+_STRIP = int(os.environ.get("ST",2048))
+_PAIRS = int(os.environ.get("PA",8192))
+_KEPT_PAIRS = int(os.environ.get("KP",2048))
 # The count above a floor varies by about 1.3 √k between replicates. Few lists in a million fall this far short.
 _SPARE = 6
-# More than the rounding of one score, which two compiled programs may add up differently.
-_ROUNDING = 1e-5
 
 
-def landmarks(
-    gallery: Gallery, weights: Weights, k: int, scores: Scores, bases: Bases, steps: Steps
-) -> Float[np.ndarray, "variants queries dim"]:
-    """For each list, the mean of the rows that the average replicate ranks a little past k; NaN if there are none.
-
-    Its score under any one replicate is a good floor for that replicate.
-    """
-    place = int((k + _SPARE * k**0.5 + 2) * len(weights) / weights[:, 0].sum())
-    reach = min(place // 8 + 1, 128)
-    found = np.full((len(steps), len(scores), bases.shape[-1]), np.nan, np.float32)
-    if place + reach > len(gallery):
-        return found
-    moves = np.tensordot(steps, bases, ([1, 3], [0, 1])) / len(bases)
-    axes = np.linalg.svd(moves.reshape(-1, moves.shape[-1])[:64], full_matrices=False)[2][: bases.shape[1]]
-    along, thin = moves @ axes.T, gallery.scores(axes)
-
-    def fill(case: tuple[int, int]) -> None:
-        typical = scores[case[1]] + along[case] @ thin
-        rows = best(typical, place + reach)
-        found[case] = gallery.unit_rows(rows[np.argsort(-typical[rows])[place - reach : place + reach]]).mean(axis=0)
-
-    devices.in_threads(fill, np.ndindex(found.shape[:2]))
-    return found
+def _strip(rows: Array, scale: Array, scores: Array, bases: Array, reach: thin.Reach) -> Any:
+    """A strip's thin products, and the pairs that the bound leaves."""
+    products = tile_scores(rows, scale, bases.reshape(len(bases), -1)).reshape(len(rows), *bases.shape[1:])
+    return products, thin.may_reach(jnp.tile(scores, (1, len(reach.floor) // scores.shape[1])), products, reach)[None]
 
 
-def _thin_products(rows: Array, scale: Array, bases: Array, drawn: Array) -> Float[Array, "replicates drawn rank"]:
-    products = (matmul(bases.reshape(-1, rows.shape[1]), rows.T) * scale[None]).reshape(*bases.shape[:2], -1)
-    return jax.vmap(take)(products.swapaxes(1, 2), drawn)
+def _reached(
+    old: Array, products: Array, counts: Array, steps: Array, floors: Array, pairs: Int[Array, " pairs"]
+) -> tuple[Array, ...]:
+    rows, cases = jnp.divmod(pairs, len(steps))
+    scores, copies = thin.pair_scores(old, products, steps, rows, cases), take(counts, rows)
+    return rows, scores, copies, scores - take(floors, cases)
 
 
-def _reaching(old: Array, thin: Array, drawn: Array, copies: Array, steps: Array, floors: Array) -> Bool[Array, "..."]:
-    """Which of each replicate's drawn rows reach each query's floor."""
-    scores = take(old, drawn)
-    for axis in range(thin.shape[-1]):
-        scores += thin[:, :, axis, None] * steps[:, None, axis]
-    return (scores >= floors[:, None] - _ROUNDING) & (copies > 0)[..., None]
+def _any_reach(*given: Any) -> Bool[Array, "1 pairs"]:
+    *_, excess = _reached(*given)
+    return jnp.any(excess >= -thin.ROUNDING, axis=1)[None]
 
 
-def _keys(
-    old: Array, thin: Array, drawn: Array, copies: Array, steps: Array, floors: Array, found: Array, start: Any, size: int
-) -> Array:
-    """The keys of the entries that `_reaching` found. Any that only came close count for nothing."""
-    width, rank, queries = drawn.shape[1], *steps.shape[1:]
-    place = jax.lax.div(found, np.uint32(queries))
-    query, replicate, row = found - place * queries, jax.lax.div(place, np.uint32(width)), take(drawn.ravel(), place)
-    scores = take(old.ravel(), row.astype(jnp.uint32) * queries + query)
-    for axis in range(rank):
-        scores += take(thin.ravel(), place * rank + axis) * take(steps.ravel(), (replicate * rank + axis) * queries + query)
-    counts = jnp.where(scores >= take(floors.ravel(), replicate * queries + query), take(copies.ravel(), place), 0)
-    return sort_keys(query, scores, start + row, counts, size)
+def _keys(replicates: Array, start: Array, gallery: UInt8[Array, "rows 0"], *given: Any) -> UInt64[Array, "pairs some"]:
+    """Sort keys, with 0 for a row that is not drawn or is under the floor."""
+    rows, scores, copies, excess = _reached(*given)
+    keys = sort_keys(replicates[None], scores, (start + rows)[:, None], copies, len(gallery))
+    return jnp.where((excess >= 0) & (copies > 0), keys, 0)
 
 
-_strip_products = devices.compile_sharded(_thin_products, (None, None, 0, 0))
-_strip_reaching = devices.compile_sharded(_reaching, (None, 0, 0, 0, 0, 0))
-_found_keys = jax.jit(_keys, static_argnames="size")
+_BY_REPLICATE = (None, 2, 1, 2, 1, None)
+_strip_products = devices.compile_sharded(_strip, (None, None, None, 2, thin.Reach(None, None, 1)), (2, 0))
+_pairs_reach = devices.compile_sharded(_any_reach, _BY_REPLICATE)
+_pair_keys = devices.compile_sharded(_keys, (0, None, None, *_BY_REPLICATE), 1)
 
 
-def _drawn(
-    weights: UInt8[np.ndarray, "strip replicates"], width: int
-) -> tuple[Int[np.ndarray, "replicates width"], UInt8[np.ndarray, "replicates width"]]:
-    """The rows that each replicate drew, then some that it did not; and their counts."""
-    counts = np.ascontiguousarray(weights.T)
-    order = np.argsort(counts == 0, axis=1, kind="stable")[:, :width]
-    return order.astype(np.int32), np.take_along_axis(counts, order, axis=1)
+class ThinRanker:
+    """The best k rows for every `query + steps @ basis` that is `wanted`. Cases go through the queries in turn."""
 
+    def __init__(
+        self,
+        gallery: Gallery,
+        weights: Weights,
+        k: int,
+        queries: Float[np.ndarray, "queries dim"],
+        scores: Float[np.ndarray, "queries rows"],
+        bases: Float[np.ndarray, "replicates rank dim"],
+        steps: Float[np.ndarray, "cases replicates rank"],
+        wanted: Bool[np.ndarray, "cases replicates"],
+    ) -> None:
+        self._gallery, self._weights, self._k, self._scores, self._wanted = gallery, weights, k, scores, wanted
+        self._queries = np.tile(queries, (len(steps) // len(queries), 1))
+        # An edit that nobody wants is replaced by a typical one, so that it does not loosen the bound.
+        used = wanted.any(axis=0)
+        self._bases = np.where(used[:, None, None], bases, bases[used.argmax()])
+        typical = np.sum(steps * wanted[..., None], axis=1) / np.maximum(wanted.sum(axis=1, dtype="f4"), 1)[:, None]
+        self._typical, self._steps = typical, np.where(wanted[..., None], steps, typical[:, None])
+        self._shortlists = {case: Shortlist(len(gallery), len(bases), k) for case in range(len(steps))}
 
-def _one_pass(
-    gallery: Gallery, weights: Weights, k: int, scores: Scores, bases: Bases, steps: Steps, floors: np.ndarray
-) -> tuple[Int[np.ndarray, "variants replicates queries k"], Bool[np.ndarray, "variants replicates queries"]]:
-    strips = list(gallery.strips(_STRIP))
-    fullest = max(np.count_nonzero(weights[strip], axis=0).max() for strip, _ in strips)
-    width = fullest + -fullest % 128
-    shortlists = {case: Shortlist(len(gallery), len(scores), k) for case in np.ndindex(floors.shape[:2])}
-    sharded = devices.split(bases)
-    by_variant = [jax.device_get(devices.split(pair)) for pair in zip(steps.swapaxes(2, 3).copy(), floors, strict=True)]
+    def landmarks(self) -> Float[np.ndarray, "cases dim"]:
+        """For each case, the mean of the rows that a typical replicate ranks a little past k; NaN if there are none.
 
-    def sift(strip: slice, repeated: int) -> None:
-        counts = weights[strip].copy()
-        counts[:repeated] = 0
-        drawn, copies = _drawn(counts, width)
-        thin = np.asarray(_strip_products(gallery.read(strip), gallery.scale[strip], sharded, drawn))
-        old = scores[:, strip].T.copy()
-        for variant, own in enumerate(by_variant):
-            reached = np.asarray(_strip_reaching(old, thin, drawn, copies, *own))
-            found = np.flatnonzero(reached)
+        Its score in any one replicate is a good floor for that replicate.
+        """
+        gallery, k = self._gallery, self._k
+        place = int((k + _SPARE * k**0.5 + 2) * len(gallery) / self._weights[:, 0].sum())
+        half = min(place // 8 + 1, 128)
+        if place + half > len(gallery):
+            return np.full_like(self._queries, np.nan)
+        products = gallery.scores(self._bases.mean(axis=0))
+
+        def landmark(case: int) -> Float[np.ndarray, " dim"]:
+            scores = self._scores[case % len(self._scores)] + self._typical[case] @ products
+            rows = best(scores, place + half)
+            return gallery.unit_rows(rows[np.argsort(-scores[rows])[place - half : place + half]]).mean(axis=0)
+
+        return np.stack(devices.in_threads(landmark, range(len(self._steps))))
+
+    def sift(self, landmarks: Float[np.ndarray, "cases dim"]) -> None:
+        """Collect, from the whole gallery, the rows that reach the floors which these landmarks give."""
+        gallery, cases, replicates = self._gallery, *self._wanted.shape
+        moved = np.vecdot(self._steps, np.tensordot(landmarks, self._bases, (1, 2)))
+        floors = np.vecdot(landmarks, self._queries)[:, None] + moved - thin.ROUNDING
+        floors = np.where(self._wanted, np.where(np.isnan(floors), -np.inf, floors), np.inf)
+        origin = self._bases @ gallery.unit_rows(slice(None, None, len(gallery) // 256 + 1)).mean(axis=0)
+        reach = thin.reach_of(self._steps, floors, origin)
+
+        # Each device's replicates fill whole vector registers.
+        extra = -replicates % (8 * devices.padded(1))
+
+        def widened(array: np.ndarray, **how: Any) -> Array:
+            padding = [(0, 0)] * (array.ndim - 1) + [(0, extra)]
+            return devices.split(np.pad(np.ascontiguousarray(array), padding, **how), array.ndim - 1)
+
+        bases, steps = widened(self._bases.T, mode="edge"), widened(self._steps.mT, mode="edge")
+        own = steps, widened(floors, constant_values=np.inf)
+        reach = reach._replace(origin=widened(reach.origin, mode="edge"))
+        numbers, size = np.arange(replicates + extra, dtype=np.uint32), np.empty((len(gallery), 0), np.uint8)
+
+        def sift_strip(strip: tuple[slice, int]) -> None:
+            rows, repeated = strip
+            old = devices.replicated(self._scores[:, rows].T.copy())
+            products, alive = _strip_products(gallery.read(rows), gallery.scale[rows], old, bases, reach)
+            given = old, products, widened(self._weights[rows]), *own
+            pairs = np.flatnonzero(np.asarray(alive).any(axis=0)[repeated:]).astype(np.int32) + repeated * cases
+            verdicts = [(_pairs_reach(*given, tile.view(np.uint32)), real) for tile, real in tiles(pairs, _PAIRS)]
+            if verdicts:
+                pairs = pairs[np.concatenate([np.asarray(each)[:, :real].any(axis=0) for each, real in verdicts])]
+            pairs = pairs[np.argsort((pairs % cases).astype(np.uint16), kind="stable")]
             with jax.enable_x64():
-                parts = [
-                    _found_keys(old, thin, drawn, copies, *own, index.view(np.uint32), strip.start, size=len(gallery))
-                    for index, _ in tiles(found, _KEYS)
-                ]
-            keys = np.concatenate([np.empty(0, np.uint64), *parts])
-            ends = np.searchsorted(found, reached[0].size * np.arange(len(bases) + 1))
-            for replicate, (start, stop) in enumerate(pairwise(ends)):
-                shortlists[variant, replicate].add(keys[start:stop])
+                for tile, real in tiles(pairs, _KEPT_PAIRS):
+                    keys = np.asarray(_pair_keys(numbers, np.uint32(rows.start), size, *given, tile.view(np.uint32)))
+                    for case, some in _by_case(tile[:real] % cases, keys[:real]):
+                        self._shortlists[case].add(some)
 
-    lists, short = np.empty((*floors.shape, k), np.int32), np.empty(floors.shape, bool)
+        devices.in_threads(sift_strip, gallery.strips(_STRIP))
 
-    def finish(case: tuple[int, int]) -> None:
-        lists[case], short[case] = shortlists.pop(case).ranked()
+    def top_rows(self, case: int) -> Lists:
+        """The lists of a case, which can be had once, after `sift`. Those that were not wanted hold row 0."""
+        lists, short = self._shortlists.pop(case).ranked()
+        lists[short] = 0
+        for again, real in tiles(np.flatnonzero(short & self._wanted[case]), 8):
+            vectors = self._queries[case] + (self._steps[case, again, None] @ self._bases[again])[:, 0]
+            for replicate, scores in zip(again[:real], self._gallery.scores(vectors), strict=False):
+                lists[replicate] = shared_lists(scores, self._weights[:, [replicate]], self._k)[0]
+        return lists
 
-    devices.in_threads(lambda strip: sift(*strip), strips)
-    devices.in_threads(finish, list(shortlists))
-    return lists, short
 
-
-def top_rows(
-    gallery: Gallery,
-    weights: Weights,
-    k: int,
-    queries: Float[np.ndarray, "queries dim"],
-    scores: Scores,
-    bases: Bases,
-    steps: Steps,
-    marks: Float[np.ndarray, "variants queries dim"],
-) -> Int[np.ndarray, "variants replicates queries k"]:
-    """The best k rows for every `query + steps @ basis`, given the queries' own scores and any `landmarks`."""
-    floors = np.vecdot(marks, queries)[:, None] + np.vecdot(steps, marks[:, None] @ bases.mT) - _ROUNDING
-    lists, short = _one_pass(gallery, weights, k, scores, bases, steps, np.where(np.isnan(floors), -np.inf, floors))
-    for again, _ in tiles(np.flatnonzero(short.any(axis=(0, 2))), devices.padded(_RETRIED_TOGETHER)):
-        floors = np.where(short[:, again], -np.inf, np.inf).astype(np.float32)
-        redone, _ = _one_pass(gallery, weights[:, again], k, scores, bases[again], steps[:, again], floors)
-        lists[:, again] = np.where(short[:, again, :, None], redone, lists[:, again])
-    return lists
+def _by_case(
+    cases: Int[np.ndarray, " pairs"], keys: UInt64[np.ndarray, "pairs replicates"]
+) -> Iterator[tuple[int, UInt64[np.ndarray, " some"]]]:
+    """Each case's keys other than 0, from pairs that are in the order of their cases."""
+    found, firsts = np.flatnonzero(keys > 0), np.flatnonzero(np.diff(cases, prepend=-1))
+    kept, ends = keys.take(found), [*np.searchsorted(found, firsts * keys.shape[1]).tolist(), len(found)]
+    return zip(cases[firsts].tolist(), (kept[start:stop] for start, stop in pairwise(ends)), strict=True)

@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from wring_jax import devices
-from wring_jax.audit.gallery import take
 from wring_jax.audit.lists import Lists
 from wring_jax.audit.replicates import Block
 from wring_jax.data.concepts import Concept
+from wring_jax.kernels.vectors import take
 from wring_jax.metrics.retrieval import fairness, overlap, parity
 
 _CHANCE_DRAWS = 64

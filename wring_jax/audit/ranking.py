@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from wring_jax import devices
-from wring_jax.audit.gallery import Gallery, take, tiles
+from wring_jax.audit.gallery import Gallery, tile_scores, tiles
 from wring_jax.audit.lists import Lists, Shortlist, Weights, best, shared_lists, sort_keys
 from wring_jax.kernels import topk
-from wring_jax.kernels.vectors import matmul
+from wring_jax.kernels.vectors import take
 
 _BOUND_TILE = 2048
 
@@ -20,9 +20,7 @@ _BOUND_TILE = 2048
 def _keys(source: Array, index: Any, scale: Array, rows: Array, weights: Array, own: Any) -> tuple[Array, Array]:
     """The sort keys of a tile's exact scores, and which of them reach the floor."""
     columns, floor, replicates = own
-    # Leftover columns would be summed in another order, and so round differently in blocks of other widths.
-    whole = jax.lax.optimization_barrier(jnp.pad(columns, ((0, 0), (0, -len(floor) % 16))))
-    scores, copies = matmul(take(source, index), whole)[:, : len(floor)] * scale[:, None], take(weights, rows)
+    scores, copies = tile_scores(take(source, index), scale, columns), take(weights, rows)
     keys = sort_keys(replicates[None], scores, rows[:, None], copies, len(weights))
     return keys, (scores >= floor[None]) & (copies > 0)
 

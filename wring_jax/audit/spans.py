@@ -68,6 +68,8 @@ def span_of(
     def fill(replicate: int) -> None:
         each = [np.broadcast_to(part[replicate], (own, *part.shape[2:])) for part in parts]
         basis, triangle = np.linalg.qr(np.concatenate(each, axis=1, dtype=float).mT)
+        signs = np.copysign(1, np.linalg.diagonal(triangle))  # so that like spans have like bases
+        basis, triangle = basis * signs[:, None], triangle * signs[..., None]
         inside = (exact[:, None] @ basis)[:, 0]
         span.bases[replicate], points = basis.mT, span.points[replicate]
         points[:, 0, :-1], points[:, 1:, :-1] = inside, triangle.mT

@@ -4,7 +4,7 @@ from itertools import zip_longest
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Integer, Shaped
 
 from wring_jax.errors import InputError
 
@@ -37,6 +37,11 @@ def check_vectors(**vectors: Array) -> None:
 def matmul(a: Float[ArrayLike, "... n k"], b: Float[ArrayLike, "... k m"]) -> Float[Array, "... n m"]:
     """A matrix product in full precision: accelerators default to less."""
     return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST)
+
+
+def take(source: Shaped[Array, "rows *rest"], index: Integer[Array, "*some"] | None) -> Shaped[Array, "..."]:
+    """The rows at indices that are known to be valid; with None, all of them."""
+    return source if index is None else source.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def dot(a: Float[Array, "*#batch dim"], b: Float[Array, "*#batch dim"]) -> Float[Array, "*batch"]:
