@@ -20,6 +20,7 @@ from wring_jax.audit.replicates import Draw, Split
 from wring_jax.audit.result import FORMAT_VERSION, AuditResult
 from wring_jax.audit.running import run_sweep
 from wring_jax.audit.scan import Vocabulary
+from wring_jax.audit.spans import compile_ahead
 from wring_jax.audit.summary import summarise
 from wring_jax.audit.sweep import Arrays, Sweep
 from wring_jax.embedding.inputs import as_gallery, as_queries
@@ -115,9 +116,12 @@ def run_audit(
     budget = share_memory(store.embeddings, memory)
     inputs.check_fits(chosen, budget)
 
-    with ThreadPoolExecutor(1) as background:
+    with ThreadPoolExecutor(2) as background:
         hashed = background.submit(inputs.input_record, gallery, store.embeddings)
-        rows = inputs.open_gallery(store, budget)
+        opened = background.submit(inputs.open_gallery, store, budget)
+        for method in chosen.values():
+            compile_ahead(method, briefs[0], k, strengths, store.embeddings.shape[1])
+    rows = opened.result()
     vocabulary = None
     if scan is not False and scan is not None:
         words = as_queries("queries:vocabulary" if scan is True else scan, store, model=model, progress=progress)

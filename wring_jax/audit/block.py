@@ -34,10 +34,18 @@ _edit_images = jax.jit(run_image_edit, static_argnums=3)
 class Guides:
     """What one block works out that can guide the rest. Any centre or landmark gives exact lists."""
 
-    def __init__(self, gallery: Gallery, keep_scores: bool) -> None:
-        self._gallery, self._keep_scores = gallery, keep_scores
+    def __init__(self, sweep: Sweep, keep_scores: bool) -> None:
+        self._gallery, self._queries, self._keep_scores = sweep.gallery, sweep.queries, keep_scores
+        self._baseline: dict[int, np.ndarray] = {}
         self._centres: dict[Any, tuple[np.ndarray, np.ndarray]] = {}
         self.landmarks: dict[int, np.ndarray] = {}
+
+    def baseline(self, group: slice) -> Float[np.ndarray, "queries rows"]:
+        """The scores of the unedited queries. Only the latest group's are kept."""
+        if group.start not in self._baseline:
+            self._baseline.clear()
+            self._baseline[group.start] = self._gallery.scores(self._queries[group])
+        return self._baseline[group.start]
 
     def centres(
         self, variant: Any, vectors: Float[np.ndarray, "replicates queries dim"]
@@ -80,7 +88,7 @@ class _Variants:
         self._run, self._sweep, self._group = run, run.sweep, group
         self._queries, self._target, self._k = run.sweep.queries[group], run.block.target, run.sweep.top_k
         self._spans: dict[int | None, spans.Span] = {}
-        self.scores = run.guides.centres("baseline", self._queries[None])[1]
+        self.scores = run.guides.baseline(group)
 
     def __iter__(self) -> Iterator[Ranked]:
         sweep = self._sweep
@@ -179,8 +187,9 @@ class _Tally:
         baseline = self._baselines[query]
         fairness, shared = self._run.measure(rows, baseline, self._scores[query])
         out["precision"][variant, :, query] = precision(rows, self._relevant[query])
-        first = rows[0][np.sort(np.unique(rows[0], return_index=True)[1])][:EXAMPLES]
-        out["examples"][variant, query] = np.pad(first, (0, EXAMPLES - len(first)), constant_values=-1)
+        if self._run.block.numbers.start == 0:
+            first = list(dict.fromkeys(rows[0, : EXAMPLES * MOST_COPIES].tolist()))[:EXAMPLES]
+            out["examples"][variant, query] = first + [-1] * (EXAMPLES - len(first))
         if self._moved is not None:
             usable = np.flatnonzero(out["flags"][variant, :, query] & FATAL == 0)
             with self._lock:

@@ -48,7 +48,7 @@ class Measurer:
         ]
         self._goals = [concept.name in goals for concept in concepts]
         self._arguments = (
-            devices.replicated([concept.codes.astype(np.int32) for concept in concepts]),
+            devices.replicated([c.codes.astype(np.min_scalar_type(-len(c.groups))) for c in concepts]),
             devices.split([shares.astype(np.float32) for shares in self._expected]),
         )
         self._compiled = _measure(tuple(bool(concept.codes.min() >= 0) for concept in concepts))

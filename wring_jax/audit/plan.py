@@ -12,6 +12,7 @@ from wring_jax.audit.gallery import memory_map
 from wring_jax.audit.lists import most_lists
 from wring_jax.errors import InputError
 
+MOST_QUERIES = 128
 # Python, JAX, pandas and compiled code, before any data.
 _PROGRAM = 520_000_000
 _LEAST_BUDGET = 700_000_000
@@ -77,7 +78,7 @@ def plan(
     """One replicate holds `row_bytes` for each gallery row, and for each query `query_bytes` of vectors and
     `list_bytes` of low-rank lists. `slow` methods get small blocks, since a block is the unit of saved work.
     """
-    together = max(min(128, queries, most_lists(rows), memory.allowance // (4 * rows)), 1)
+    together = max(min(MOST_QUERIES, queries, most_lists(rows), memory.allowance // (4 * rows)), 1)
     most = min(
         32 if slow else 128 if list_bytes else 256,
         most_lists(rows),

@@ -1,7 +1,7 @@
 """A sweep from its first block to its last: shared among hosts, saved as it goes, and continued if it was stopped."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 
 from threadpoolctl import threadpool_limits
@@ -42,14 +42,16 @@ def run_sweep(
 ) -> Arrays:
     """The figures of every replicate. Hosts take blocks in turn, and finished pieces are read back, not redone."""
     whole = sweep.blank(steps.blocks[-1].stop, len(sweep.queries))
-    guides = Guides(sweep.gallery, steps.keeps_centres)
+    guides = Guides(sweep, steps.keeps_centres)
     wanted = [
         devices.is_mine(index) and not all(_name(numbers, group) in saved for group in steps.query_groups)
         for index, numbers in enumerate(steps.blocks)
     ]
     blocks = _blocks(draws, steps, len(sweep.gallery), wanted)
     with threadpool_limits(1, "blas"), devices.host_threads() as pool, ThreadPoolExecutor(1) as drawing:
-        ahead = None
+        ahead: Future | None = drawing.submit(next, blocks)
+        if any(wanted):
+            guides.baseline(steps.query_groups[0])
         for index, numbers in enumerate(steps.blocks):
             block = ahead.result() if ahead else next(blocks)
             ahead = drawing.submit(next, blocks, None) if steps.draws_ahead else None

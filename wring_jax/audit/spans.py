@@ -4,8 +4,9 @@ Projection and WRING depend on inner products alone, and move a query only withi
 So each case is edited as a vector with one coordinate for each of those, and one for the rest of the query.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -13,23 +14,23 @@ from jaxtyping import Array, Float, Int
 
 from wring_jax import devices
 from wring_jax.audit.brief import Brief
-from wring_jax.audit.evidence import ReferenceSide, directions_of
-from wring_jax.audit.gallery import tiles
+from wring_jax.audit.evidence import ReferenceSide, common_evidence, directions_of
+from wring_jax.audit.plan import MOST_QUERIES
+from wring_jax.kernels.edits import Edited
 from wring_jax.kernels.flags import FATAL, Flag
 from wring_jax.methods.base import Evidence, Method
 from wring_jax.methods.running import run_edit
 from wring_jax.methods.subspace import Difference, Projection, Wring, WringNearest
 
 _MOST_RANK = 24
-# Every call has this many cases, so neither the compiled code nor its rounding depends on how a sweep is cut up.
-_CASES = 512
 
 
 class Span(NamedTuple):
-    """Orthonormal bases, one for all queries or one for each; and the query, directions and means in coordinates."""
+    """Orthonormal bases, one for all queries or one for each. In them, the queries, then any means and directions."""
 
     bases: Float[np.ndarray, "replicates #queries rank dim"]
-    points: Float[np.ndarray, "replicates queries vectors rank+1"]
+    queries: Float[np.ndarray, "replicates queries rank+1"]
+    vectors: Float[np.ndarray, "replicates #queries vectors rank+1"]
 
 
 class Moves(NamedTuple):
@@ -54,61 +55,67 @@ def span_of(
     side: ReferenceSide, common: Evidence, queries: Float[np.ndarray, "queries dim"], neighbours: int | None
 ) -> Span:
     """The span of the group means or, given `neighbours`, of each query's `nearest` directions."""
-    parts = [] if neighbours is None else [side.nearest(queries, sum(common.sizes), neighbours)]
-    if common.kept or not parts:
-        parts.append(side.means[:, None])
-    replicates, own, _, dim = parts[0].shape
+    # The means come first, so that their coordinates are the same for every query.
+    parts = [side.means[:, None]] if common.kept or neighbours is None else []
+    if neighbours is not None:
+        parts.append(side.nearest(queries, sum(common.sizes), neighbours))
+    replicates, own, _, dim = parts[-1].shape
     count = sum(part.shape[2] for part in parts)
     rank, exact = min(count, dim), queries.astype(float)
-    span = Span(
-        np.empty((replicates, own, rank, dim), np.float32),
-        np.zeros((replicates, len(queries), 1 + count, rank + 1), np.float32),
-    )
+    shapes = (own, rank, dim), (len(queries), rank + 1), (own, count, rank + 1)
+    span = Span(*(np.zeros((replicates, *shape), np.float32) for shape in shapes))
+    squares = np.vecdot(exact, exact)
 
     def fill(replicate: int) -> None:
         each = [np.broadcast_to(part[replicate], (own, *part.shape[2:])) for part in parts]
         basis, triangle = np.linalg.qr(np.concatenate(each, axis=1, dtype=float).mT)
-        signs = np.copysign(1, np.linalg.diagonal(triangle))  # so that like spans have like bases
-        basis, triangle = basis * signs[:, None], triangle * signs[..., None]
-        inside = (exact[:, None] @ basis)[:, 0]
-        span.bases[replicate], points = basis.mT, span.points[replicate]
-        points[:, 0, :-1], points[:, 1:, :-1] = inside, triangle.mT
-        points[:, 0, -1] = np.sqrt(np.maximum(np.vecdot(exact, exact) - np.vecdot(inside, inside), 0))
+        signs = np.copysign(1, np.linalg.diagonal(triangle))[..., None]  # so that like spans have like bases
+        basis, span.vectors[replicate, ..., :-1] = basis.mT * signs, (triangle * signs).mT
+        inside = (exact.reshape(own, -1, dim) @ basis.mT).reshape(-1, rank)
+        outside = np.sqrt(np.maximum(squares - np.vecdot(inside, inside), 0))
+        span.bases[replicate], span.queries[replicate] = basis, np.column_stack([inside, outside])
 
     devices.in_threads(fill, range(replicates))
     return span
 
 
-def _edit_cases(method: Method, common: Evidence, strengths: Array | None, points: Array) -> Any:
-    groups = sum(common.sizes)
-
-    def one(points: Float[Array, "vectors rank+1"]) -> Any:
-        evidence = replace(common, directions=points[1 : 1 + groups], means=points[-groups - sum(common.kept) :])
-        return run_edit(method, {}, points[:1], evidence, strengths)
-
-    return jax.vmap(one)(points)
+@jax.jit
+def _edit(method: Method, common: Evidence, strengths: Array | None, queries: Array, vectors: Array) -> Edited:
+    groups, shared = sum(common.sizes), vectors.ndim == 2
+    directions = vectors[:groups] if shared else vectors[:, -groups:]
+    means = (vectors if shared else vectors[0])[: groups + sum(common.kept)] if common.kept else None
+    return run_edit(method, {}, queries, replace(common, directions=directions, means=means), strengths)
 
 
-_edit = devices.compile_sharded(_edit_cases, (None, None, None, 0))
+def _edit_replicates(
+    method: Method, common: Evidence, strengths: tuple[float, ...], queries: np.ndarray, vectors: np.ndarray
+) -> Iterator[np.ndarray]:
+    """The edits and their flags. Queries are padded to one number, so rounding does not depend on a sweep's groups."""
+    count = queries.shape[1]
+    padded = np.minimum(np.arange(MOST_QUERIES), count - 1)
+    vectors = vectors[:, 0] if directions_of(method) == "mean" else vectors[:, padded]
+    levels = None if strengths == (1,) else np.array(strengths, np.float32)
+    shared = jax.device_put((method, replace(common, key=None), levels))
+    edits = [_edit(*shared, *own) for own in zip(queries[:, padded], vectors, strict=True)]
+    return (np.stack(each, axis=1)[:, :, :count] for each in zip(*edits, strict=True))
+
+
+def compile_ahead(method: Method, brief: Brief, top_k: int, strengths: tuple[float, ...], dim: int) -> None:
+    """Compile the method's edit, if it runs in a span, while other threads do work that frees the interpreter."""
+    if count := rank_of(method, brief):
+        blank = np.zeros((1, 1, count, min(count, dim) + 1), np.float32)
+        _edit_replicates(method, common_evidence(brief, method, top_k), strengths, blank[:, :, 0], blank)
 
 
 def edit_in_span(
     method: Method, common: Evidence, side: ReferenceSide, span: Span, strengths: tuple[float, ...]
 ) -> Moves:
-    cases = span.points.reshape(-1, *span.points.shape[2:])
-    shared = devices.replicated((method, common, None if strengths == (1,) else np.array(strengths, np.float32)))
-    size = _CASES * devices.padded(1)
-    parts = [_edit(*shared, cases[index]) for index, _ in tiles(np.arange(len(cases)), size)]
-    edited, flags = (np.concatenate(each)[: len(cases), :, 0].swapaxes(0, 1) for each in zip(*parts, strict=True))
-    shape = (len(strengths), *span.points.shape[:2])
-    edited, flags = edited.reshape(*shape, -1), flags.reshape(shape).copy()
+    edited, flags = _edit_replicates(method, common, strengths, span.queries, span.vectors)
     flags[:, side.lacks_a_group] = Flag.MISSING_GROUP
-
     # An edit may also rescale its query, which the coordinate outside the span reveals.
-    before, defined = span.points[:, :, 0], (flags & FATAL == 0)[..., None]
-    outside = edited[..., -1:]
-    scale = np.divide(before[..., -1:], outside, out=np.ones_like(outside), where=defined & (outside > 0))
-    return Moves(np.where(defined, scale * edited - before, 0)[..., :-1], flags)
+    outside, defined = edited[..., -1:], (flags & FATAL == 0)[..., None]
+    scale = np.divide(span.queries[..., -1:], outside, out=np.ones_like(outside), where=defined & (outside > 0))
+    return Moves(np.where(defined, scale * edited - span.queries, 0)[..., :-1], flags)
 
 
 def moved_queries(

@@ -1,18 +1,21 @@
 """`wring audit`."""
 
 import shutil
+import sys
 from typing import Annotated, Any
 
 import typer
 
 from wring_jax.cli import options
-from wring_jax.cli.startup import start_jax
+from wring_jax.cli.startup import loading, start_jax
 from wring_jax.files import refuse_existing
+from wring_jax.report.drawing import draw_here, drawing_process
 
 _CHECKPOINTS = ".checkpoints"
 
 
 def command(
+    context: typer.Context,
     gallery: options.Gallery,
     queries: Annotated[str, typer.Option(help="A .txt, table, .npy or store, or a named set such as queries:people.")],
     debias: Annotated[
@@ -46,12 +49,16 @@ def command(
 ) -> None:
     """Measure retrieval bias before and after debiasing, and the side effects."""
     refuse_existing([out / name for name in ("summary.csv", "results.parquet", "run.json", "report.html")], overwrite)
-    start_jax(distributed)
-    from wring_jax import devices
-    from wring_jax.audit.api import run_audit
-    from wring_jax.embedding.inputs import as_gallery
-    from wring_jax.report import save_audit
-    from wring_jax.report.terminal import print_summary
+    # A second process would count against a memory budget.
+    alone = memory is not None or distributed or "matplotlib" in sys.modules
+    draw = draw_here if alone else context.with_resource(drawing_process())
+    with loading():
+        start_jax(distributed)
+        from wring_jax import devices
+        from wring_jax.audit.api import run_audit
+        from wring_jax.embedding.inputs import as_gallery
+        from wring_jax.report.page import write_audit
+        from wring_jax.report.terminal import print_summary
 
     choices: dict[str, Any] = {"directions": directions, "split": split}
     result = run_audit(
@@ -82,7 +89,7 @@ def command(
     if not devices.is_leader():
         return
     shown = as_gallery(gallery, labels, model=model, skip_corrupt=skip_corrupt) if show_images or images else None
-    save_audit(result, out, gallery=shown, images=images, overwrite=overwrite)
+    write_audit(result, out, shown, images, overwrite, draw)
     shutil.rmtree(out / _CHECKPOINTS, ignore_errors=True)
     print_summary(result)
     print(f"Report: {out / 'report.html'}")

@@ -1,9 +1,23 @@
 """JAX settings for a command. The library itself changes none."""
 
+import gc
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from wring_jax.errors import InputError
 from wring_jax.files import cache_folder
+
+
+@contextmanager
+def loading() -> Iterator[None]:
+    """Imports make no garbage, and searching their objects for some takes a sixth of their time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def start_jax(distributed: bool = False) -> None:

@@ -2,28 +2,30 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from wring_jax.audit.result import AuditResult
 from wring_jax.errors import InputError, choices
 from wring_jax.report.style import joined
+
+if TYPE_CHECKING:  # so that the drawing process need not load JAX
+    from wring_jax.audit.result import AuditResult
 
 YARDSTICKS = ("baseline", "oracle")
 
 
 @dataclass(frozen=True)
 class Debiasing:
-    result: AuditResult
+    result: "AuditResult"
     name: str
 
     @classmethod
-    def each(cls, result: AuditResult) -> list["Debiasing"]:
+    def each(cls, result: "AuditResult") -> list["Debiasing"]:
         return [cls(result, name) for name in result.run["debiased"]]
 
     @classmethod
-    def named(cls, result: AuditResult, name: str | None) -> "Debiasing":
+    def named(cls, result: "AuditResult", name: str | None) -> "Debiasing":
         return cls(result, one_of(name, list(result.run["debiased"]), "a debiasing of this audit"))
 
     @property

@@ -3,19 +3,22 @@
 import warnings
 from collections.abc import Callable
 from functools import partial
+from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
-from wring_jax.errors import warn
 from wring_jax.report.debiasing import Debiasing
 from wring_jax.report.plots import plot_frontier, plot_scan, plot_tradeoff
+from wring_jax.report.style import DPI
 
-DPI = 150
+if TYPE_CHECKING:
+    from wring_jax.audit.result import AuditResult
+
 # Inches: a panel's axes, the room below and above them, and the legend's width.
 _WIDTH, _HEIGHT, _BELOW, _ABOVE, _LEGEND = 3.7, 3.0, 0.6, 0.45, 2.3
 _MOST_SCANS = 12
@@ -23,9 +26,9 @@ _MOST_SCANS = 12
 Panel = Callable[..., Axes]
 
 
-def write_figures(debiasings: list[Debiasing], folder: Path) -> None:
-    """Write tradeoff, and frontier and scan if the audit has them, as PNG and PDF."""
-    result = debiasings[0].result
+def write_figures(result: "AuditResult", folder: Path) -> list[str]:
+    """Write tradeoff, and frontier and scan if the audit has them, as PNG and PDF. Return any warnings."""
+    debiasings = Debiasing.each(result)
     cases = [(each, concept) for each in debiasings for concept in each.concepts]
     panels: dict[str, list[Panel]] = {"tradeoff": [partial(plot_tradeoff, result, d.name, concept=c) for d, c in cases]}
     if not result.frontier.empty:
@@ -40,8 +43,15 @@ def write_figures(debiasings: list[Debiasing], folder: Path) -> None:
         for name, plots in panels.items():
             if plots:
                 _save(_figure(plots, named_rows=name == "scan"), folder / name)
-    for message in dict.fromkeys(reworded(str(warning.message)) for warning in caught):
-        warn(message)
+    return list(dict.fromkeys(reworded(str(warning.message)) for warning in caught))
+
+
+def load_fonts() -> None:
+    """Draw a blank figure, which loads all that drawing a real one needs."""
+    figure = Figure(dpi=DPI)
+    figure.add_subplot().set_title("title")
+    for kind in ("png", "pdf"):
+        figure.savefig(BytesIO(), format=kind)
 
 
 def reworded(message: str) -> str:

@@ -1,22 +1,24 @@
 """An audit's plots. Each draws on `ax`, or on a new pyplot figure, and returns the axes."""
 
 from itertools import takewhile
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from wring_jax.audit.result import AuditResult
 from wring_jax.errors import InputError
 from wring_jax.report.debiasing import YARDSTICKS, Debiasing, one_of
 from wring_jax.report.style import GREY, Look, looks
+
+if TYPE_CHECKING:  # so that the drawing process need not load JAX
+    from wring_jax.audit.result import AuditResult
 
 _COSTS = {"turnover": "Turnover (% of results replaced)", "precision": "Precision (% of results that are relevant)"}
 
 
 def plot_tradeoff(
-    result: AuditResult,
+    result: "AuditResult",
     debiased: str | None = None,
     *,
     concept: str | None = None,
@@ -62,7 +64,7 @@ def plot_tradeoff(
 
 
 def plot_frontier(
-    result: AuditResult,
+    result: "AuditResult",
     debiased: str | None = None,
     *,
     concept: str | None = None,
@@ -97,7 +99,7 @@ def plot_frontier(
 
 
 def plot_queries(
-    result: AuditResult,
+    result: "AuditResult",
     debiased: str | None = None,
     *,
     concept: str | None = None,
@@ -116,7 +118,7 @@ def plot_queries(
 
 
 def plot_scan(
-    result: AuditResult,
+    result: "AuditResult",
     debiased: str | None = None,
     *,
     method: str | None = None,
@@ -147,7 +149,7 @@ def plot_scan(
     return ax
 
 
-def _chosen(result: AuditResult, debiased: str | None, concept: str | None) -> tuple[Debiasing, str]:
+def _chosen(result: "AuditResult", debiased: str | None, concept: str | None) -> tuple[Debiasing, str]:
     debiasing = Debiasing.named(result, debiased)
     return debiasing, one_of(concept, debiasing.concepts + debiasing.related, "a debiased concept")
 

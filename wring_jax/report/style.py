@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from itertools import cycle
 from typing import NamedTuple
 
+DPI = 150
+
 # Okabe and Ito's colours. Each method has a marker too, so that nothing rests on colour alone.
 BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"
 GREY, BLACK = "#767676", "#000000"
