@@ -67,7 +67,7 @@ def compile_sharded(work: Callable[..., Any], in_axes: tuple[Any, ...], out_axes
 @contextmanager
 def host_threads() -> Iterator[ThreadPoolExecutor]:
     """Threads that keep the cores and devices busy while one of them gathers or sorts on the host."""
-    pool = ThreadPoolExecutor(int(os.environ.get("TH",3)))
+    pool = ThreadPoolExecutor(min((os.cpu_count() or 1) + 2, 8))
     try:
         yield pool
     finally:

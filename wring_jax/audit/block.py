@@ -124,7 +124,7 @@ class _Variants:
         neighbours = method.neighbours if evidence.directions_of(method) == "nearest" else None
         if neighbours not in self._spans:
             self._spans.clear()
-            self._spans[neighbours] = spans.span_of(side, common, self._queries, neighbours)
+            self._spans[neighbours] = spans.span_of(side, common, self._queries, self.scores, neighbours)
         span = self._spans[neighbours]
         return span, spans.edit_in_span(method, common, side, span, self._sweep.strengths)
 

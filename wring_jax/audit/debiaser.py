@@ -118,7 +118,8 @@ class Debiaser:
                 facts = replace(facts, directions=facts.rewrites)
             elif evidence.directions_of(method) == "nearest":
                 anchors = np.asarray(anchors_of(method, batch, facts))
-                nearest = self._side.nearest(anchors, sum(facts.sizes), getattr(method, "neighbours", 100))
+                scores = self._side.gallery.scores(anchors)
+                nearest = self._side.nearest(scores, sum(facts.sizes), getattr(method, "neighbours", 100))
                 facts = replace(facts, directions=nearest[0])
             parts.append(jax.device_get(_edit(method, self._state, batch, facts, np.array([strength], np.float32))))
         return np.concatenate([part.vectors[0] for part in parts]), np.concatenate([part.flags[0] for part in parts])

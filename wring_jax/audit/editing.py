@@ -84,7 +84,7 @@ def edit_block(
         own["directions"] = side.means[:, :groups]
     elif kind == "nearest":
         anchors = np.asarray(anchors_of(method, queries, replace(common, gallery=None)))
-        own["directions"] = side.nearest(anchors, groups, getattr(method, "neighbours", 100))
+        own["directions"] = side.nearest(side.gallery.scores(anchors), groups, getattr(method, "neighbours", 100))
     elif kind == "query-text":
         common = replace(common, directions=common.rewrites)
 

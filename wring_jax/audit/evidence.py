@@ -67,8 +67,7 @@ class ReferenceSide:
     """The labelled rows of a block's replicates: for each group, its rows and their reference counts."""
 
     def __init__(self, gallery: Gallery, members: Sequence[Int[np.ndarray, " _"]], counts: Weights) -> None:
-        self._gallery, self._members, self._counts = gallery, members, counts
-        self._nearest: dict[tuple[int, bytes], np.ndarray] = {}
+        self.gallery, self._members, self._counts = gallery, members, counts
 
     @classmethod
     def of(cls, gallery: Gallery, brief: Brief, counts: Weights) -> "ReferenceSide":
@@ -77,7 +76,7 @@ class ReferenceSide:
 
     @cached_property
     def means(self) -> Float[np.ndarray, "replicates groups dim"]:
-        means = devices.in_threads(lambda rows: self._gallery.weighted_mean(rows, self._counts[rows]), self._members)
+        means = devices.in_threads(lambda rows: self.gallery.weighted_mean(rows, self._counts[rows]), self._members)
         return np.stack(means, axis=1)
 
     @cached_property
@@ -85,33 +84,29 @@ class ReferenceSide:
         return np.any([self._counts[rows].max(axis=0, initial=0) == 0 for rows in self._members], axis=0)
 
     def nearest(
-        self, anchors: Float[np.ndarray, "queries dim"], groups: int, neighbours: int
+        self, scores: Float[np.ndarray, "queries rows"], groups: int, neighbours: int
     ) -> Float[np.ndarray, "replicates queries groups dim"]:
-        """For each anchor, the mean of the nearest rows of each of the first `groups` groups."""
-        key = (neighbours, anchors.tobytes())
-        if key not in self._nearest:
-            self._nearest.clear()
-            means = np.empty((self._counts.shape[1], len(anchors), groups, anchors.shape[1]), np.float32)
+        """For each query, the mean of the rows that score highest in each of the first `groups` groups."""
+        means = np.empty((self._counts.shape[1], len(scores), groups, self.gallery.rows.shape[1]), np.float32)
 
-            def fill(query: int, scores: Float[np.ndarray, " rows"]) -> None:
-                for group, rows in enumerate(self._members[:groups]):
-                    taken = best_first(scores[rows], rows, self._counts, neighbours)
-                    means[:, query, group] = self._gallery.weighted_mean(*taken)
+        def fill(query: int) -> None:
+            for group, rows in enumerate(self._members[:groups]):
+                taken = best_first(scores[query].take(rows), rows, self._counts, neighbours)
+                means[:, query, group] = self.gallery.weighted_mean(*taken)
 
-            devices.in_threads(lambda pair: fill(*pair), enumerate(self._gallery.scores(anchors)))
-            self._nearest[key] = means
-        return self._nearest[key]
+        devices.in_threads(fill, range(len(scores)))
+        return means
 
     def rows(self, replicates: slice) -> Reference:
         """The rows that each replicate drew, padded with weight 0 to one of a few lengths."""
         counts = self._counts[:, replicates].T
         step = -(-int(counts[0].sum()) // 4)
         length = -(-np.count_nonzero(counts, axis=1).max() // step) * step
-        shapes: Any = [(self._gallery.rows.shape[1],), (), (len(self._members),)]
+        shapes: Any = [(self.gallery.rows.shape[1],), (), (len(self._members),)]
         side = Reference(*(np.zeros((len(counts), length, *shape), np.float32) for shape in shapes))  # type: ignore[arg-type]
         for replicate, weights in enumerate(counts):
             drawn = np.flatnonzero(weights)
-            side.rows[replicate, : len(drawn)] = self._gallery.unit_rows(drawn)
+            side.rows[replicate, : len(drawn)] = self.gallery.unit_rows(drawn)
             side.weights[replicate, : len(drawn)] = weights[drawn]
             for group, rows in enumerate(self._members):
                 side.members[replicate, np.searchsorted(drawn, rows[weights[rows] > 0]), group] = 1

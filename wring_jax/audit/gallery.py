@@ -3,13 +3,14 @@
 import mmap
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from itertools import count
 from threading import Lock
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, UInt8
+from jaxtyping import Array, Float, Int, UInt8, UInt16
 from threadpoolctl import threadpool_limits
 
 from wring_jax import devices
@@ -18,7 +19,7 @@ from wring_jax.kernels.vectors import dot, matmul, take
 
 # Tiles never depend on the memory budget, so neither does the order of any sum.
 TILE = 512
-_SUM_TILE = 384
+_SUM_TILE, _AT_ONCE = 1024, 4
 _STRIP = 4096
 _FRAME_SAMPLE = 2048
 
@@ -38,13 +39,39 @@ def tile_scores(
     return matmul(rows, whole)[:, : columns.shape[1]] * scale[:, None]
 
 
-def _weighted_sum(source: Array, index: Array | None, scale: Array, weights: Array, total: Array) -> Array:
-    # XLA sums the products of fewer than 64 rows in another order, which would tie results to the block's width.
-    scaled = jnp.pad(weights.astype(scale.dtype) * scale[None], ((0, max(64 - len(weights), 0)), (0, 0)))
-    return total + matmul(jax.lax.optimization_barrier(scaled), take(source, index))[: len(weights)]
+def _weighted_sum(
+    source: Array,
+    index: Array | None,
+    scale: Array,
+    places: UInt16[Array, "tile replicates"],
+    counts: UInt8[Array, "tile replicates"],
+    depth: Array,
+) -> Float[Array, "replicates dim"]:
+    """Each replicate adds its own rows in order, so its sum is the same in any block. Most draw few of a tile's."""
+
+    def add(step: Array, total: Array) -> Array:
+        some, copies = (jax.lax.dynamic_slice_in_dim(each, _AT_ONCE * step, _AT_ONCE) for each in (places, counts))
+        rows = some if index is None else take(index, some)
+        for row, weight in zip(rows, copies * take(scale, some), strict=True):
+            total = total + take(source, row) * weight[:, None]
+        return total
+
+    return jax.lax.fori_loop(0, -(-depth // _AT_ONCE), add, jnp.zeros((counts.shape[1], source.shape[1]), scale.dtype))
 
 
-_sum_tile = devices.compile_sharded(_weighted_sum, (None, None, None, 0, 0))
+def _drawn_first(counts: UInt8[np.ndarray, "some replicates"]) -> tuple[np.ndarray, np.ndarray, int]:
+    """Down each column, the places and counts of the rows that were drawn; and the most that any column has."""
+    by_replicate = counts.T.ravel()
+    drawn = np.flatnonzero(by_replicate > 0)
+    columns = drawn // len(counts)
+    sizes = np.bincount(columns, minlength=counts.shape[1])
+    cells = (np.arange(len(drawn)) - (np.cumsum(sizes) - sizes).take(columns)) * len(sizes) + columns
+    places, copies = (np.zeros((_SUM_TILE, len(sizes)), dtype) for dtype in (np.uint16, np.uint8))
+    places.ravel()[cells], copies.ravel()[cells] = drawn - columns * len(counts), by_replicate.take(drawn)
+    return places, copies, int(sizes.max())
+
+
+_sum_tile = devices.compile_sharded(_weighted_sum, (None, None, None, 1, 1, None))
 _squares = jax.jit(lambda rows, _: dot(rows, rows))
 _scores = jax.jit(lambda rows, scale, vectors: matmul(vectors, rows.T) * scale[None])
 
@@ -125,12 +152,10 @@ class Gallery:
         self, rows: Int[np.ndarray, " some"], weights: UInt8[np.ndarray, "some replicates"]
     ) -> Float[np.ndarray, "replicates dim"]:
         """The mean of the unit rows for each column of weights; zero for a column with none."""
-        total = devices.split(np.zeros((weights.shape[1], self.rows.shape[1]), np.float32))
-        for positions, real in tiles(np.arange(len(rows)), _SUM_TILE):
-            part = weights[positions]
-            part[real:] = 0
-            total = _sum_tile(*self.tile(rows[positions]), np.ascontiguousarray(part.T), total).block_until_ready()
-        return np.asarray(total) / np.maximum(weights.sum(axis=0, dtype=np.int32), 1).astype(np.float32)[:, None]
+        total = np.zeros((weights.shape[1], self.rows.shape[1]))
+        for start, (index, real) in zip(count(0, _SUM_TILE), tiles(rows, _SUM_TILE)):
+            total += np.asarray(_sum_tile(*self.tile(index), *_drawn_first(weights[start : start + real])))
+        return (total / np.maximum(weights.sum(axis=0, dtype=np.int32), 1)[:, None]).astype(np.float32)
 
     @property
     def sketch(self) -> tuple[topk.Frame, Float[Array, "rows head+1"], Float[np.ndarray, " rows"]]:

@@ -49,9 +49,7 @@ def best_first(
     """For scores that all replicates share: the best of `rows` in order, and how many of each a replicate takes."""
     pool, drawn, _ = _enough(scores, rows, weights, wanted)
     room = wanted - np.cumsum(drawn, axis=0, dtype=np.int32) + drawn
-    taken = np.minimum(np.maximum(room, 0), drawn).astype(np.uint8)
-    used = np.flatnonzero(taken.any(axis=1))
-    return pool[used], taken[used]
+    return pool, np.minimum(np.maximum(room, 0), drawn).astype(np.uint8)
 
 
 def spelled_out(pool: Int[np.ndarray, " pool"], counts: UInt8[np.ndarray, "pool replicates"], k: int) -> Lists:
@@ -94,35 +92,36 @@ def sort_keys(
     return sum((field.astype(jnp.uint64) << shift for field, shift in fields), jnp.uint64(0))
 
 
-class Shortlist:
-    """The `sort_keys` of the rows that may be in some lists. Any thread may add to it."""
+def room_for(lists: int, k: int) -> int:
+    """How many keys a `Shortlist` holds."""
+    return lists * (k + k // 8 + 32) + 1
 
-    def __init__(self, gallery_rows: int, lists: int, k: int) -> None:
+
+class Shortlist:
+    """The `sort_keys` of the rows that may be in some lists, kept in `room`. Any thread may add to it."""
+
+    def __init__(self, gallery_rows: int, lists: int, k: int, room: UInt64[np.ndarray, " room"] | None = None) -> None:
         self._k, self._low_bits, self._lock = k, _low_bits(gallery_rows), Lock()
         self._firsts = np.arange(lists, dtype=np.uint64) << np.uint64(32 + self._low_bits)
-        # A last key that counts for nothing, so that even an empty list begins somewhere.
-        self._end = ~np.array([MOST_COPIES], np.uint64)
-        self._parts: list[np.ndarray] = []
-        self._size = 0
+        self._keys, self._size = np.empty(room_for(lists, k), np.uint64) if room is None else room, 0
 
     def add(self, keys: UInt64[np.ndarray, " some"]) -> None:
         with self._lock:
-            self._parts.append(keys)
+            if self._size + len(keys) >= len(self._keys):  # under a weak floor, keep only each list's best
+                keys = np.sort(np.concatenate([self._keys[: self._size], keys]))
+                starts = np.searchsorted(keys, self._firsts)
+                place = np.arange(len(keys)) - np.repeat(starts, np.diff(starts, append=len(keys)))
+                keys, self._size = keys[place < self._k], 0
+            self._keys[self._size : self._size + len(keys)] = keys
             self._size += len(keys)
-            if self._size > len(self._firsts) * (2 * self._k + 100):  # a weak floor must not fill the memory
-                keys, starts = self._sorted()
-                place = np.arange(self._size) - np.repeat(starts, np.diff(starts, append=self._size))
-                self._parts = [keys[:-1][place < self._k]]
-                self._size = len(self._parts[0])
-
-    def _sorted(self) -> tuple[UInt64[np.ndarray, " keys"], Int[np.ndarray, " lists"]]:
-        keys = np.concatenate([*self._parts, self._end])
-        keys.sort()
-        return keys, np.searchsorted(keys, self._firsts)
 
     def ranked(self) -> tuple[Lists, Bool[np.ndarray, " lists"]]:
         """The lists, and which of them are short of k rows and so mean nothing."""
-        keys, starts = self._sorted()
+        # A last key that counts for nothing lets even an empty list begin somewhere.
+        keys = self._keys[: self._size + 1]
+        keys[-1] = ~np.uint64(MOST_COPIES)
+        keys.sort()
+        starts = np.searchsorted(keys, self._firsts)
         tails = keys.astype(np.int32) & (2**self._low_bits - 1)
         copies = tails & MOST_COPIES
         lengths = np.where(np.diff(starts, append=len(keys)) > 0, np.add.reduceat(copies, starts, dtype=np.int32), 0)

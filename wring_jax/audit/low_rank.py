@@ -16,14 +16,11 @@ from jaxtyping import Array, Bool, Float, Int, UInt8, UInt64
 
 from wring_jax import devices
 from wring_jax.audit.gallery import Gallery, tile_scores, tiles
-from wring_jax.audit.lists import Lists, Shortlist, Weights, best, shared_lists, sort_keys
+from wring_jax.audit.lists import Lists, Shortlist, Weights, best, room_for, shared_lists, sort_keys
 from wring_jax.kernels import thin
 from wring_jax.kernels.vectors import take
 
-import os
-_STRIP = int(os.environ.get("ST",2048))
-_PAIRS = int(os.environ.get("PA",8192))
-_KEPT_PAIRS = int(os.environ.get("KP",2048))
+_STRIP, _PAIRS, _KEPT_PAIRS = 2048, 8192, 2048
 # The count above a floor varies by about 1.3 √k between replicates. Few lists in a million fall this far short.
 _SPARE = 6
 
@@ -81,7 +78,8 @@ class ThinRanker:
         self._bases = np.where(used[:, None, None], bases, bases[used.argmax()])
         typical = np.sum(steps * wanted[..., None], axis=1) / np.maximum(wanted.sum(axis=1, dtype="f4"), 1)[:, None]
         self._typical, self._steps = typical, np.where(wanted[..., None], steps, typical[:, None])
-        self._shortlists = {case: Shortlist(len(gallery), len(bases), k) for case in range(len(steps))}
+        rooms = np.empty((len(steps), room_for(len(bases), k)), np.uint64)
+        self._shortlists = [Shortlist(len(gallery), len(bases), k, room) for room in rooms]
 
     def landmarks(self) -> Float[np.ndarray, "cases dim"]:
         """For each case, the mean of the rows that a typical replicate ranks a little past k; NaN if there are none.
@@ -142,8 +140,8 @@ class ThinRanker:
         devices.in_threads(sift_strip, gallery.strips(_STRIP))
 
     def top_rows(self, case: int) -> Lists:
-        """The lists of a case, which can be had once, after `sift`. Those that were not wanted hold row 0."""
-        lists, short = self._shortlists.pop(case).ranked()
+        """The lists of a case, after `sift`. Those that were not wanted hold row 0."""
+        lists, short = self._shortlists[case].ranked()
         lists[short] = 0
         for again, real in tiles(np.flatnonzero(short & self._wanted[case]), 8):
             vectors = self._queries[case] + (self._steps[case, again, None] @ self._bases[again])[:, 0]

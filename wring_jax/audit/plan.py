@@ -53,8 +53,8 @@ def share_memory(rows: np.ndarray, memory: str | int | None) -> Memory:
     spare, size = max(_budget(memory), _LEAST_BUDGET) - _PROGRAM, 4 * rows.size
     held = size if rows.dtype == np.float32 else size + rows.nbytes
     streamed = memory_map(rows) is not None and 1.5 * held > spare
-    working = min(spare if streamed else max(spare - held, spare // 3), 500_000_000 + size // 2)
-    return Memory(streamed, int(np.clip(working // 5 // (4 * len(rows)) - 1, 1, 64)), working // 5)
+    working = min(spare if streamed else max(spare - held, spare // 3), 850_000_000 + size // 2)
+    return Memory(streamed, int(np.clip(working // 5 // (4 * len(rows)) - 1, 1, 95)), working // 5)
 
 
 def _cut(total: int, most: int) -> list[range]:
@@ -80,7 +80,7 @@ def plan(
     """
     together = max(min(MOST_QUERIES, queries, most_lists(rows), memory.allowance // (4 * rows)), 1)
     most = min(
-        32 if slow else 128 if list_bytes else 256,
+        32 if slow else 256,
         most_lists(rows),
         memory.allowance // (row_bytes * rows),
         memory.allowance // (100 * k),

@@ -52,13 +52,17 @@ def rank_of(method: Method, brief: Brief) -> int | None:
 
 
 def span_of(
-    side: ReferenceSide, common: Evidence, queries: Float[np.ndarray, "queries dim"], neighbours: int | None
+    side: ReferenceSide,
+    common: Evidence,
+    queries: Float[np.ndarray, "queries dim"],
+    scores: Float[np.ndarray, "queries rows"],
+    neighbours: int | None,
 ) -> Span:
     """The span of the group means or, given `neighbours`, of each query's `nearest` directions."""
     # The means come first, so that their coordinates are the same for every query.
     parts = [side.means[:, None]] if common.kept or neighbours is None else []
     if neighbours is not None:
-        parts.append(side.nearest(queries, sum(common.sizes), neighbours))
+        parts.append(side.nearest(scores, sum(common.sizes), neighbours))
     replicates, own, _, dim = parts[-1].shape
     count = sum(part.shape[2] for part in parts)
     rank, exact = min(count, dim), queries.astype(float)

@@ -12,6 +12,7 @@ from wring_jax import devices
 from wring_jax.audit import evidence
 from wring_jax.audit.brief import Brief, embed_rewrites
 from wring_jax.audit.gallery import Gallery
+from wring_jax.audit.lists import room_for
 from wring_jax.audit.plan import Memory, Plan, plan
 from wring_jax.audit.scan import Vocabulary
 from wring_jax.audit.spans import rank_of
@@ -77,7 +78,7 @@ class Sweep:
             variants=len(self.variants) - low_rank,
             row_bytes=3 + 4 * (self.vocabulary is not None),
             query_bytes=4 * self.queries.shape[1] * vectors,
-            list_bytes=12 * self.top_k * low_rank,
+            list_bytes=8 * room_for(1, self.top_k) * low_rank,
             slow=any(map(evidence.is_slow, self.methods.values())),
         )
 

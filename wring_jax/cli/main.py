@@ -35,7 +35,6 @@ def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__
 
 def run() -> None:
     """The installed command. Collecting and then tearing down JAX's and pandas' modules would take over a second."""
-    sys.setswitchinterval(float(__import__("os").environ.get("SW",0.005)))
     gc.set_threshold(100_000, 50, 50)
     try:
         main()
