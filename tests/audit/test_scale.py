@@ -11,7 +11,7 @@ import pytest
 
 import wring_jax as wj
 from tests.audit.planted import write
-from wring_jax.audit import api, plan, sweep
+from wring_jax.audit import api, block, plan
 
 OPTIONS = ["--debias", "tone", "--top-k", "100", "--bootstraps", "8", "--methods", "wring,wring:nearest,leace"]
 TIGHT = plan.Memory(streamed=True, head=3, allowance=32_000)
@@ -23,12 +23,12 @@ def plain(audit):
 
 
 def assert_same(found, expected):
-    pd.testing.assert_frame_equal(found, expected, atol=2e-6, rtol=0)
+    pd.testing.assert_frame_equal(found, expected, check_exact=True)
 
 
 def test_streaming_in_small_chunks_changes_nothing(audit, data, plain, tmp_path, monkeypatch):
-    pieces, figures = [], sweep._BlockRun.figures
-    monkeypatch.setattr(sweep._BlockRun, "figures", lambda *given: pieces.append(1) or figures(*given))
+    pieces, figures = [], block.BlockRun.figures
+    monkeypatch.setattr(block.BlockRun, "figures", lambda *given: pieces.append(1) or figures(*given))
     monkeypatch.setattr(api, "share_memory", lambda *_: TIGHT)
     assert_same(audit(gallery=write(data, tmp_path)[1], methods=OPTIONS[-1]).results, plain)
     assert len(pieces) >= 6
@@ -44,14 +44,14 @@ def test_a_mapped_gallery_is_streamed_only_when_the_budget_asks(tmp_path):
 @pytest.mark.parametrize("mishap", [KeyboardInterrupt(), OSError(28, "No space left on device")])
 def test_an_interrupted_audit_continues_and_is_never_stale(wring, data, plain, tmp_path, monkeypatch, mishap):
     command, out = [*write(data, tmp_path), *OPTIONS, "--out", tmp_path / "out"], tmp_path / "out"
-    done, figures, stop_at = [], sweep._BlockRun.figures, 4
+    done, figures, stop_at = [], block.BlockRun.figures, 4
 
     def failing(*given):
         if len(done) == stop_at:
             raise mishap
         return done.append(1) or figures(*given)
 
-    monkeypatch.setattr(sweep._BlockRun, "figures", failing)
+    monkeypatch.setattr(block.BlockRun, "figures", failing)
     monkeypatch.setattr(api, "share_memory", lambda *_: TIGHT)
     assert wring(*command).status in (2, 130)
     assert [path.name for path in out.iterdir()] == [".checkpoints"]

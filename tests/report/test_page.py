@@ -79,7 +79,7 @@ def test_a_failure_writes_nothing_and_existing_output_is_kept(plain, folder, tmp
         (scratch / "tradeoff.png").write_bytes(b"half")
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(page_module, "write_figures", full_disk)
+    monkeypatch.setattr(page_module, "draw_here", full_disk)
     with pytest.raises(OSError, match="No space"):
         wj.report.save_audit(plain, tmp_path)
     assert not list(tmp_path.iterdir())

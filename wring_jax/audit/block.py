@@ -9,12 +9,12 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, UInt64
 
 from wring_jax.audit import evidence, spans
 from wring_jax.audit.editing import Edits, edit_block
 from wring_jax.audit.gallery import Gallery
-from wring_jax.audit.lists import Lists, shared_lists
+from wring_jax.audit.lists import Lists, room_for, shared_lists
 from wring_jax.audit.low_rank import ThinRanker
 from wring_jax.audit.measuring import Measurer, precision
 from wring_jax.audit.oracle import Oracle
@@ -38,7 +38,14 @@ class Guides:
         self._gallery, self._queries, self._keep_scores = sweep.gallery, sweep.queries, keep_scores
         self._baseline: dict[int, np.ndarray] = {}
         self._centres: dict[Any, tuple[np.ndarray, np.ndarray]] = {}
+        self._rooms = np.empty((0, 0), np.uint64)
         self.landmarks: dict[int, np.ndarray] = {}
+
+    def rooms(self, cases: int, lists: int, k: int) -> UInt64[np.ndarray, "cases room"]:
+        """Memory for shortlists. It is used again, since the system takes longer to supply it than we do to sort it."""
+        if len(self._rooms) < cases:
+            self._rooms = np.empty((cases, room_for(lists, k)), np.uint64)
+        return self._rooms[:cases]
 
     def baseline(self, group: slice) -> Float[np.ndarray, "queries rows"]:
         """The scores of the unedited queries. Only the latest group's are kept."""
@@ -105,7 +112,10 @@ class _Variants:
                 edits = edit_block(method, self._evidence(method), run.side, run.block, self._queries, sweep.strengths)
                 for level, (vectors, flags) in enumerate(zip(edits.vectors, edits.flags, strict=True)):
                     images = method.edits_images
-                    yield self._of_images(method, edits, level) if images else self._pruned((name, level), vectors), flags
+                    yield (
+                        self._of_images(method, edits, level) if images else self._pruned((name, level), vectors),
+                        flags,
+                    )
         if sweep.oracle:
             oracle = Oracle(sweep.brief, self._target, self._k)
             yield lambda query: oracle.top_rows(self.scores[query]), 0
@@ -139,7 +149,7 @@ class _Variants:
         ranker = ThinRanker(sweep.gallery, self._target, self._k, self._queries, self.scores, bases, *cases)
         if self._group.start not in known:
             known[self._group.start] = ranker.landmarks()
-        ranker.sift(known[self._group.start])
+        ranker.sift(known[self._group.start], self._run.guides.rooms(len(cases[0]), len(bases), self._k))
 
         def ranked(variant: int) -> Ranked:
             return lambda query: ranker.top_rows(variant * count + query), flags[variant].T

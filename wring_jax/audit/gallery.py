@@ -36,7 +36,7 @@ def tile_scores(
 ) -> Float[Array, "tile columns"]:
     # Leftover columns would be summed in another order, and so round differently in blocks of other widths.
     whole = jax.lax.optimization_barrier(jnp.pad(columns, ((0, 0), (0, -columns.shape[1] % 16))))
-    return matmul(rows, whole)[:, : columns.shape[1]] * scale[:, None]
+    return matmul(rows * scale[:, None], whole)[:, : columns.shape[1]]
 
 
 def _weighted_sum(

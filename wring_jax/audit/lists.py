@@ -93,8 +93,8 @@ def sort_keys(
 
 
 def room_for(lists: int, k: int) -> int:
-    """How many keys a `Shortlist` holds."""
-    return lists * (k + k // 8 + 32) + 1
+    """Enough keys for the usual `Shortlist`: floors leave some rows to spare, and a third of all draws are repeats."""
+    return lists * int(0.75 * (k + 6 * k**0.5) + 16)
 
 
 class Shortlist:
@@ -112,6 +112,7 @@ class Shortlist:
                 starts = np.searchsorted(keys, self._firsts)
                 place = np.arange(len(keys)) - np.repeat(starts, np.diff(starts, append=len(keys)))
                 keys, self._size = keys[place < self._k], 0
+                self._keys = np.empty(2 * self._k * len(starts) + 1, np.uint64)
             self._keys[self._size : self._size + len(keys)] = keys
             self._size += len(keys)
 

@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt8, UInt64
 
 from wring_jax import devices
 from wring_jax.audit.gallery import Gallery, tile_scores, tiles
-from wring_jax.audit.lists import Lists, Shortlist, Weights, best, room_for, shared_lists, sort_keys
+from wring_jax.audit.lists import Lists, Shortlist, Weights, best, shared_lists, sort_keys
 from wring_jax.kernels import thin
 from wring_jax.kernels.vectors import take
 
@@ -74,12 +74,11 @@ class ThinRanker:
         self._gallery, self._weights, self._k, self._scores, self._wanted = gallery, weights, k, scores, wanted
         self._queries = np.tile(queries, (len(steps) // len(queries), 1))
         # An edit that nobody wants is replaced by a typical one, so that it does not loosen the bound.
-        used = wanted.any(axis=0)
+        used = wanted.max(axis=0)
         self._bases = np.where(used[:, None, None], bases, bases[used.argmax()])
         typical = np.sum(steps * wanted[..., None], axis=1) / np.maximum(wanted.sum(axis=1, dtype="f4"), 1)[:, None]
         self._typical, self._steps = typical, np.where(wanted[..., None], steps, typical[:, None])
-        rooms = np.empty((len(steps), room_for(len(bases), k)), np.uint64)
-        self._shortlists = [Shortlist(len(gallery), len(bases), k, room) for room in rooms]
+        self._shortlists: list[Shortlist] = []
 
     def landmarks(self) -> Float[np.ndarray, "cases dim"]:
         """For each case, the mean of the rows that a typical replicate ranks a little past k; NaN if there are none.
@@ -100,9 +99,10 @@ class ThinRanker:
 
         return np.stack(devices.in_threads(landmark, range(len(self._steps))))
 
-    def sift(self, landmarks: Float[np.ndarray, "cases dim"]) -> None:
+    def sift(self, landmarks: Float[np.ndarray, "cases dim"], rooms: UInt64[np.ndarray, "cases room"]) -> None:
         """Collect, from the whole gallery, the rows that reach the floors which these landmarks give."""
         gallery, cases, replicates = self._gallery, *self._wanted.shape
+        self._shortlists = [Shortlist(len(gallery), replicates, self._k, room) for room in rooms]
         moved = np.vecdot(self._steps, np.tensordot(landmarks, self._bases, (1, 2)))
         floors = np.vecdot(landmarks, self._queries)[:, None] + moved - thin.ROUNDING
         floors = np.where(self._wanted, np.where(np.isnan(floors), -np.inf, floors), np.inf)
@@ -112,7 +112,7 @@ class ThinRanker:
         # Each device's replicates fill whole vector registers.
         extra = -replicates % (8 * devices.padded(1))
 
-        def widened(array: np.ndarray, **how: Any) -> Array:
+        def widened(array: Any, **how: Any) -> Array:
             padding = [(0, 0)] * (array.ndim - 1) + [(0, extra)]
             return devices.split(np.pad(np.ascontiguousarray(array), padding, **how), array.ndim - 1)
 
@@ -126,7 +126,7 @@ class ThinRanker:
             old = devices.replicated(self._scores[:, rows].T.copy())
             products, alive = _strip_products(gallery.read(rows), gallery.scale[rows], old, bases, reach)
             given = old, products, widened(self._weights[rows]), *own
-            pairs = np.flatnonzero(np.asarray(alive).any(axis=0)[repeated:]).astype(np.int32) + repeated * cases
+            pairs = np.flatnonzero(np.asarray(alive).max(axis=0)[repeated:]).astype(np.int32) + repeated * cases
             verdicts = [(_pairs_reach(*given, tile.view(np.uint32)), real) for tile, real in tiles(pairs, _PAIRS)]
             if verdicts:
                 pairs = pairs[np.concatenate([np.asarray(each)[:, :real].any(axis=0) for each, real in verdicts])]
@@ -137,7 +137,7 @@ class ThinRanker:
                     for case, some in _by_case(tile[:real] % cases, keys[:real]):
                         self._shortlists[case].add(some)
 
-        devices.in_threads(sift_strip, gallery.strips(_STRIP))
+        devices.in_threads(sift_strip, gallery.strips(_STRIP if replicates <= 128 else _STRIP // 2))
 
     def top_rows(self, case: int) -> Lists:
         """The lists of a case, after `sift`. Those that were not wanted hold row 0."""

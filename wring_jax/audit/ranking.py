@@ -1,10 +1,9 @@
-"""The exact top k of one query in every replicate of a block, for any edit, scoring only the rows that could be in it."""
+"""The exact top k of one query in every replicate of a block, under any edit."""
 
 from functools import cache
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
