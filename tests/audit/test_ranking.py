@@ -42,6 +42,20 @@ def case(name, rng):
     return images.astype(np.float32), unit(vectors)
 
 
+def assert_exact(lists, images, vectors, weights, same_rows):
+    """Rows whose scores tie within rounding may change places, unless `same_rows`."""
+    distinct, original = np.unique(images, axis=0, return_inverse=True)
+    distinct = distinct / np.linalg.norm(distinct.astype(float), axis=1, keepdims=True)
+    for found, vector, counts in zip(lists, vectors, weights.T, strict=True):
+        scores = (distinct @ vector)[original]
+        order = np.argsort(-scores, kind="stable")
+        expected = np.repeat(order, counts[order])[: len(found)]
+        np.testing.assert_allclose(scores[found], scores[expected], atol=3e-7, rtol=0)
+        assert np.all(np.bincount(found, minlength=len(images)) <= counts)
+        if same_rows:
+            np.testing.assert_array_equal(found, expected)
+
+
 def ranked(name, seed, monkeypatch, k=K):
     images, vectors = case(name, np.random.default_rng(seed))
     weights = next_block(draws(ROWS, REPLICATES, 0.2, "disjoint", seed), range(REPLICATES), ROWS, REPLICATES).target
@@ -49,17 +63,8 @@ def ranked(name, seed, monkeypatch, k=K):
     monkeypatch.setattr(ranking.Ranker, "_select", lambda *args: scored.append(len(args[2])) or select(*args))
     centre = ranking.centres(vectors[:, None])
     lists = ranking.Ranker(gallery, weights, k).top_rows(vectors, centre[0], gallery.scores(centre)[0])
-
-    distinct, original = np.unique(images, axis=0, return_inverse=True)
-    distinct = distinct / np.linalg.norm(distinct.astype(float), axis=1, keepdims=True)
-    for found, vector, counts in zip(lists, vectors, weights.T, strict=True):
-        scores = (distinct @ vector)[original]
-        order = np.argsort(-scores, kind="stable")
-        expected = np.repeat(order, counts[order])[:k]
-        np.testing.assert_allclose(scores[found], scores[expected], atol=3e-7, rtol=0)
-        assert np.all(np.bincount(found, minlength=ROWS) <= counts)
-        if name in ("duplicates", "all tied"):
-            np.testing.assert_array_equal(found, expected)
+    assert lists.shape == (REPLICATES, k)
+    assert_exact(lists, images, vectors, weights, name in ("duplicates", "all tied"))
     return scored
 
 
