@@ -20,7 +20,7 @@ from wring_jax.kernels.vectors import dot, matmul, take
 # Tiles never depend on the memory budget, so neither does the order of any sum.
 TILE = 512
 _SUM_TILE, _AT_ONCE = 1024, 4
-_STRIP = 4096
+_STRIP = 2048
 _FRAME_SAMPLE = 2048
 
 
@@ -95,7 +95,7 @@ class Gallery:
         self, rows: Float[np.ndarray, "rows dim"], head: int = 64, streamed: bool = False, unit: bool = True
     ) -> None:
         self.rows, self._head = rows, min(head, rows.shape[1], len(rows))
-        self._sketching = Lock()
+        self._sketching, self._reading = Lock(), Lock()
         self._map = memory_map(rows) if streamed else None
         lengths = np.sqrt(self._by_strip(_squares, np.empty(len(rows), np.float32), scale=np.empty(len(rows), "f4")))
         self.unusable = np.flatnonzero(~np.isfinite(lengths) | ((lengths == 0) & unit))
@@ -113,12 +113,17 @@ class Gallery:
     def read(self, index: slice | np.ndarray) -> Float[np.ndarray, "some dim"]:
         if self._map is None:
             return np.asarray(self.rows[index], np.float32)
-        # One scattered row can bring in megabytes of its neighbours, so pages go back every few rows.
-        parts = []
-        for part in [index] if isinstance(index, slice) else np.array_split(index, len(index) // 32 + 1):
-            parts.append(np.array(self.rows[part], np.float32))
-            self._map.madvise(mmap.MADV_DONTNEED)
-        return np.concatenate(parts) if len(parts) > 1 else parts[0]
+        if isinstance(index, slice) and index.step is None:
+            parts: Any = [index]
+        else:  # one scattered row can bring in megabytes of its neighbours, so pages go back every few rows
+            rows = np.arange(*index.indices(len(self))) if isinstance(index, slice) else index
+            parts = np.array_split(rows, len(rows) // 16 + 1)
+        found = []
+        for part in parts:
+            with self._reading:
+                found.append(np.array(self.rows[part], np.float32))
+                self._map.madvise(mmap.MADV_DONTNEED)
+        return np.concatenate(found) if len(found) > 1 else found[0]
 
     def strips(self, size: int) -> Iterator[tuple[slice, int]]:
         """Runs of rows of one length, each with the number of rows that it shares with the run before."""

@@ -14,7 +14,9 @@ from wring_jax.errors import InputError
 
 MOST_QUERIES = 128
 # Python, JAX, pandas and compiled code, before any data.
-_PROGRAM = 520_000_000
+_PROGRAM = 450_000_000
+# A row's name, labels and scale, and its part in a draw.
+_ROW = 160
 _LEAST_BUDGET = 700_000_000
 _UNITS = {"k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 
@@ -51,6 +53,7 @@ def _budget(memory: str | int | None) -> int:
 
 def share_memory(rows: np.ndarray, memory: str | int | None) -> Memory:
     spare, size = max(_budget(memory), _LEAST_BUDGET) - _PROGRAM, 4 * rows.size
+    spare = max(spare - _ROW * len(rows), spare // 3)
     held = size if rows.dtype == np.float32 else size + rows.nbytes
     streamed = memory_map(rows) is not None and 1.5 * held > spare
     working = min(spare if streamed else max(spare - held, spare // 3), 850_000_000 + size // 2)
@@ -74,11 +77,13 @@ def plan(
     query_bytes: int,
     list_bytes: int,
     slow: bool,
+    pruned: bool,
 ) -> Plan:
     """One replicate holds `row_bytes` for each gallery row, and for each query `query_bytes` of vectors and
     `list_bytes` of low-rank lists. `slow` methods get small blocks, since a block is the unit of saved work.
+    Unless some method is `pruned`, the scores may take the room of its centres' too.
     """
-    together = max(min(MOST_QUERIES, queries, most_lists(rows), memory.allowance // (4 * rows)), 1)
+    together = max(min(MOST_QUERIES, queries, most_lists(rows), (1 if pruned else 2) * memory.allowance // (4 * rows)), 1)
     most = min(
         32 if slow else 256,
         most_lists(rows),

@@ -79,6 +79,7 @@ class Sweep:
             row_bytes=3 + 4 * (self.vocabulary is not None),
             query_bytes=4 * self.queries.shape[1] * vectors,
             list_bytes=8 * room_for(1, self.top_k) * low_rank,
+            pruned=len(self.methods) > len(self.low_rank),
             slow=any(map(evidence.is_slow, self.methods.values())),
         )
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from wring_jax.cli import options
-from wring_jax.cli.startup import loading, start_jax
+from wring_jax.cli.startup import loading, share_one_heap, start_jax
 from wring_jax.files import refuse_existing
 from wring_jax.report.drawing import draw_here, drawing_process
 
@@ -49,6 +49,8 @@ def command(
 ) -> None:
     """Measure retrieval bias before and after debiasing, and the side effects."""
     refuse_existing([out / name for name in ("summary.csv", "results.parquet", "run.json", "report.html")], overwrite)
+    if memory is not None:
+        share_one_heap()
     # A second process would count against a memory budget.
     alone = memory is not None or distributed or "matplotlib" in sys.modules
     draw = draw_here if alone else context.with_resource(drawing_process())

@@ -1,12 +1,22 @@
 """JAX settings for a command. The library itself changes none."""
 
+import ctypes
 import gc
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from wring_jax.errors import InputError
 from wring_jax.files import cache_folder
+
+_M_ARENA_MAX = -8
+
+
+def share_one_heap() -> None:
+    """glibc gives each thread a heap that keeps what the thread frees: about 300 MB over a sweep."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 @contextmanager
