@@ -9,8 +9,8 @@ from benchmarks.galleries import DIM, PAPER_ROWS, make_gallery, run_audit
 from benchmarks.ratios import show
 
 
-def dp(folder: Path) -> pd.Series:
-    return pd.read_parquet(folder / "out" / "results.parquet")["dp"]
+def results(folder: Path) -> pd.DataFrame:
+    return pd.read_parquet(folder / "out" / "results.parquet")
 
 
 def main() -> None:
@@ -20,17 +20,16 @@ def main() -> None:
         make_gallery(large, 10 * PAPER_ROWS)
         usual = min(run_audit(small, 100) for _ in range(2))
         tenfold = run_audit(large, 100)
-        before = dp(large)
+        before = results(large)
         tight = run_audit(large, 100, "--memory", "1GB")
-        moved = (dp(large) - before).abs()
+        pd.testing.assert_frame_equal(results(large), before, check_exact=True)
 
     size = 4 * DIM * 10 * PAPER_ROWS
     detail = f"{tenfold.seconds:.1f} s against {usual.seconds:.1f} s"
     show("Ten times the gallery, time", tenfold.seconds / usual.seconds, detail, at_most=12)
     detail = f"{tenfold.peak_bytes / 1e9:.2f} GB for a gallery of {size / 1e9:.2f} GB"
     show("Peak memory over twice the gallery plus 1 GB", tenfold.peak_bytes / (2 * size + 1e9), detail, at_most=1)
-    differing = f"{(moved > 1e-6).sum()} of {len(moved):,} values of dp differ, by up to {moved.max():.0e}"
-    detail = f"{tight.seconds:.1f} s; {differing}"
+    detail = f"{tight.seconds:.1f} s, with the same results to the last bit"
     show("Peak memory over a budget of 1 GB", tight.peak_bytes / 1e9, detail, at_most=1)
 
 

@@ -21,16 +21,18 @@ def compare(folder: Path, replicates: int, directions: str, target: float) -> No
     first, again = (run_audit(folder, replicates, "--directions", directions) for _ in range(2))
     files = [folder / name for name in ("gallery.npy", "labels.csv", "queries.npy")]
     plain = run_module("benchmarks.baseline", *files, "race", TOP_K, replicates, directions)
+    # A run on each side of the baseline evens out a drift in the machine's speed.
+    seconds = (again.seconds + run_audit(folder, replicates, "--directions", directions).seconds) / 2
     expected = {(method, concept): float(dp) for method, concept, dp in csv.reader(plain.output.splitlines())}
     with (folder / "out" / "summary.csv").open(encoding="utf-8-sig") as file:
         gap = max(abs(float(row["dp"]) - expected[row["method"], row["concept"]]) for row in csv.DictReader(file))
     if gap > 1e-5:
         raise RuntimeError(f"The two sweeps differ by {gap:g} in dp.")
     detail = (
-        f"NumPy {plain.seconds:.1f} s; wring audit {again.seconds:.1f} s and {again.peak_bytes / 1e9:.2f} GB, or "
+        f"NumPy {plain.seconds:.1f} s; wring audit {seconds:.1f} s and {again.peak_bytes / 1e9:.2f} GB, or "
         f"{first.seconds:.1f} s ({plain.seconds / first.seconds:.1f} times) on its first run; dp agrees to {gap:.0e}"
     )
-    show(f"Sweep, {replicates} replicates, {directions}", plain.seconds / again.seconds, detail, at_least=target)
+    show(f"Sweep, {replicates} replicates, {directions}", plain.seconds / seconds, detail, at_least=target)
 
 
 def main() -> None:

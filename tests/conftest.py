@@ -11,6 +11,9 @@ from wring_jax.cli.main import main
 # A shell starts background jobs with Ctrl-C ignored, and the commands that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# Most of the suite's time goes on compiling programs that then run for milliseconds.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1 " + os.environ.get("XLA_FLAGS", "")
+
 REFERENCE = Path(os.environ.get("WRING_REFERENCE_DATA", Path(__file__).resolve().parents[2] / "shared"))
 
 
