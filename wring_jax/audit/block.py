@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
-from threading import Lock
 from typing import Any
 
 import jax
@@ -14,25 +13,25 @@ from jaxtyping import Float, Int, UInt64
 from wring_jax.audit import evidence, spans
 from wring_jax.audit.editing import Edits, edit_block
 from wring_jax.audit.gallery import Gallery
-from wring_jax.audit.lists import Lists, room_for, shared_lists
+from wring_jax.audit.lists import room_for, shared_lists
 from wring_jax.audit.low_rank import ThinRanker
-from wring_jax.audit.measuring import Measurer, precision
+from wring_jax.audit.measuring import Measurer
 from wring_jax.audit.oracle import Oracle
 from wring_jax.audit.ranking import Ranker, centres
-from wring_jax.audit.replicates import MOST_COPIES, Block
-from wring_jax.audit.sweep import EXAMPLES, Arrays, Sweep
+from wring_jax.audit.replicates import Block
+from wring_jax.audit.sweep import Arrays, Sweep
+from wring_jax.audit.tally import ListsOf, Tally
 from wring_jax.kernels.flags import FATAL
 from wring_jax.methods.base import Evidence, Method
 from wring_jax.methods.running import run_image_edit
 
-ListsOf = Callable[[int], Lists]
 Ranked = tuple[ListsOf, Int[np.ndarray, "replicates queries"] | int]
 
 _edit_images = jax.jit(run_image_edit, static_argnums=3)
 
 
 class Guides:
-    """What one block works out that can guide the rest. Any centre or landmark gives exact lists."""
+    """What blocks hand on to each other. Any centre or landmark gives exact lists, so the first block's serve."""
 
     def __init__(self, sweep: Sweep, keep_scores: bool) -> None:
         self._gallery, self._queries, self._keep_scores = sweep.gallery, sweep.queries, keep_scores
@@ -42,7 +41,7 @@ class Guides:
         self.landmarks: dict[int, np.ndarray] = {}
 
     def rooms(self, cases: int, lists: int, k: int) -> UInt64[np.ndarray, "cases room"]:
-        """Memory for shortlists. It is used again, since the system takes longer to supply it than we do to sort it."""
+        """Memory for shortlists. It is used again, since fresh pages take about as long to supply as to sort."""
         if len(self._rooms) < cases:
             self._rooms = np.empty((cases, room_for(lists, k)), np.uint64)
         return self._rooms[:cases]
@@ -70,20 +69,25 @@ class BlockRun:
     def __init__(
         self, sweep: Sweep, block: Block, guides: Guides, pool: ThreadPoolExecutor, advance: Callable[[int], None]
     ) -> None:
-        self.sweep, self.block, self.guides, self.advance, self._pool = sweep, block, guides, advance, pool
+        self.sweep, self.block, self.guides, self._advance, self._pool = sweep, block, guides, advance, pool
         self.side = evidence.ReferenceSide.of(sweep.gallery, sweep.brief, block.reference)
-        self.measure = Measurer(sweep.measured, sweep.brief.goals, block)
-        self._chance = pool.submit(self.measure.chance, sweep.top_k, sweep.seed)
+        self._measure = Measurer(sweep.measured, sweep.brief.goals, block)
+        self._chance = pool.submit(self._measure.chance, sweep.top_k, sweep.seed)
 
     def figures(self, group: slice) -> Arrays:
         variants = _Variants(self, group)
-        tally = _Tally(self, group, variants.scores)
+        tally = Tally(self.sweep, self.block, self._measure, group, variants.scores)
+
+        def record(query: int) -> None:
+            tally.record(query)
+            self._advance(len(self.block.numbers))
+
         # While the pool ranks and measures one variant, this thread edits the next.
         running: Iterator[None] = iter(())
         for variant, (lists_of, flags) in enumerate(variants):
             list(running)
             tally.begin(variant, lists_of, flags)
-            running = self._pool.map(tally.record, range(len(variants.scores)))
+            running = self._pool.map(record, range(len(variants.scores)))
         list(running)
         return tally.finished() | {"chance": self._chance.result()}
 
@@ -111,11 +115,10 @@ class _Variants:
                 run = self._run
                 edits = edit_block(method, self._evidence(method), run.side, run.block, self._queries, sweep.strengths)
                 for level, (vectors, flags) in enumerate(zip(edits.vectors, edits.flags, strict=True)):
-                    images = method.edits_images
-                    yield (
-                        self._of_images(method, edits, level) if images else self._pruned((name, level), vectors),
-                        flags,
-                    )
+                    if method.edits_images:
+                        yield self._of_images(method, edits, level), flags
+                    else:
+                        yield self._pruned((name, level), vectors), flags
         if sweep.oracle:
             oracle = Oracle(sweep.brief, self._target, self._k)
             yield lambda query: oracle.top_rows(self.scores[query]), 0
@@ -170,49 +173,3 @@ class _Variants:
             scores, weights = Gallery(images, unit=False).scores(vectors), self._target[:, [column]]
             lists.append([shared_lists(each, weights, self._k)[0] for each in scores])
         return lambda query: np.stack([replicate[query] for replicate in lists])
-
-
-class _Tally:
-    """The figures of a group of queries. Variants come one at a time, the baseline first; queries from any thread."""
-
-    def __init__(self, run: BlockRun, group: slice, scores: Float[np.ndarray, "queries rows"]) -> None:
-        self._run, self._scores, self._relevant = run, scores, run.sweep.relevant[group]
-        self._out = run.sweep.blank(run.block.target.shape[1], len(scores))
-        self._baselines: dict[int, Lists] = {}
-        self._lock = Lock()
-        self._moved: Float[np.ndarray, "replicates rows"] | None = None
-
-    def begin(self, variant: int, lists_of: ListsOf, flags: np.ndarray | int) -> None:
-        self._close_scan()
-        self._variant, self._lists_of = variant, lists_of
-        self._out["flags"][variant] = flags
-        if self._run.sweep.vocabulary:
-            self._moved = np.zeros(self._run.block.target.shape[::-1], np.float32)
-
-    def record(self, query: int) -> None:
-        out, variant, rows = self._out, self._variant, self._lists_of(query)
-        if variant == 0:
-            # `overlap` reads only the last row and its repeats, and the scan the whole list.
-            self._baselines[query] = rows[:, -MOST_COPIES:].copy() if self._moved is None else rows
-        baseline = self._baselines[query]
-        fairness, shared = self._run.measure(rows, baseline, self._scores[query])
-        out["precision"][variant, :, query] = precision(rows, self._relevant[query])
-        if self._run.block.numbers.start == 0:
-            first = list(dict.fromkeys(rows[0, : EXAMPLES * MOST_COPIES].tolist()))[:EXAMPLES]
-            out["examples"][variant, query] = first + [-1] * (EXAMPLES - len(first))
-        if self._moved is not None:
-            usable = np.flatnonzero(out["flags"][variant, :, query] & FATAL == 0)
-            with self._lock:
-                np.add.at(self._moved, (usable[:, None], rows[usable]), np.float32(1))
-                np.add.at(self._moved, (usable[:, None], baseline[usable]), np.float32(-1 if variant else 0))
-        out["fairness"][variant, :, query], out["overlap"][variant, :, query] = fairness, shared
-        self._run.advance(len(self._run.block.numbers))
-
-    def _close_scan(self) -> None:
-        sweep = self._run.sweep
-        if self._moved is not None and sweep.vocabulary:
-            self._out["scan"][self._variant] = sweep.vocabulary.totals(self._moved) / sweep.top_k
-
-    def finished(self) -> Arrays:
-        self._close_scan()
-        return self._out

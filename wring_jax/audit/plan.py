@@ -83,7 +83,8 @@ def plan(
     `list_bytes` of low-rank lists. `slow` methods get small blocks, since a block is the unit of saved work.
     Unless some method is `pruned`, the scores may take the room of its centres' too.
     """
-    together = max(min(MOST_QUERIES, queries, most_lists(rows), (1 if pruned else 2) * memory.allowance // (4 * rows)), 1)
+    scored = (1 if pruned else 2) * memory.allowance // (4 * rows)
+    together = max(min(MOST_QUERIES, queries, most_lists(rows), scored), 1)
     most = min(
         32 if slow else 256,
         most_lists(rows),
