@@ -9,7 +9,8 @@ import pytest
 import wring_jax as wj
 from benchmarks.baseline import resampled
 from tests.audit.planted import planted
-from wring_jax.audit import sweep
+from wring_jax.audit import block, spans
+from wring_jax.audit.brief import unit_rows
 
 
 def figure(result, column="dp"):
@@ -51,8 +52,19 @@ def test_tuned_does_not_beat_the_baseline_on_random_labels(audit, data):
 
 @pytest.mark.filterwarnings("ignore::wring_jax.WringWarning")
 def test_target_labels_reach_no_method(audit, data, monkeypatch):
-    seen, edit_block = [], sweep.edit_block
-    monkeypatch.setattr(sweep, "edit_block", lambda *given: seen.append(edit_block(*given)) or seen[-1])
+    seen, edit_block, edit_in_span = [], block.edit_block, spans.edit_in_span
+
+    def whole(*given):
+        seen.append((edits := edit_block(*given)).vectors[0])
+        return edits
+
+    def in_span(method, common, side, span, strengths):
+        moves = edit_in_span(method, common, side, span, strengths)
+        seen.append(spans.moved_queries(unit_rows(data.queries), span, moves.steps[0]))
+        return moves
+
+    monkeypatch.setattr(block, "edit_block", whole)
+    monkeypatch.setattr(spans, "edit_in_span", in_span)
     [(reference, target)] = replicate = list(resampled(1500, 1))
 
     def vectors(flipped):
@@ -60,11 +72,12 @@ def test_target_labels_reach_no_method(audit, data, monkeypatch):
         labels.loc[flipped, "tone"] = labels.loc[flipped, "tone"].map({"dark": "light", "light": "dark"})
         seen.clear()
         audit(labels=labels, replicates=replicate, methods=methods)
-        return np.stack([edits.vectors for edits in seen])
+        assert len(seen) == 4
+        return np.stack(seen)
 
     honest = vectors([])
     np.testing.assert_allclose(vectors(np.unique(target)[::2]), honest, atol=2e-5)
-    assert np.all(np.abs(vectors(np.unique(reference)[::2]) - honest).max(axis=(1, 2, 3, 4)) > 1e-2)
+    assert np.all(np.abs(vectors(np.unique(reference)[::2]) - honest).max(axis=(1, 2, 3)) > 1e-2)
 
 
 @pytest.mark.filterwarnings("ignore::wring_jax.WringWarning")

@@ -23,7 +23,10 @@ def plain(audit):
 
 
 def assert_same(found, expected):
-    pd.testing.assert_frame_equal(found, expected, check_exact=True)
+    # The lists are the same. XLA's logarithm can differ in its last bit between batches of different shapes.
+    logarithms = ["max_skew", "ndkl"]
+    pd.testing.assert_frame_equal(found.drop(columns=logarithms), expected.drop(columns=logarithms), check_exact=True)
+    pd.testing.assert_frame_equal(found[logarithms], expected[logarithms], atol=2e-6, rtol=0)
 
 
 def test_streaming_in_small_chunks_changes_nothing(audit, data, plain, tmp_path, monkeypatch):
@@ -59,8 +62,11 @@ def test_an_interrupted_audit_continues_and_is_never_stale(wring, data, plain, t
     done, stop_at = [], 0
     assert wring(*command, "--seed", "1").status != 0  # it found nothing to reuse
     done, stop_at = [], None
-    assert wring(*command).status == 0
-    assert len(done) == 6 - 4
+    damaged = next(out.glob(".checkpoints/*/*.npz"))
+    damaged.write_bytes(damaged.read_bytes()[:500])
+    ran = wring(*command)
+    assert ran.status == 0 and "was interrupted" in ran.err
+    assert len(done) == 6 - 4 + 1
     assert_same(wj.load_result(out).results, plain)
     assert not (out / ".checkpoints").exists()
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 from pathlib import Path
 from typing import Any
+from zipfile import is_zipfile
 
 import numpy as np
 
@@ -30,7 +31,8 @@ class Checkpoints:
         self._folder = folder and folder / identity[:32]
 
     def __contains__(self, name: str) -> bool:
-        return self._folder is not None and (self._folder / f"{name}.npz").exists()
+        """A piece that was cut short, as by a partial copy, counts as not done."""
+        return self._folder is not None and is_zipfile(self._folder / f"{name}.npz")
 
     def load(self, name: str) -> dict[str, np.ndarray] | None:
         if self._folder is None or name not in self:

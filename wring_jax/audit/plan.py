@@ -84,7 +84,7 @@ def plan(
     Unless some method is `pruned`, the scores may take the room of its centres' too.
     """
     scored = (1 if pruned else 2) * memory.allowance // (4 * rows)
-    together = max(min(MOST_QUERIES, queries, most_lists(rows), scored), 1)
+    together = max(min(MOST_QUERIES, queries, scored), 1)
     most = min(
         32 if slow else 256,
         most_lists(rows),

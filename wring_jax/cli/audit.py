@@ -62,6 +62,8 @@ def command(
         from wring_jax.report.page import write_audit
         from wring_jax.report.terminal import print_summary
 
+    if (out / _CHECKPOINTS).exists() and devices.is_leader():
+        print("An earlier audit here was interrupted. Its work is reused where the inputs match.", file=sys.stderr)
     choices: dict[str, Any] = {"directions": directions, "split": split}
     result = run_audit(
         gallery,
