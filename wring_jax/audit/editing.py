@@ -68,6 +68,11 @@ def single_threaded_lapack() -> Iterator[None]:
         yield
 
 
+def levels_of(strengths: tuple[float, ...]) -> Float[np.ndarray, " strengths"] | None:
+    """The strengths for `run_edit`. With the full one alone, no weakening is compiled."""
+    return None if strengths == (1,) else np.array(strengths, np.float32)
+
+
 def edit_block(
     method: Method,
     common: Evidence,
@@ -88,8 +93,7 @@ def edit_block(
     elif kind == "query-text":
         common = replace(common, directions=common.rewrites)
 
-    levels = None if strengths == (1,) else np.array(strengths, np.float32)
-    shared = devices.replicated((method, common, queries, levels))
+    shared = devices.replicated((method, common, queries, levels_of(strengths)))
     step = devices.padded(1 if is_slow(method) else min(_STEP, width))
     shape = (len(strengths), width, len(queries))
     edits = Edits(np.empty((*shape, queries.shape[1]), np.float32), np.empty(shape, np.int32), [{}] * width)

@@ -26,8 +26,8 @@ def best(scores: Float[np.ndarray, " rows"], count: int) -> Int[np.ndarray, " be
 
 def _enough(
     scores: Float[np.ndarray, " some"], rows: Int[np.ndarray, " some"], weights: Weights, wanted: np.ndarray | int
-) -> tuple[Int[np.ndarray, " pool"], UInt8[np.ndarray, "pool replicates"], Int[np.ndarray, " replicates"]]:
-    """The best of `rows` in order, as many as give each replicate what it wants; their counts; and the totals."""
+) -> tuple[Int[np.ndarray, " pool"], UInt8[np.ndarray, "pool replicates"]]:
+    """The best of `rows` in order, as many as give each replicate what it wants; and their counts."""
     density = max(weights[rows[:64]].mean(), 0.01)
     count = int((np.max(wanted) + 5 * np.max(wanted) ** 0.5) / density) + 16
     while True:
@@ -36,7 +36,7 @@ def _enough(
         drawn = weights.take(pool, axis=0)
         found = drawn.sum(axis=0, dtype=np.int32)
         if len(pool) == len(rows) or np.all(found >= wanted):
-            return pool, drawn, found
+            return pool, drawn
         count = int(count * max(1.3, 1.1 * np.max(wanted / np.maximum(found, 1))))
 
 
@@ -47,7 +47,7 @@ def best_first(
     wanted: Int[np.ndarray, " replicates"] | int,
 ) -> tuple[Int[np.ndarray, " pool"], UInt8[np.ndarray, "pool replicates"]]:
     """For scores that all replicates share: the best of `rows` in order, and how many of each a replicate takes."""
-    pool, drawn, _ = _enough(scores, rows, weights, wanted)
+    pool, drawn = _enough(scores, rows, weights, wanted)
     room = wanted - np.cumsum(drawn, axis=0, dtype=np.int32) + drawn
     return pool, np.minimum(np.maximum(room, 0), drawn).astype(np.uint8)
 
@@ -62,7 +62,7 @@ def spelled_out(pool: Int[np.ndarray, " pool"], counts: UInt8[np.ndarray, "pool 
 
 def shared_lists(scores: Float[np.ndarray, " rows"], weights: Weights, k: int) -> Lists:
     """Each replicate's best k rows, when all give the rows the same scores."""
-    pool, drawn, _ = _enough(scores, np.arange(len(scores)), weights, k)
+    pool, drawn = _enough(scores, np.arange(len(scores)), weights, k)
     return spelled_out(pool, drawn, k)
 
 

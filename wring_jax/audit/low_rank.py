@@ -21,7 +21,7 @@ from wring_jax.kernels import thin
 from wring_jax.kernels.vectors import take
 
 _STRIP, _PAIRS, _KEPT_PAIRS = 2048, 8192, 2048
-# The count above a floor varies by about 1.3 √k between replicates. Few lists in a million fall this far short.
+# The count above a floor varies by about 1.3 √k between replicates. This many √k is over four times that.
 _SPARE = 6
 
 

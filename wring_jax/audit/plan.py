@@ -81,7 +81,7 @@ def plan(
 ) -> Plan:
     """One replicate holds `row_bytes` for each gallery row, and for each query `query_bytes` of vectors and
     `list_bytes` of low-rank lists. `slow` methods get small blocks, since a block is the unit of saved work.
-    Unless some method is `pruned`, the scores may take the room of its centres' too.
+    Unless some method is `pruned`, no centres are scored, so the queries' own scores get twice the room.
     """
     scored = (1 if pruned else 2) * memory.allowance // (4 * rows)
     together = max(min(MOST_QUERIES, queries, scored), 1)

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float, Int
 
 from wring_jax import devices
 from wring_jax.audit.brief import Brief
+from wring_jax.audit.editing import levels_of
 from wring_jax.audit.evidence import ReferenceSide, common_evidence, directions_of
 from wring_jax.audit.plan import MOST_QUERIES
 from wring_jax.kernels.edits import Edited
@@ -98,8 +99,7 @@ def _edit_replicates(
     count = queries.shape[1]
     padded = np.minimum(np.arange(MOST_QUERIES), count - 1)
     vectors = vectors[:, 0] if directions_of(method) == "mean" else vectors[:, padded]
-    levels = None if strengths == (1,) else np.array(strengths, np.float32)
-    shared = jax.device_put((method, replace(common, key=None), levels))
+    shared = jax.device_put((method, replace(common, key=None), levels_of(strengths)))
     edits = [_edit(*shared, *own) for own in zip(queries[:, padded], vectors, strict=True)]
     return (np.stack(each, axis=1)[:, :, :count] for each in zip(*edits, strict=True))
 

@@ -68,7 +68,8 @@ class Sweep:
     def plan(self, memory: Memory, replicates: int) -> Plan:
         nearest = any(evidence.directions_of(method) == "nearest" for method in self.methods.values())
         low_rank = len(self.low_rank) * len(self.strengths)
-        vectors = (len(self.methods) > len(self.low_rank)) * len(self.strengths) + nearest * sum(self.brief.sizes)
+        pruned = len(self.methods) > len(self.low_rank)
+        vectors = pruned * len(self.strengths) + nearest * sum(self.brief.sizes)
         return plan(
             memory,
             len(self.gallery),
@@ -79,7 +80,7 @@ class Sweep:
             row_bytes=3 + 4 * (self.vocabulary is not None),
             query_bytes=4 * self.queries.shape[1] * vectors,
             list_bytes=8 * room_for(1, self.top_k) * low_rank,
-            pruned=len(self.methods) > len(self.low_rank),
+            pruned=pruned,
             slow=any(map(evidence.is_slow, self.methods.values())),
         )
 
