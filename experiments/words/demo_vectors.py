@@ -2,7 +2,7 @@
 
 Command: python -m experiments.words.demo_vectors
 Cost: under a CPU-minute, and PyTorch.
-Expected: wring_jax/data/wordlists/demo_vectors.npz, 4,000 words in 100 dimensions, under 1 MB.
+Expected: wring_jax/words/io/wordlists/demo_vectors.npz, 4,000 words in 100 dimensions, under 1 MB.
 
 Each word goes through the whole model alone, since its token table has no row for a word like "homemaker".
 """
@@ -14,7 +14,7 @@ import torch
 from transformers import AutoModel, AutoTokenizer
 
 from wring_jax import words
-from wring_jax.data import wordlists
+from wring_jax.words.io import wordlists
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 SIZE, DIMENSIONS = 4_000, 100

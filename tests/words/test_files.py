@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from wring_jax import InputError, WringWarning, limits, words
-from wring_jax.data import word_files
+from wring_jax.words.io import files as word_files
 
 WORDS = ("he", "naïve", "</s>", ".\xa0.\xa0.", "\x85", "#", "1990", '"', "nan")
 MATRIX = np.random.default_rng(0).normal(size=(len(WORDS), 4)).astype(np.float32)

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from wring_jax import InputError, words
-from wring_jax.data.word_corpus import cooccurrence
 from wring_jax.kernels import glove
+from wring_jax.words.io.corpus import cooccurrence
 
 SETTINGS = {"dimensions": 6, "epochs": 40, "min_count": 1}
 PAIRS = [("he", "she"), ("man", "woman")]

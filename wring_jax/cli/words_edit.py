@@ -13,7 +13,7 @@ from wring_jax.files import refuse_existing, whole_file
 
 def _load_for(out: Path, vectors: str, limit: int | None, format: str | None, overwrite: bool) -> tuple[Any, Any]:
     """The vectors, and the format to write. Text keeps its source's header, or its lack of one."""
-    from wring_jax.data.word_files import format_for, known_format
+    from wring_jax.words.io.files import format_for, known_format
 
     refuse_existing([out], overwrite)
     chosen = format and known_format(format)

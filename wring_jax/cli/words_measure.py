@@ -106,7 +106,7 @@ def residual(
 
 def lists(name: Annotated[str | None, typer.Argument(help="The list to print.")] = None) -> None:
     """The names of the published word lists, or the words of one."""
-    from wring_jax.data.wordlists import list_names, word_list
+    from wring_jax.words.io.wordlists import list_names, word_list
 
     for entry in word_list(name) if name else list_names():
         print(entry if isinstance(entry, str) else ":".join(entry))

@@ -49,8 +49,8 @@ def library() -> ModuleType:
 
 def _entries(text: str, in_line: str) -> list[Any]:
     """A shipped list's entries, or else the typed or saved ones. `in_line` matches what separates them in a file."""
-    from wring_jax.data.word_corpus import corpus_lines
-    from wring_jax.data.wordlists import word_list
+    from wring_jax.words.io.corpus import corpus_lines
+    from wring_jax.words.io.wordlists import word_list
 
     if text.startswith("list:"):
         return list(word_list(text.removeprefix("list:")))

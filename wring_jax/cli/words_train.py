@@ -23,7 +23,7 @@ def balance(
     overwrite: Overwrite = False,
 ) -> None:
     """Balance a corpus by swapping words with their partners."""
-    from wring_jax.data.word_corpus import write_corpus
+    from wring_jax.words.io.corpus import write_corpus
 
     refuse_existing([out], overwrite)
     options = {"probability": probability, "by_sentence": by_sentence, "append": append, "seed": seed}

@@ -8,13 +8,13 @@ from bokeh.layouts import column, row
 from bokeh.models import Select, TextInput
 
 from wring_jax import limits, words
-from wring_jax.data.word_vectors import as_words
 from wring_jax.errors import InputError
 from wring_jax.explorer.controls import Field, Refused, button
 from wring_jax.explorer.export import Export
 from wring_jax.explorer.measures import Measures
 from wring_jax.explorer.player import Player
 from wring_jax.words import Concept, Steps, WordVectors
+from wring_jax.words.io.vectors import as_words
 
 _MOST_WORDS = 200
 _OWN = "Your own words"

@@ -1,7 +1,5 @@
 """Measure and remove bias in word vectors: the methods of the VERB tutorial, and WRING."""
 
-from wring_jax.data.word_vectors import WordVectors
-from wring_jax.data.wordlists import word_list
 from wring_jax.words.association import WEAT_TESTS, Weat, WeatTest, ect, weat
 from wring_jax.words.auditing import audit
 from wring_jax.words.balancing import balance
@@ -10,6 +8,8 @@ from wring_jax.words.contextual import debias_model
 from wring_jax.words.debiasing import METHODS, WordEdit, debias, fit
 from wring_jax.words.examples import EXAMPLES, Example
 from wring_jax.words.frames import Frame, Steps, steps
+from wring_jax.words.io.vectors import WordVectors
+from wring_jax.words.io.wordlists import word_list
 from wring_jax.words.nli import Probe, Templates, nli_probe
 from wring_jax.words.residual import residual_bias
 from wring_jax.words.similarity import analogy, neighbours

@@ -10,11 +10,11 @@ import numpy as np
 from jaxtyping import Bool
 
 from wring_jax import limits
-from wring_jax.data.word_vectors import Words, WordVectors, as_vectors
-from wring_jax.data.wordlists import word_list
 from wring_jax.errors import InputError
 from wring_jax.metrics import association
 from wring_jax.words.concepts import known_name, nonzero_vectors
+from wring_jax.words.io.vectors import Words, WordVectors, as_vectors
+from wring_jax.words.io.wordlists import word_list
 from wring_jax.words.padding import stack_sets
 
 _MOST_EXACT_SPLITS = 100_000

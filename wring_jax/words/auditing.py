@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from wring_jax.data.word_vectors import WordVectors, as_vectors, as_words
-from wring_jax.data.wordlists import word_list
 from wring_jax.errors import InputError, warn
 from wring_jax.words.association import WEAT_TESTS, WeatTest, ect, named_test, weat
 from wring_jax.words.concepts import Concept, unit_rows
+from wring_jax.words.io.vectors import WordVectors, as_vectors, as_words
+from wring_jax.words.io.wordlists import word_list
 from wring_jax.words.residual import residual_bias
 from wring_jax.words.similarity import nearest_rows, solve_analogies
 

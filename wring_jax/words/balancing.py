@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from wring_jax.data.word_corpus import Corpus, corpus_lines
-from wring_jax.data.word_vectors import as_pairs
-from wring_jax.data.wordlists import word_list
 from wring_jax.errors import InputError
+from wring_jax.words.io.corpus import Corpus, corpus_lines
+from wring_jax.words.io.vectors import as_pairs
+from wring_jax.words.io.wordlists import word_list
 
 Partners = Iterable[Sequence[str]] | Mapping[str, str]
 

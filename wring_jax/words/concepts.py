@@ -9,11 +9,11 @@ import numpy as np
 from jaxtyping import Float
 
 from wring_jax import limits
-from wring_jax.data.word_vectors import Words, WordVectors, as_vectors, as_words
 from wring_jax.errors import InputError, choices
 from wring_jax.kernels import classifier, directions
 from wring_jax.kernels.subspace import orthonormalise
 from wring_jax.kernels.vectors import unit
+from wring_jax.words.io.vectors import Words, WordVectors, as_vectors, as_words
 from wring_jax.words.padding import stack_sets
 
 SUBSPACES = ("two-means", "pca", "paired-pca", "classifier")

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from wring_jax.data.word_tables import read_token_table
 from wring_jax.files import refuse_existing
 from wring_jax.words.concepts import Concept
 from wring_jax.words.debiasing import WordEdit, fit, method_name
+from wring_jax.words.io.tables import read_token_table
 
 
 def debias_model(

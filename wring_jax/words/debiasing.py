@@ -12,7 +12,6 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from wring_jax import limits
-from wring_jax.data.word_vectors import Words, WordVectors, as_pairs, as_vectors, as_words
 from wring_jax.errors import InputError, warn
 from wring_jax.kernels import hard, nullspace
 from wring_jax.kernels.flags import explain
@@ -23,6 +22,7 @@ from wring_jax.methods import registry
 from wring_jax.methods.base import Evidence
 from wring_jax.words import concepts as seeding
 from wring_jax.words.concepts import Concept, Seeds
+from wring_jax.words.io.vectors import Words, WordVectors, as_pairs, as_vectors, as_words
 from wring_jax.words.padding import pad, stack_sets
 
 METHODS = ("projection", "hard", "inlp", "oscar", "wring", "wring-nearest")

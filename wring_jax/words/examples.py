@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from wring_jax.data.word_vectors import as_words
 from wring_jax.words.concepts import Concept
 from wring_jax.words.frames import Steps, steps
+from wring_jax.words.io.vectors import as_words
 
 
 @dataclass(frozen=True)

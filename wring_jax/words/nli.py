@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
-from wring_jax.data.word_vectors import Words, as_words
-from wring_jax.data.wordlists import word_list
 from wring_jax.errors import InputError
 from wring_jax.metrics.neutrality import Estimate, estimate, neutral_scores
 from wring_jax.progress import progress_bar
 from wring_jax.words.concepts import known_name
+from wring_jax.words.io.vectors import Words, as_words
+from wring_jax.words.io.wordlists import word_list
 
 Pair = tuple[str, str]
 Predict = Callable[[list[Pair]], Float[ArrayLike, "pairs 3"]]
@@ -112,7 +112,7 @@ def _load(model: str | Path) -> tuple[Predict, list[str]]:
     import torch
     from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-    from wring_jax.data.word_tables import model_folder
+    from wring_jax.words.io.tables import model_folder
 
     folder = model_folder(model)
     tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wring_jax.data.word_vectors import Words, WordVectors, as_vectors, as_words
-from wring_jax.data.wordlists import word_list
 from wring_jax.errors import InputError, warn
 from wring_jax.words.concepts import Concept, subspace, unit_rows
+from wring_jax.words.io.vectors import Words, WordVectors, as_vectors, as_words
+from wring_jax.words.io.wordlists import word_list
 from wring_jax.words.similarity import nearest_rows
 
 _FREQUENT = 50_000

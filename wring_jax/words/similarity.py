@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from wring_jax.data.word_vectors import Words, WordVectors, as_vectors
 from wring_jax.errors import InputError
 from wring_jax.kernels.vectors import matmul, norm
 from wring_jax.words.concepts import nonzero_vectors
+from wring_jax.words.io.vectors import Words, WordVectors, as_vectors
 from wring_jax.words.padding import pad
 
 

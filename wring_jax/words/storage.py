@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from wring_jax.data.word_files import Format, format_for, read_vectors, write_vectors
-from wring_jax.data.word_vectors import WordVectors, as_vectors
 from wring_jax.errors import InputError
+from wring_jax.words.io.files import Format, format_for, read_vectors, write_vectors
+from wring_jax.words.io.vectors import WordVectors, as_vectors
 
 _HUB_NAME = re.compile(r"\w[\w-]*/\w[\w.-]*")
 _FILE_SUFFIXES = (".txt", ".vec", ".bin", ".gz", ".csv", ".tsv", ".zip", ".w2v", ".kv", ".npy")
@@ -33,7 +33,7 @@ def load_with_format(source: str | Path, limit: int | None) -> tuple[WordVectors
             f"{source} does not exist. Pass a file of word vectors, a model's folder, or a Hugging Face name with its "
             "owner, such as google-bert/bert-base-uncased."
         )
-    from wring_jax.data.word_tables import read_token_table
+    from wring_jax.words.io.tables import read_token_table
 
     return _first(read_token_table(source).whole_words(), limit), "glove"
 
@@ -62,5 +62,5 @@ def demo_vectors() -> WordVectors:
     >>> "nurse" in demo_vectors()
     True
     """
-    with as_file(files("wring_jax.data.wordlists") / "demo_vectors.npz") as path, np.load(path) as stored:
+    with as_file(files("wring_jax.words.io.wordlists") / "demo_vectors.npz") as path, np.load(path) as stored:
         return WordVectors(stored["words"].tolist(), stored["matrix"], name="the demo vectors")

@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from wring_jax.data.word_corpus import Cooccurrence, Corpus, cooccurrence
-from wring_jax.data.word_vectors import WordVectors, check_dimensions
 from wring_jax.errors import InputError
 from wring_jax.kernels.glove import Tables, glove_loss, neutral_axis, penalties
 from wring_jax.progress import progress_bar
+from wring_jax.words.io.corpus import Cooccurrence, Corpus, cooccurrence
+from wring_jax.words.io.vectors import WordVectors, check_dimensions
 from wring_jax.words.padding import pad
 
 # Each step updates whole tables, so batches must be large; a small corpus still gets several steps an epoch.

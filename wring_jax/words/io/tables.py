@@ -10,10 +10,10 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from wring_jax.data.word_vectors import WordVectors
 from wring_jax.encoders.checkpoint import fetch
 from wring_jax.errors import InputError
 from wring_jax.files import whole_folder
+from wring_jax.words.io.vectors import WordVectors
 
 _WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors")
 _SETTINGS = ("*.json", "*.txt", "*.model")

@@ -15,9 +15,9 @@ from typing import IO, Literal, get_args
 
 import numpy as np
 
-from wring_jax.data.word_vectors import WordVectors, check_dimensions
 from wring_jax.errors import InputError, choices, warn
 from wring_jax.files import refuse_existing, whole_file
+from wring_jax.words.io.vectors import WordVectors, check_dimensions
 
 Format = Literal["glove", "word2vec", "binary"]
 Line = tuple[int, bytes]

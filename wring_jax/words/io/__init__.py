@@ -1,0 +1,1 @@
+"""Word vectors, corpora and word lists, and the files that hold them."""
