@@ -38,7 +38,7 @@ def refuse_existing(paths: Iterable[Path], overwrite: bool) -> None:
 
 
 @contextmanager
-def whole_folder(folder: Path, last: str | None = None) -> Iterator[Path]:
+def atomic_folder(folder: Path, last: str | None = None) -> Iterator[Path]:
     """Yield a scratch folder whose files move into `folder` only if the block succeeds.
 
     `last` names the file that vouches for the rest: it is removed first and arrives last.
@@ -62,9 +62,9 @@ def whole_folder(folder: Path, last: str | None = None) -> Iterator[Path]:
 
 
 @contextmanager
-def whole_file(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a scratch path, of the same name, that becomes `path` only if the block succeeds."""
-    with whole_folder(path.parent) as scratch:
+    with atomic_folder(path.parent) as scratch:
         yield scratch / path.name
 
 

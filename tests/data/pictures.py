@@ -4,7 +4,7 @@ import io
 
 from PIL import Image
 
-from wring_jax.data.images import decode_image
+from wring_jax.data.images.decoding import decode_image
 
 
 def encoded(image, format="PNG", **options):

@@ -6,10 +6,10 @@ from scipy.stats.contingency import association
 from wring_jax import InputError
 from wring_jax.data import demo
 from wring_jax.data.concepts import read_concept
-from wring_jax.data.images import decode_image
-from wring_jax.data.prompts import named_groups
-from wring_jax.data.queries import read_queries
-from wring_jax.data.sources import open_images, thumbnails
+from wring_jax.data.images.decoding import decode_image
+from wring_jax.data.images.sources import open_images, thumbnails
+from wring_jax.data.text.prompts import named_groups
+from wring_jax.data.text.queries import read_queries
 from wring_jax.encoders.checkpoint import find_checkpoint
 from wring_jax.encoders.loading import load_encoder
 

@@ -4,7 +4,7 @@ from PIL import Image
 
 from tests.data.pictures import encoded, picture
 from wring_jax import InputError, limits
-from wring_jax.data.images import decode_image
+from wring_jax.data.images.decoding import decode_image
 
 SIZE = (4, 2)
 RED = Image.new("RGB", SIZE, (255, 0, 0))

@@ -2,8 +2,8 @@ import pandas as pd
 import pytest
 
 from wring_jax import InputError, WringWarning
-from wring_jax.data.defects import FAIRFACE_AGES
-from wring_jax.data.prompts import named_groups, prompts_for, rewrite
+from wring_jax.data.tabular.defects import FAIRFACE_AGES
+from wring_jax.data.text.prompts import named_groups, prompts_for, rewrite
 
 GROUPS = {
     "gender": ["Female", "Male"],

@@ -14,12 +14,12 @@ from hypothesis import strategies as st
 from tests.data.pictures import lay_out, picture
 from wring_jax import InputError
 from wring_jax.data.concepts import read_concept
-from wring_jax.data.images import decode_image
-from wring_jax.data.prompts import named_groups, prompts_for, rewrite
-from wring_jax.data.queries import read_queries
-from wring_jax.data.sources import open_images
+from wring_jax.data.images.decoding import decode_image
+from wring_jax.data.images.sources import open_images
 from wring_jax.data.store import check_rows, load_store
-from wring_jax.data.tables import read_table
+from wring_jax.data.tabular.tables import read_table
+from wring_jax.data.text.prompts import named_groups, prompts_for, rewrite
+from wring_jax.data.text.queries import read_queries
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 seeded = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 from wring_jax import InputError, WringWarning, limits
-from wring_jax.data.queries import QUERY_SETS, is_query_source, read_queries
-from wring_jax.data.tables import read_table
+from wring_jax.data.tabular.tables import read_table
+from wring_jax.data.text.queries import QUERY_SETS, is_query_source, read_queries
 
 QUERIES = ["a photo of a doctor", "calm, kind", "NA"]
 

@@ -13,7 +13,7 @@ from pyarrow import parquet
 
 from tests.data.pictures import encoded, lay_out, number_of, numbers, picture
 from wring_jax import InputError, WringWarning
-from wring_jax.data.sources import open_images, thumbnails
+from wring_jax.data.images.sources import open_images, thumbnails
 from wring_jax.data.store import Store, load_store
 
 FAIRFACE = "file,age,gender,race,service_test\n"

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from wring_jax import InputError, WringWarning
-from wring_jax.data.tables import find_column, read_table, write_csv
+from wring_jax.data.tabular.tables import find_column, read_table, write_csv
 
 CLEAN = "file,gender,race\n001.jpg,Male,NA\n002.jpg,,East Asian\n003.jpg,Female,None\n"
 ROWS = [["001.jpg", "Male", "NA"], ["002.jpg", "", "East Asian"], ["003.jpg", "Female", "None"]]
@@ -144,7 +144,8 @@ def test_written_text_is_never_a_formula_and_numbers_stay_numbers(tmp_path):
 def test_readers_load_no_heavy_library():
     code = (
         "import sys, wring_jax.data.concepts; assert 'PIL' not in sys.modules;"
-        "import wring_jax.data.sources, wring_jax.data.queries, wring_jax.data.prompts, wring_jax.data.demo;"
+        "import wring_jax.data.images.sources, wring_jax.data.text.queries;"
+        "import wring_jax.data.text.prompts, wring_jax.data.demo;"
         "print({'jax', 'torch', 'openpyxl', 'tensorflow_datasets'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -9,7 +9,7 @@ import pytest
 
 from tests.data.pictures import numbers, picture
 from wring_jax import InputError
-from wring_jax.data.sources import open_images
+from wring_jax.data.images.sources import open_images
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import pandas as pd
 from PIL import Image
 
 from tests.data.pictures import encoded, lay_out
-from wring_jax.data.queries import read_queries
+from wring_jax.data.text.queries import read_queries
 
 ROWS = 192
 AGES = ["0-2", "3-9", "10-19", "20-29", "30-39", "40-49", "50-59", "60-69", "more than 70"]

@@ -12,7 +12,7 @@ from PIL import Image
 from tests.study.small import lay_out_data_sets
 from wring_jax import methods
 from wring_jax.audit.evidence import needs
-from wring_jax.data.queries import read_queries
+from wring_jax.data.text.queries import read_queries
 
 EXPERIMENTS = Path(__file__).parents[2] / "experiments"
 CONFIGS = [*sorted(EXPERIMENTS.glob("*.toml")), *sorted(EXPERIMENTS.glob("siglip/*.toml"))]

@@ -12,8 +12,8 @@ from jaxtyping import Float
 from wring_jax import limits
 from wring_jax.data.concepts import Concept, read_concept
 from wring_jax.data.names import column_key
-from wring_jax.data.prompts import Prompts, kind_of, prompts_for, rewrite
 from wring_jax.data.store import Store
+from wring_jax.data.text.prompts import Prompts, kind_of, prompts_for, rewrite
 from wring_jax.errors import InputError, choices, warn
 
 Target = str | Sequence[str] | Mapping[str, str | Mapping[str, float]] | None

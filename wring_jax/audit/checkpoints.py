@@ -8,7 +8,7 @@ from zipfile import is_zipfile
 
 import numpy as np
 
-from wring_jax.files import whole_file
+from wring_jax.files import atomic_write
 
 
 def digest(*parts: Any) -> str:
@@ -42,5 +42,5 @@ class Checkpoints:
 
     def save(self, name: str, piece: dict[str, Any]) -> None:
         if self._folder is not None:
-            with whole_file(self._folder / f"{name}.npz") as path:
+            with atomic_write(self._folder / f"{name}.npz") as path:
                 np.savez(path, **piece)

@@ -10,8 +10,8 @@ import pandas as pd
 
 from wring_jax.audit.summary import KEYS
 from wring_jax.data.concepts import MODEL_LABELLED
-from wring_jax.data.tables import write_csv
-from wring_jax.files import refuse_existing, whole_folder
+from wring_jax.data.tabular.tables import write_csv
+from wring_jax.files import atomic_folder, refuse_existing
 
 FORMAT_VERSION = 1
 FIGURES = ["accuracy", "worst_group", "gap"]
@@ -59,7 +59,7 @@ class Classification:
         tables = {"summary": self.summary, "groups": self._marked(self.groups), "results": self._marked(self.results)}
         names = [*(f"{name}.csv" for name in tables), "classification.json"]
         refuse_existing([Path(folder) / name for name in names], overwrite)
-        with whole_folder(Path(folder), last=names[-1]) as scratch:
+        with atomic_folder(Path(folder), last=names[-1]) as scratch:
             for name, table in tables.items():
                 write_csv(table, scratch / f"{name}.csv")
             (scratch / names[-1]).write_text(json.dumps(self.run, indent=2, ensure_ascii=False) + "\n", "utf-8")

@@ -22,11 +22,11 @@ from wring_jax.audit.gallery import Gallery
 from wring_jax.audit.plan import share_memory
 from wring_jax.audit.protocol import check_whole, settle_top_k, strengths_of
 from wring_jax.data.names import some
-from wring_jax.data.prompts import named_groups
 from wring_jax.data.store import Store, check_rows, is_embedded
+from wring_jax.data.text.prompts import named_groups
 from wring_jax.embedding.inputs import as_gallery, as_queries
 from wring_jax.errors import InputError, warn
-from wring_jax.files import check_version, refuse_existing, whole_file
+from wring_jax.files import atomic_write, check_version, refuse_existing
 from wring_jax.kernels.flags import FATAL, Flag, explain
 from wring_jax.methods import registry
 from wring_jax.methods.base import Directions, Evidence, Method, Reference, Searched
@@ -130,7 +130,7 @@ class Debiaser:
             raise InputError(f"{type(self.method).__name__} could not be loaded again. Call wj.methods.register first.")
         refuse_existing([Path(path)], overwrite)
         arrays = {name: np.array(array, order="C") for name, array in self._arrays.items()}
-        with whole_file(Path(path)) as scratch:
+        with atomic_write(Path(path)) as scratch:
             scratch.write_bytes(save(arrays, {"wring_jax": json.dumps(self.record)}))
 
     def __repr__(self) -> str:

@@ -19,11 +19,11 @@ from wring_jax.audit.evidence import needs, with_directions
 from wring_jax.audit.gallery import Gallery
 from wring_jax.audit.plan import Memory
 from wring_jax.data.concepts import Concept
+from wring_jax.data.images.sources import open_images
 from wring_jax.data.names import label_key
-from wring_jax.data.queries import is_query_source, read_queries
-from wring_jax.data.sources import open_images
 from wring_jax.data.store import Store, check_rows, is_embedded, load_store
-from wring_jax.data.tables import find_column
+from wring_jax.data.tabular.tables import find_column
+from wring_jax.data.text.queries import is_query_source, read_queries
 from wring_jax.embedding.inputs import as_queries
 from wring_jax.errors import InputError, WringWarning
 from wring_jax.files import file_digest

@@ -11,9 +11,9 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from wring_jax.audit.summary import summarise
-from wring_jax.data.tables import write_csv
+from wring_jax.data.tabular.tables import write_csv
 from wring_jax.errors import InputError, choices
-from wring_jax.files import check_version, refuse_existing, whole_folder
+from wring_jax.files import atomic_folder, check_version, refuse_existing
 
 FORMAT_VERSION = 1
 FILES = ("summary.csv", "results.parquet", "run.json")
@@ -60,7 +60,7 @@ class AuditResult:
     def _save(self, folder: Path, overwrite: bool, add_files: Callable[[Path], None]) -> None:
         refuse_existing([folder / name for name in FILES], overwrite)
         replaced = _listed_files(folder)
-        with whole_folder(folder, last="run.json") as scratch:
+        with atomic_folder(folder, last="run.json") as scratch:
             write_csv(self.summary, scratch / "summary.csv")
             if self.results["query_set"].nunique() > 1:
                 write_csv(self.by("query_set"), scratch / "by_query_set.csv")

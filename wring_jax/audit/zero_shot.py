@@ -15,9 +15,9 @@ from wring_jax.audit.brief import listed, unit_rows
 from wring_jax.audit.plan import share_memory
 from wring_jax.data.concepts import MODEL_LABELLED
 from wring_jax.data.names import label_key, some
-from wring_jax.data.prompts import prompts_for
 from wring_jax.data.store import Store, is_embedded
-from wring_jax.data.tables import column_named
+from wring_jax.data.tabular.tables import column_named
+from wring_jax.data.text.prompts import prompts_for
 from wring_jax.embedding.inputs import as_gallery, as_queries
 from wring_jax.errors import InputError, warn
 

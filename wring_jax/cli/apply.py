@@ -8,7 +8,7 @@ import typer
 from wring_jax.cli import options
 from wring_jax.cli.startup import start_jax
 from wring_jax.errors import InputError
-from wring_jax.files import refuse_existing, whole_file
+from wring_jax.files import atomic_write, refuse_existing
 
 
 def command(
@@ -32,6 +32,6 @@ def command(
     from wring_jax.audit.debiaser import load_debiaser
 
     vectors = load_debiaser(debiaser).apply(queries, strength=strength, edit_named=edit_named, model=model)
-    with whole_file(out) as scratch, scratch.open("wb") as file:
+    with atomic_write(out) as scratch, scratch.open("wb") as file:
         np.save(file, vectors)
     print(f"Wrote {out}: {len(vectors):,} queries, {vectors.shape[1]} dimensions.")

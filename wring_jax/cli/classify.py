@@ -9,7 +9,7 @@ import typer
 from wring_jax.cli import options
 from wring_jax.cli.startup import start_jax
 from wring_jax.errors import InputError
-from wring_jax.files import refuse_existing, whole_file
+from wring_jax.files import atomic_write, refuse_existing
 
 _CHECKPOINTS = ".checkpoints"
 _FILES = ("summary.csv", "groups.csv", "results.csv", "classification.json")
@@ -52,7 +52,7 @@ def command(
     start_jax()
     from wring_jax.audit import zero_shot
     from wring_jax.audit.classify import classify
-    from wring_jax.data.tables import write_csv
+    from wring_jax.data.tabular.tables import write_csv
     from wring_jax.embedding.inputs import as_gallery
 
     store = as_gallery(gallery, labels, model=model, skip_corrupt=skip_corrupt, progress=True)
@@ -81,7 +81,7 @@ def command(
         shutil.rmtree(out / _CHECKPOINTS, ignore_errors=True)
         print(result)
     if pseudo_label:
-        with whole_file(out / "labels.csv") as path:
+        with atomic_write(out / "labels.csv") as path:
             write_csv(store.labels.assign(id=store.ids).set_index("id").reset_index(), path)
         for column in store.labels.columns[-len(pseudo_label) :]:
             print(f"{column}: {', '.join(f'{g} {n:,}' for g, n in store.labels[column].value_counts().items())}")

@@ -8,7 +8,7 @@ import typer
 from wring_jax.cli import words_options as o
 from wring_jax.cli.options import OutFile, OutFolder, Overwrite, Seed, comma_list
 from wring_jax.errors import InputError
-from wring_jax.files import refuse_existing, whole_file
+from wring_jax.files import atomic_write, refuse_existing
 
 
 def _load_for(out: Path, vectors: str, limit: int | None, format: str | None, overwrite: bool) -> tuple[Any, Any]:
@@ -163,7 +163,7 @@ def audit(
     columns = {name: rows["after"] for name, rows in brief.groupby("method", sort=False)}
     print(brief[~brief.index.duplicated()][["before"]].assign(**columns).to_string(float_format="{:.3f}".format))
     if out:
-        from wring_jax.data.tables import write_csv
+        from wring_jax.data.tabular.tables import write_csv
 
-        with whole_file(out) as scratch:
+        with atomic_write(out) as scratch:
             write_csv(table, scratch)

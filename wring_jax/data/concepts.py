@@ -10,7 +10,7 @@ from jaxtyping import Int32
 from wring_jax import limits
 from wring_jax.data.names import column_key, label_key, some, tidy
 from wring_jax.data.store import Store
-from wring_jax.data.tables import column_named, find_column
+from wring_jax.data.tabular.tables import column_named, find_column
 from wring_jax.errors import InputError, warn
 
 MODEL_LABELLED = " (model-labelled)"

@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from wring_jax.data.defects import TEXT, mend_ages
 from wring_jax.data.names import label_key, some
-from wring_jax.data.tables import column_named, read_table
+from wring_jax.data.tabular.defects import TEXT, mend_ages
+from wring_jax.data.tabular.tables import column_named, read_table
 from wring_jax.errors import InputError, warn
 
 Labels: TypeAlias = str | Path | pd.DataFrame | Mapping[str, Any]

@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from wring_jax.data.defects import TEXT, first_bytes
 from wring_jax.data.labels import ID_COLUMNS, Labels, as_ids, join_labels, labels_in_order, read_labels
 from wring_jax.data.names import some
-from wring_jax.data.tables import column_named, flat_columns, parquet_file
+from wring_jax.data.tabular.defects import TEXT, first_bytes
+from wring_jax.data.tabular.tables import column_named, flat_columns, parquet_file
 from wring_jax.data.vectors import Matrix, as_matrix, open_npy, read_vectors
 from wring_jax.errors import InputError
-from wring_jax.files import check_version, refuse_existing, whole_file
+from wring_jax.files import atomic_write, check_version, refuse_existing
 
 FORMAT_VERSION = 1
 
@@ -84,7 +84,10 @@ class Store:
         fields = [("id", pa.string()), ("embedding", pa.list_(pa.from_numpy_dtype(dtype), width))]
         fields += [(name, column.type) for name, column in labels.items()]
         schema = pa.schema(fields, {_METADATA_KEY: json.dumps(metadata)})
-        with whole_file(path) as scratch, parquet.ParquetWriter(scratch, schema, use_dictionary=list(labels)) as writer:
+        with (
+            atomic_write(path) as scratch,
+            parquet.ParquetWriter(scratch, schema, use_dictionary=list(labels)) as writer,
+        ):
             for start in range(0, len(self), _CHUNK_ROWS):
                 rows = slice(start, start + _CHUNK_ROWS)
                 flat = np.asarray(self.embeddings[rows], dtype).ravel()

@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 from jaxtyping import Float
 
 from wring_jax import limits
-from wring_jax.data.defects import first_bytes
+from wring_jax.data.tabular.defects import first_bytes
 from wring_jax.errors import InputError
-from wring_jax.files import cache_folder, file_digest, whole_file
+from wring_jax.files import atomic_write, cache_folder, file_digest
 
 Matrix = Float[np.ndarray, "rows dim"]
 
@@ -83,7 +83,7 @@ def read_vectors(file: Any, column: str, path: Path) -> Matrix:
     unpacked = cache_folder("stores") / f"{file_digest(path)}.npy"
     if not unpacked.exists():
         # Written as a stream: a full disk is then an error, where under a memory map it kills the process.
-        with whole_file(unpacked) as scratch, scratch.open("wb") as out:
+        with atomic_write(unpacked) as scratch, scratch.open("wb") as out:
             np.lib.format.write_array_header_1_0(out, {"descr": "<f4", "fortran_order": False, "shape": (rows, width)})
             for _, block in batches():
                 out.write(block.astype("<f4", copy=False).data)

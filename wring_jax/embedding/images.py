@@ -14,8 +14,8 @@ import numpy as np
 from jaxtyping import Float
 
 from wring_jax import devices
-from wring_jax.data.images import decode_image
-from wring_jax.data.sources import ImageSet
+from wring_jax.data.images.decoding import decode_image
+from wring_jax.data.images.sources import ImageSet
 from wring_jax.embedding.cache import Cache, Entry, open_cache
 from wring_jax.encoders.loading import Encoder
 from wring_jax.errors import InputError

@@ -9,8 +9,8 @@ import numpy as np
 
 from wring_jax import limits
 from wring_jax.data.labels import Labels
-from wring_jax.data.queries import read_queries
 from wring_jax.data.store import Store, check_rows, is_embedded, load_store, row_numbers
+from wring_jax.data.text.queries import read_queries
 from wring_jax.embedding.pipeline import embed, embed_queries
 from wring_jax.encoders import DEFAULT_MODEL
 from wring_jax.encoders.checkpoint import checkpoint_at_hand, weights_digest

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from wring_jax.data.images.sources import ImageSet, open_images
 from wring_jax.data.labels import Labels
-from wring_jax.data.queries import is_query_source, read_queries
-from wring_jax.data.sources import ImageSet, open_images
 from wring_jax.data.store import Store, is_embedded, load_store
+from wring_jax.data.text.queries import is_query_source, read_queries
 from wring_jax.embedding.texts import text_embeddings
 from wring_jax.encoders import DEFAULT_MODEL
 from wring_jax.encoders.loading import load_encoder

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from wring_jax.encoders import DEFAULT_MODEL
 from wring_jax.errors import InputError
-from wring_jax.files import cache_folder, file_digest, whole_file
+from wring_jax.files import atomic_write, cache_folder, file_digest
 
 _SETTINGS = (
     "config.json",
@@ -160,6 +160,6 @@ def _remembered_digest(path: Path) -> str:
     stamp = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}".encode()
     memo = cache_folder("digests") / hashlib.sha256(os.fsencode(path.resolve()) + stamp).hexdigest()
     if not memo.is_file():
-        with whole_file(memo) as scratch:
+        with atomic_write(memo) as scratch:
             scratch.write_text(file_digest(path))
     return memo.read_text()

@@ -9,7 +9,7 @@ from wring_jax.audit import evidence
 from wring_jax.audit.debiaser import Debiaser, fit
 from wring_jax.audit.search import Search
 from wring_jax.data.concepts import read_concept
-from wring_jax.data.sources import open_images, thumbnails
+from wring_jax.data.images.sources import open_images, thumbnails
 from wring_jax.data.store import Store
 from wring_jax.embedding.inputs import as_queries, model_of
 from wring_jax.encoders.checkpoint import checkpoint_at_hand

@@ -8,7 +8,7 @@ import pandas as pd
 from bokeh.models import CustomJS
 
 from wring_jax import limits
-from wring_jax.data.tables import write_csv
+from wring_jax.data.tabular.tables import write_csv
 from wring_jax.words import WordVectors
 
 # The file passes through the browser's memory as one string.

@@ -12,7 +12,7 @@ from matplotlib.collections import QuadMesh
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter, ScalarFormatter
 
-from wring_jax.files import refuse_existing, whole_folder
+from wring_jax.files import atomic_folder, refuse_existing
 from wring_jax.theory import METHODS, amplification, five_d
 from wring_jax.theory.model import TILTS, Tilt
 
@@ -142,7 +142,7 @@ def write_studies(out: Path, *, seed: int = 0, overwrite: bool = False) -> list[
     paths = [out / f"{name}.{suffix}" for name in _FIGURES for suffix in ("csv", "png", "pdf")]
     refuse_existing(paths, overwrite)
     tables = orthogonal_table(), angle_table(), map_table(), monte_carlo_table(seed)
-    with whole_folder(out) as scratch:
+    with atomic_folder(out) as scratch:
         for (name, layout), table in zip(_FIGURES.items(), tables, strict=True):
             table.to_csv(scratch / f"{name}.csv", index=False)
             figure = _panels(table, *layout)

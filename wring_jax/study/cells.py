@@ -17,7 +17,7 @@ from pyarrow import parquet
 
 import wring_jax
 from wring_jax.audit.checkpoints import digest
-from wring_jax.files import cache_folder, file_digest, whole_file
+from wring_jax.files import atomic_write, cache_folder, file_digest
 from wring_jax.methods import registry
 
 _DECISIVE = ("kernels", "methods", "metrics", "data", "encoders", "embedding", "audit")
@@ -82,7 +82,7 @@ class Cells:
     def _save(self, key: str, cell: Cell) -> Cell:
         table = pa.Table.from_pandas(cell.table, preserve_index=False)
         table = table.replace_schema_metadata({b"about": json.dumps(cell.about)})
-        with whole_file(self._folder / f"{key}.parquet") as path:
+        with atomic_write(self._folder / f"{key}.parquet") as path:
             parquet.write_table(table, path, write_page_checksum=True)
         return _as_cell(table)
 

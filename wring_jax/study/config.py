@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from wring_jax import limits
 from wring_jax.audit.evidence import with_directions
 from wring_jax.audit.replicates import Split
-from wring_jax.data.cells import decode_text
+from wring_jax.data.tabular.cells import decode_text
 from wring_jax.errors import InputError, choices
 from wring_jax.files import check_version
 from wring_jax.methods import registry

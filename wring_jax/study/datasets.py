@@ -13,11 +13,11 @@ import pandas as pd
 from wring_jax.audit.checkpoints import digest
 from wring_jax.audit.zero_shot import pseudo_label
 from wring_jax.data.concepts import MODEL_LABELLED
+from wring_jax.data.images.sources import ImageSet, open_images
 from wring_jax.data.names import label_key, some
-from wring_jax.data.queries import read_queries
-from wring_jax.data.sources import ImageSet, open_images
 from wring_jax.data.store import Store, is_embedded, load_store
-from wring_jax.data.tables import column_named, find_column
+from wring_jax.data.tabular.tables import column_named, find_column
+from wring_jax.data.text.queries import read_queries
 from wring_jax.embedding.inputs import as_gallery, as_queries, model_of
 from wring_jax.encoders import DEFAULT_MODEL
 from wring_jax.encoders.checkpoint import checkpoint_at_hand

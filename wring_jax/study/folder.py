@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from wring_jax.errors import InputError
-from wring_jax.files import check_version, refuse_existing, whole_folder
+from wring_jax.files import atomic_folder, check_version, refuse_existing
 
 FORMAT_VERSION = 1
 RECORD = "study.json"
@@ -46,7 +46,7 @@ def publishing(folder: Path, record: dict[str, Any], overwrite: bool) -> Iterato
     """Yield a scratch folder, whose files arrive with their record. An earlier study's other files go."""
     earlier = {Path(str(name)).name for name in (read_record(folder) or {}).get("files", [])}
     moving = folder / f".{RECORD}"
-    with whole_folder(folder, last=RECORD) as scratch:
+    with atomic_folder(folder, last=RECORD) as scratch:
         yield scratch
         names = sorted(path.name for path in scratch.iterdir())
         changed = [

@@ -9,7 +9,7 @@ import pandas as pd
 
 from wring_jax.data.concepts import MODEL_LABELLED
 from wring_jax.data.names import column_key
-from wring_jax.data.tables import write_csv
+from wring_jax.data.tabular.tables import write_csv
 from wring_jax.errors import InputError, choices
 from wring_jax.report.style import counted, joined
 from wring_jax.report.typesetting import Table, as_latex, as_markdown

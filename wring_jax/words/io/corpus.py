@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wring_jax.errors import InputError
-from wring_jax.files import whole_file
+from wring_jax.files import atomic_write
 
 Corpus = Path | str | Iterable[str]
 
@@ -34,7 +34,7 @@ def _open(path: Path | str, mode: str, encoding: str) -> Any:
 
 
 def write_corpus(lines: Iterable[str], path: Path) -> None:
-    with whole_file(path) as scratch, _open(scratch, "wt", "utf-8") as file:
+    with atomic_write(path) as scratch, _open(scratch, "wt", "utf-8") as file:
         ended = True
         for line in lines:
             file.write(line if ended else f"\n{line}")

@@ -16,7 +16,7 @@ from typing import IO, Literal, get_args
 import numpy as np
 
 from wring_jax.errors import InputError, choices, warn
-from wring_jax.files import refuse_existing, whole_file
+from wring_jax.files import atomic_write, refuse_existing
 from wring_jax.words.io.vectors import WordVectors, check_dimensions
 
 Format = Literal["glove", "word2vec", "binary"]
@@ -192,7 +192,7 @@ def write_vectors(vectors: WordVectors, path: Path, format: str, overwrite: bool
             raise InputError(f"{path}: the {format} format cannot hold the word {word!r}. Replace its white space.")
     count, dim = vectors.matrix.shape
     numbers = b" %.9g" * dim + b"\n"  # nine digits give every float32 back exactly
-    with whole_file(path) as scratch:
+    with atomic_write(path) as scratch:
         zipped = path.suffix.lower() == ".gz"
         with gzip.open(scratch, "wb", compresslevel=3) if zipped else scratch.open("wb") as file:
             if format != "glove":

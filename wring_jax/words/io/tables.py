@@ -12,7 +12,7 @@ from safetensors.numpy import save_file
 
 from wring_jax.encoders.checkpoint import fetch
 from wring_jax.errors import InputError
-from wring_jax.files import whole_folder
+from wring_jax.files import atomic_folder
 from wring_jax.words.io.vectors import WordVectors
 
 _WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors")
@@ -58,7 +58,7 @@ class TokenTable:
 
     def save_model(self, matrix: np.ndarray, out: Path) -> None:
         """Copy the model, with `matrix` in place of the table and of every layer that is tied to it."""
-        with whole_folder(out, last="config.json") as scratch:
+        with atomic_folder(out, last="config.json") as scratch:
             for path in self.copy_files():
                 if path.suffix != ".safetensors":
                     shutil.copyfile(path, scratch / path.name)

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from wring_jax.data.image_set import ImageSet, from_files, from_table, image_files
+from wring_jax.data.images.image_set import ImageSet, from_files, from_table, image_files
 from wring_jax.data.labels import Labels, labels_name, read_labels
-from wring_jax.data.tables import TABLE_SUFFIXES
+from wring_jax.data.tabular.tables import TABLE_SUFFIXES
 from wring_jax.errors import InputError
 
 

@@ -2,8 +2,8 @@
 
 import re
 
-from wring_jax.data.grammar import fill
 from wring_jax.data.names import column_key, label_key
+from wring_jax.data.text.grammar import fill
 
 _KINDS = {
     "gender": "gender|sex",

@@ -10,14 +10,14 @@ from typing import Any
 import pandas as pd
 
 from wring_jax import limits
-from wring_jax.data.cells import decode_text
-from wring_jax.data.defects import TEXT, first_bytes
-from wring_jax.data.grammar import fill
+from wring_jax.data.images.layouts.hub import has_images
 from wring_jax.data.labels import read_labels
-from wring_jax.data.layouts.hub import has_images
 from wring_jax.data.names import column_key, label_key, some, tidy
 from wring_jax.data.store import is_embedded
-from wring_jax.data.tables import TABLE_SUFFIXES, column_named
+from wring_jax.data.tabular.cells import decode_text
+from wring_jax.data.tabular.defects import TEXT, first_bytes
+from wring_jax.data.tabular.tables import TABLE_SUFFIXES, column_named
+from wring_jax.data.text.grammar import fill
 from wring_jax.errors import InputError, choices, warn
 
 QUERY_SETS = ("demo", "dogs", "fashion", "people", "products", "vocabulary")
@@ -103,7 +103,7 @@ def _from_table(table: pd.DataFrame, where: str) -> pd.DataFrame:
 def _built_in(name: str) -> pd.DataFrame:
     if name not in QUERY_SETS:
         raise InputError(f"There is no built-in set of queries called {name!r}. {choices(name, QUERY_SETS)}")
-    spec = tomllib.loads((files("wring_jax.data") / "query_sets" / f"{name}.toml").read_text("utf-8"))
+    spec = tomllib.loads((files("wring_jax.data.text") / "query_sets" / f"{name}.toml").read_text("utf-8"))
     rows = [(word, title) for title, words in spec["sets"].items() for word in words]
     table = pd.DataFrame([(fill(spec["template"], word), title) for word, title in rows], columns=["query", "set"])
     return table.assign(relevant=[spec["relevant"][word] for word, _ in rows]) if "relevant" in spec else table

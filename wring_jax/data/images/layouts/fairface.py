@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from wring_jax.data.image_set import ImageSet, from_table, image_files
-from wring_jax.data.tables import read_table
+from wring_jax.data.images.image_set import ImageSet, from_table, image_files
+from wring_jax.data.tabular.tables import read_table
 from wring_jax.errors import InputError, warn
 
 DOWNLOAD = (

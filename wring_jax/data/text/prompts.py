@@ -8,12 +8,12 @@ import pandas as pd
 
 from wring_jax import limits
 from wring_jax.data.concepts import RARE
-from wring_jax.data.grammar import rewrite, with_article
 from wring_jax.data.labels import Labels, read_labels
-from wring_jax.data.mentions import named_groups
 from wring_jax.data.names import column_key, label_key, some
-from wring_jax.data.tables import column_named, find_column
-from wring_jax.data.wording import kind_of, parts_of, phrases_for, words_of
+from wring_jax.data.tabular.tables import column_named, find_column
+from wring_jax.data.text.grammar import rewrite, with_article
+from wring_jax.data.text.mentions import named_groups
+from wring_jax.data.text.wording import kind_of, parts_of, phrases_for, words_of
 from wring_jax.errors import InputError, warn
 
 __all__ = ["Prompts", "named_groups", "prompts_for", "rewrite"]

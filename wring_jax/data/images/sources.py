@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from wring_jax.data.defects import first_bytes
-from wring_jax.data.image_set import ImageSet
-from wring_jax.data.images import decode_image
+from wring_jax.data.images.decoding import decode_image
+from wring_jax.data.images.image_set import ImageSet
+from wring_jax.data.images.layouts import celeba, fairface, fashion, hub, plain, spawrious, tfds
 from wring_jax.data.labels import Labels, NameIndex, join_labels
-from wring_jax.data.layouts import celeba, fairface, fashion, hub, plain, spawrious, tfds
 from wring_jax.data.names import column_key
 from wring_jax.data.store import Store, row_numbers
+from wring_jax.data.tabular.defects import first_bytes
 from wring_jax.errors import InputError, WringWarning
 
 __all__ = ["DOWNLOADS", "ImageSet", "open_images", "thumbnails"]

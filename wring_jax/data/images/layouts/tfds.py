@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from wring_jax.data.image_set import ImageSet
+from wring_jax.data.images.image_set import ImageSet
+from wring_jax.data.images.layouts.celeba import with_concepts
 from wring_jax.data.labels import as_ids
-from wring_jax.data.layouts.celeba import with_concepts
 from wring_jax.errors import InputError, choices
 
 _BATCH = 512

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from wring_jax.data.image_set import ImageSet, from_files, image_files
+from wring_jax.data.images.image_set import ImageSet, from_files, image_files
 from wring_jax.errors import warn
 
 DOWNLOAD = "Download an archive from github.com/aengusl/spawrious, unpack it, and give the folder spawrious224."

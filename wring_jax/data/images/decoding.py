@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from wring_jax import limits
-from wring_jax.data.defects import refuse_web_page
+from wring_jax.data.tabular.defects import refuse_web_page
 from wring_jax.errors import InputError
 
 # Named, because Pillow would hand some other formats to outside programs.

@@ -11,11 +11,11 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from wring_jax.data.defects import FAIRFACE_AGES
-from wring_jax.data.image_set import ImageSet
+from wring_jax.data.images.image_set import ImageSet
+from wring_jax.data.images.layouts.celeba import with_concepts
 from wring_jax.data.labels import as_ids
-from wring_jax.data.layouts.celeba import with_concepts
-from wring_jax.data.tables import flat_columns, parquet_file
+from wring_jax.data.tabular.defects import FAIRFACE_AGES
+from wring_jax.data.tabular.tables import flat_columns, parquet_file
 from wring_jax.errors import InputError, warn
 
 # The order of the Hub's FairFace, for files that have lost their metadata. Its authors' classifier uses another.

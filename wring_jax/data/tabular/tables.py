@@ -12,9 +12,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wring_jax.data.cells import Cells, text_cells, workbook_cells
-from wring_jax.data.defects import TEXT, first_bytes, mend_ages
 from wring_jax.data.names import column_key
+from wring_jax.data.tabular.cells import Cells, text_cells, workbook_cells
+from wring_jax.data.tabular.defects import TEXT, first_bytes, mend_ages
 from wring_jax.errors import InputError, choices, warn
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from wring_jax.data.names import label_key
-from wring_jax.data.wording import OLDEST, age_band, kind_of, parts_of, phrases_for, words_of
+from wring_jax.data.text.wording import OLDEST, age_band, kind_of, parts_of, phrases_for, words_of
 
 _TRADES = "business|police|fire|sales|chair|sports|spokes|crafts|fisher|post|camera|congress|service|horse|work|gentle"
 _BOY, _GIRL = r"(school)?boys?", r"(school)?girls?"

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from wring_jax.data.cells import decode_text
-from wring_jax.data.defects import TEXT, first_bytes
-from wring_jax.data.image_set import ImageSet, from_table, image_files
-from wring_jax.data.tables import read_table
+from wring_jax.data.images.image_set import ImageSet, from_table, image_files
+from wring_jax.data.tabular.cells import decode_text
+from wring_jax.data.tabular.defects import TEXT, first_bytes
+from wring_jax.data.tabular.tables import read_table
 from wring_jax.errors import InputError
 
 DOWNLOAD = (

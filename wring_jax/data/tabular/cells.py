@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from wring_jax.data.defects import free_text_column
+from wring_jax.data.tabular.defects import free_text_column
 from wring_jax.errors import InputError, warn
 
 Cells = tuple[list[str], list[pa.ChunkedArray]]  # the header, and a column of text under each name

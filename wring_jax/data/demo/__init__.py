@@ -1,6 +1,6 @@
 """The demo's data: images that `drawing` draws, queries about them, and their SigLIP embeddings.
 
-experiments/make_demo_data.py writes the files in demo_files/.
+experiments/make_demo_data.py writes the Parquet files beside this one.
 """
 
 import io
@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from wring_jax.data.drawing import character, draw
-from wring_jax.data.image_set import ImageSet
+from wring_jax.data.demo.drawing import character, draw
+from wring_jax.data.images.image_set import ImageSet
 from wring_jax.data.labels import as_ids
 from wring_jax.data.store import Store, load_store
 
-FOLDER = Path(__file__).parent / "demo_files"
+FOLDER = Path(__file__).parent
 SOURCE = "demo:"
 IMAGES = 600
 

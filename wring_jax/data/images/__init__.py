@@ -1,0 +1,1 @@
+"""Labelled images: finding, pairing with labels and decoding."""
