@@ -1,8 +1,11 @@
 """The one error and the one warning that users see."""
 
 import difflib
+import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 
 class InputError(ValueError):
@@ -15,6 +18,38 @@ class WringWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, WringWarning, stacklevel=3)
+
+
+@contextmanager
+def collect_warnings() -> Iterator[list[str]]:
+    """Give each WringWarning of the block once, and list them, even those that the caller's filters hide.
+
+    >>> with warnings.catch_warnings(action="ignore"), collect_warnings() as notes:
+    ...     warn("Twice."), warn("Twice.")
+    (None, None)
+    >>> notes
+    ['Twice.']
+    """
+    notes: list[str] = []
+    outer_filters, outer_show = list(warnings.filters), warnings.showwarning
+
+    def show(message: Any, category: type[Warning], filename: str, lineno: int, *rest: Any) -> None:
+        if not issubclass(category, WringWarning):
+            outer_show(message, category, filename, lineno, *rest)
+        elif str(message) not in notes:
+            notes.append(str(message))
+            with warnings.catch_warnings():
+                warnings.filters, warnings.showwarning = outer_filters, outer_show
+                warnings.warn_explicit(message, category, filename, lineno)
+
+    with warnings.catch_warnings(action="always", category=WringWarning):
+        warnings.showwarning = show
+        yield notes
+
+
+def file_name(where: object) -> str:
+    """What a warning calls a file: its name, without the folders. Errors give the whole path."""
+    return re.split(r"[/\\]", str(where).rstrip("/\\"))[-1] or str(where)
 
 
 def choices(name: str, known: Iterable[str]) -> str:

@@ -3,9 +3,9 @@
 import hashlib
 import os
 import shutil
-import tempfile
+import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from wring_jax.errors import InputError
@@ -44,8 +44,9 @@ def atomic_folder(folder: Path, last: str | None = None) -> Iterator[Path]:
     `last` names the file that vouches for the rest: it is removed first and arrives last.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=folder))
-    try:
+    _clear_dead_runs(folder)
+    with _claimed(folder / f".partial-{uuid.uuid4().hex}") as scratch:
+        scratch.mkdir(mode=0o700)
         yield scratch
         written = sorted((path for path in scratch.rglob("*") if path.is_file()), key=lambda path: path.name == last)
         for path in written:
@@ -57,8 +58,30 @@ def atomic_folder(folder: Path, last: str | None = None) -> Iterator[Path]:
             destination = folder / path.relative_to(scratch)
             destination.parent.mkdir(parents=True, exist_ok=True)
             path.replace(destination)
+
+
+@contextmanager
+def _claimed(scratch: Path) -> Iterator[Path]:
+    """Hold the lock of a scratch folder, and then remove both. The system frees the lock of a killed process."""
+    from filelock import FileLock
+
+    lock = scratch.with_name(f"{scratch.name}.lock")
+    held = FileLock(lock, timeout=0).acquire()
+    try:
+        with held:
+            try:
+                yield scratch
+            finally:
+                shutil.rmtree(scratch, ignore_errors=True)
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        lock.unlink(missing_ok=True)
+
+
+def _clear_dead_runs(folder: Path) -> None:
+    for scratch in folder.glob(".partial-*"):
+        if scratch.is_dir():
+            with suppress(OSError), _claimed(scratch):  # a live run holds the lock, and the wait times out
+                pass
 
 
 @contextmanager

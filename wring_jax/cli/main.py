@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from wring_jax import __version__
-from wring_jax.errors import InputError, WringWarning
+from wring_jax.errors import InputError, WringWarning, collect_warnings
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -46,7 +46,8 @@ def main(arguments: list[str] | None = None) -> None:
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:
-            app(arguments, prog_name="wring")
+            with collect_warnings():
+                app(arguments, prog_name="wring")
         except InputError as error:
             print(f"Error: {error}", file=sys.stderr)
             sys.exit(2)

@@ -5,6 +5,7 @@ import json
 import os
 import time
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 from wring_jax.encoders import DEFAULT_MODEL
@@ -26,10 +27,23 @@ _SETTINGS = (
 _SHARD_INDEX = "model.safetensors.index.json"
 # By exact name, best first: LAION's repositories also hold open_clip files, whose keys differ.
 _DOWNLOADS = (["model.safetensors"], [_SHARD_INDEX, "model-*-of-*.safetensors"], ["flax_model.msgpack"])
-_TOKENIZERS: dict[str, list[list[str]]] = {
-    "clip": [["tokenizer.json"], ["vocab.json", "merges.txt"]],
-    "siglip": [["spiece.model"]],
-}
+# By the prefix of their classes in transformers.
+_TOKENIZERS = {"CLIP": [["tokenizer.json"], ["vocab.json", "merges.txt"]], "Siglip": [["spiece.model"]]}
+_TOKENIZERS["Siglip2"] = [["tokenizer.json"]]
+_PREPROCESSORS = [["preprocessor_config.json"], ["processor_config.json"]]
+# A sentence-transformers model lists its parts, each in a folder: 0_CLIPModel, 1_Pooling and so on.
+_MODULES = "modules.json"
+_CLIP_MODULE = "0_CLIPModel"
+_MODULE_SETTINGS = (
+    "sentence_*_config.json",
+    "config_sentence_transformers.json",
+    "vocab.txt",
+    "*.model",
+    "[0-9]_*/*.json",
+    "[0-9]_*/*.txt",
+    "[0-9]_*/*.model",
+)
+SENTENCE = "sentence-transformers"
 _SETTLED_NANOSECONDS = 2_000_000_000
 
 
@@ -42,6 +56,7 @@ class Checkpoint:
     family: str
     folder: Path
     weights: tuple[Path, ...]
+    tokenizer: str = ""
 
     @property
     def content(self) -> str:
@@ -69,9 +84,9 @@ def checkpoint_at_hand(model: str | Path) -> Checkpoint | None:
     from huggingface_hub import try_to_load_from_cache
 
     try:
-        config = try_to_load_from_cache(str(model), "config.json")
-        if isinstance(config, str):
-            return _describe(str(model), Path(config).parent, origin=Path(config).parent.name)
+        for file in ("config.json", _MODULES):
+            if isinstance(found := try_to_load_from_cache(str(model), file), str):
+                return _describe(str(model), Path(found).parent, origin=Path(found).parent.name)
     except ValueError:
         pass  # Not a Hub name, or only partly downloaded. Downloading will mend it or say why.
     return None
@@ -92,25 +107,61 @@ def fetch(name: str, patterns: list[str], revision: str | None = None) -> Path:
 
 
 def _download(name: str) -> Path:
-    folder = fetch(name, list(_SETTINGS))
-    _family(name, folder)  # Refuse another architecture before fetching its weights.
-    for patterns in _DOWNLOADS:
-        fetch(name, patterns, revision=folder.name)
-        if (folder / patterns[0]).is_file():
+    folder = fetch(name, [*_SETTINGS, _MODULES, *_MODULE_SETTINGS])
+    family, _, root = _inspect(name, folder)  # What the small files can refuse costs no download of weights.
+    inner = "" if root == folder else f"{root.name}/"
+    for patterns in _DOWNLOADS[:2] if family == SENTENCE else _DOWNLOADS:
+        modules = ["[0-9]_*/model.safetensors"] if family == SENTENCE else []
+        fetch(name, [inner + pattern for pattern in patterns] + modules, revision=folder.name)
+        if (root / patterns[0]).is_file():
             break
     return folder
 
 
 def _describe(name: str, folder: Path, origin: str) -> Checkpoint:
-    family = _family(name, folder)
-    weights = _weight_files(name, folder)
-    # Given no vocabulary, transformers would build an empty tokenizer without a word of warning.
-    for options in (_TOKENIZERS[family], [["preprocessor_config.json"], ["processor_config.json"]]):
-        if not any(all((folder / file).is_file() for file in files) for files in options):
-            raise InputError(f"{name} has no {options[0][0]}. Copy all of the model's files into the folder.")
-    settings = [folder / file for file in _SETTINGS if (folder / file).is_file()]
+    family, tokenizer, root = _inspect(name, folder)
+    patterns = (*_SETTINGS, _MODULES, *_MODULE_SETTINGS) if family == SENTENCE else _SETTINGS
+    settings = list(dict.fromkeys(path for pattern in patterns for path in sorted(root.glob(pattern))))
+    weights = _module_weights(name, root) if family == SENTENCE else _weight_files(name, root)
     revision = f"{origin}+{_joint_digest(weights)}.{_joint_digest(settings)}"
-    return Checkpoint(name, revision, family, folder, tuple(weights))
+    return Checkpoint(name, revision, family, root, tuple(weights), tokenizer)
+
+
+def _inspect(name: str, folder: Path) -> tuple[str, str, Path]:
+    """The family, the tokenizer and the folder of the model's own files, from its small files alone."""
+    root = folder / _CLIP_MODULE if (folder / _CLIP_MODULE).is_dir() else folder
+    config, modular = root / "config.json", (folder / _MODULES).is_file()
+    family = SENTENCE if modular and not config.is_file() else str(_json_field(config, "model_type"))
+    if family not in ("clip", "siglip"):
+        if not modular:
+            raise InputError(
+                f"{name} is a {family!r} model. Use a CLIP or SigLIP one, such as {DEFAULT_MODEL}, or for text alone "
+                "one saved by sentence-transformers."
+            )
+        if find_spec("sentence_transformers") is None:
+            raise InputError(f"{name} needs sentence-transformers. Install it: pip install 'wring_jax[text]'")
+        return SENTENCE, "", folder
+    tokenizer = "CLIP" if family == "clip" else "Siglip2" if _has_gemma_tokenizer(root) else "Siglip"
+    # Given no vocabulary, transformers would build an empty tokenizer without a word of warning.
+    for options in (_TOKENIZERS[tokenizer], _PREPROCESSORS):
+        if not any(all((root / file).is_file() for file in files) for files in options):
+            raise InputError(f"{name} has no {options[0][0]}. Copy all of the model's files into the folder.")
+    return family, tokenizer, root
+
+
+def _has_gemma_tokenizer(folder: Path) -> bool:
+    """SigLIP 2 differs only so. Its files name GemmaTokenizer, which would not lower-case text as its training did."""
+    path = folder / "tokenizer_config.json"
+    if (folder / "spiece.model").is_file() or not path.is_file():
+        return False
+    return str(_json_field(path, "tokenizer_class")).startswith(("Gemma", "Siglip2"))
+
+
+def _module_weights(name: str, folder: Path) -> list[Path]:
+    """The weights of every part that has some. A part with only a pickle is refused."""
+    parts = [folder, *sorted(path for path in folder.glob("[0-9]_*") if path.is_dir())]
+    held = [part for part in parts if any(part.glob("*.safetensors")) or any(part.glob("pytorch_model*.bin"))]
+    return [path for part in held or [folder] for path in _weight_files(name, part)]
 
 
 def _json_field(path: Path, field: str) -> object:
@@ -121,13 +172,6 @@ def _json_field(path: Path, field: str) -> object:
             f"{path} is missing, or is not JSON with a {field!r}. "
             "A model folder holds the files of a Hugging Face CLIP or SigLIP repository."
         ) from error
-
-
-def _family(name: str, folder: Path) -> str:
-    family = str(_json_field(folder / "config.json", "model_type"))
-    if family not in _TOKENIZERS:
-        raise InputError(f"{name} is a {family!r} model. Use a CLIP or SigLIP one, such as {DEFAULT_MODEL}.")
-    return family
 
 
 def _weight_files(name: str, folder: Path) -> list[Path]:

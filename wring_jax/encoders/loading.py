@@ -115,7 +115,8 @@ class Encoder:
     def _pretrained(self, part: str) -> Any:
         import transformers
 
-        loader = getattr(transformers, _CLASS_PREFIXES[self.checkpoint.family] + part)
+        prefix = self.checkpoint.tokenizer if part == "Tokenizer" else _CLASS_PREFIXES[self.checkpoint.family]
+        loader = getattr(transformers, prefix + part)
         try:
             with _quiet(transformers.logging):
                 return loader.from_pretrained(self.checkpoint.folder)
