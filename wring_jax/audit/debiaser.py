@@ -155,7 +155,7 @@ class Debiaser:
             gallery=Searched(**self._under("gallery.")) if "gallery" in needs else None,  # type: ignore[arg-type]
             **self._under("evidence."),
         )
-        return jax.device_put(facts)
+        return jax.device_put(replace(facts, targeted=~np.isnan(facts.goal)))
 
     @cached_property
     def _side(self) -> evidence.ReferenceSide:

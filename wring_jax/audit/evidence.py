@@ -58,6 +58,7 @@ def common_evidence(brief: Brief, method: Method, top_k: int) -> Evidence:
         kept=tuple(len(concept.groups) for concept in brief.kept),
         top_k=top_k,
         goal=brief.goal,
+        targeted=~np.isnan(brief.goal),
         directions=brief.text_directions if directions_of(method) == "text" else None,
         prompts=brief.prompts if "prompts" in needs(method) else None,
     )

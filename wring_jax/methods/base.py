@@ -1,19 +1,20 @@
 """The one interface of every debiasing method, and all that a method may know."""
 
-import dataclasses
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from wring_jax.kernels.edits import Edited
 from wring_jax.kernels.vectors import norm, unit
+from wring_jax.methods import pytree
 
-State = dict[str, Array]
+# Any pytree of arrays with fixed shapes.
+State = Any
 Directions = Literal["mean", "nearest", "text", "query-text"]
-Need = Literal["directions", "reference", "gallery", "prompts", "rewrites", "classes"]
+Need = Literal["directions", "reference", "gallery", "prompts", "rewrites", "classes", "top_k"]
 
 
 class Reference(NamedTuple):
@@ -47,7 +48,8 @@ class Evidence:
         top_k: How many results of each query matter.
         key: The source of any randomness.
         means: The reference side's mean of each group: debiased concepts, then kept ones.
-        goal: The share of the results wanted for each group; NaN where it is the gallery's own.
+        goal: The share of the results wanted for each group: the user's target, or else its share of the labelled rows.
+        targeted: Whether each group's goal is a target that the user set.
         directions: A direction for each group, shared or for each query.
         reference: The labelled rows.
         gallery: The rows to be searched.
@@ -62,6 +64,7 @@ class Evidence:
     key: PRNGKeyArray | Any = None
     means: Float[Array, "all_groups dim"] | Any = None
     goal: Float[Array, " groups"] | Any = None
+    targeted: Bool[Array, " groups"] | Any = False
     directions: Float[Array, "*queries groups dim"] | Any = None
     reference: Reference | Any = None
     gallery: Searched | Any = None
@@ -74,16 +77,17 @@ class Evidence:
 class Method:
     """A debiasing method: a frozen dataclass of settings, with pure functions that work under jit and vmap.
 
-    Override `edit`, and `fit` if something is learned once for all queries. Settings whose default is a float are
-    pytree leaves, so a sweep over them compiles once.
+    Override `edit`, and `fit` if something is learned once for all queries. Float and array settings are pytree
+    leaves, so they can be vmapped and differentiated. The usual method sets none of the attributes below.
 
     Attributes:
-        fit_needs: The fields of `Evidence` that `fit` reads.
+        fit_needs: The fields of `Evidence` that `fit` reads. Those left out are found by tracing it.
         edit_needs: The fields that `edit` reads. A saved debiaser carries these.
-        edits_images: Whether `edit_images` does anything.
+        edits_images: Whether `edit_images` does anything. Overriding that method sets it.
         fits_on_host: Whether `fit` must run outside jit.
         keeps_concepts: Whether `edit` itself spares the kept concepts. Otherwise they are restored afterwards.
         aims_at_goal: Whether `edit` works towards `Evidence.goal`.
+        streams: Whether rows are read only a tile at a time, so that the gallery need not fit in memory.
     """
 
     fit_needs: ClassVar[tuple[Need, ...]] = ()
@@ -92,17 +96,27 @@ class Method:
     fits_on_host: ClassVar[bool] = False
     keeps_concepts: ClassVar[bool] = False
     aims_at_goal: ClassVar[bool] = False
+    streams: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
-        jax.tree_util.register_pytree_node(cls, _flatten, lambda fixed, leaves: _unflatten(cls, fixed, leaves))
+        pytree.register(cls)
+        if "edit_images" in vars(cls) and "edits_images" not in vars(cls):
+            cls.edits_images = True
 
     def fit(self, evidence: Evidence) -> State:
-        """Learn whatever does not depend on the query, as named arrays of fixed shapes."""
+        """Learn whatever does not depend on the query, as any pytree of arrays with fixed shapes."""
         return {}
 
-    def edit(self, state: State, queries: Float[Array, "queries dim"], evidence: Evidence) -> Edited:
-        """Edit each query independently of the others."""
+    def edit(self, state: State, queries: Float[Array, "queries dim"], evidence: Evidence) -> Edited | Array:
+        """Edit each query independently of the others. Return the vectors, or an `Edited` to add flags."""
         raise NotImplementedError
+
+    def edit_directions(self, state: State, evidence: Evidence) -> Float[Array, "rank dim"] | None:
+        """A few rows whose span holds every query's move, up to rescaling. A CPU ranks such edits several times faster.
+
+        The claim is checked on every edit, so a wrong one costs only the speed.
+        """
+        return None
 
     def edit_images(self, state: State, images: Float[Array, "rows dim"]) -> Float[Array, "rows dim"]:
         """Edit unit image embeddings. Queries are then scored against them by dot product."""
@@ -127,6 +141,29 @@ class Method:
         """The vectors whose nearest reference images give `nearest` directions. Only text evidence is at hand."""
         return queries
 
+    def candidates(self, top_k: int) -> int | None:
+        """How many of an index's best rows `rerank` chooses from; None if the method does not re-rank."""
+        return None
+
+    def row_features(self, state: State, rows: Float[Array, "rows dim"]) -> Float[Array, "rows features"]:
+        """What `rerank` needs to know of each unit row."""
+        return rows
+
+    def rerank(
+        self,
+        state: State,
+        query: Float[Array, " dim"],
+        scores: Float[Array, " candidates"],
+        features: Float[Array, "candidates features"],
+        evidence: Evidence,
+    ) -> Int[Array, " top_k"]:
+        """The positions of one query's results among its candidates, which come best first."""
+        raise NotImplementedError
+
+    def for_service(self, state: State, evidence: Evidence) -> tuple["Method", State]:
+        """The method and state that a debiaser keeps. It is called once, after `fit`, with the same evidence."""
+        return self, state
+
     def problem(self) -> str | None:
         """What is wrong with the settings, if anything."""
         return None
@@ -135,18 +172,3 @@ class Method:
 def unflagged(vectors: Float[Array, "queries dim"]) -> Edited:
     """The result of an edit that cannot fail."""
     return Edited(vectors, jnp.zeros(vectors.shape[:-1], jnp.int32))
-
-
-def _is_leaf(setting: dataclasses.Field) -> bool:
-    return isinstance(setting.default, float)
-
-
-def _flatten(method: Method) -> tuple[list[Any], tuple[Any, ...]]:
-    settings = dataclasses.fields(method)
-    leaves = [getattr(method, setting.name) for setting in settings if _is_leaf(setting)]
-    return leaves, tuple(getattr(method, setting.name) for setting in settings if not _is_leaf(setting))
-
-
-def _unflatten(cls: type[Method], fixed: tuple[Any, ...], leaves: Any) -> Method:
-    sources = {True: iter(leaves), False: iter(fixed)}
-    return cls(**{setting.name: next(sources[_is_leaf(setting)]) for setting in dataclasses.fields(cls)})

@@ -4,12 +4,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from wring_jax.errors import InputError
 from wring_jax.kernels.covariance import dual
 from wring_jax.kernels.edits import Edited
 from wring_jax.kernels.flags import FATAL, Flag, flag_if
 from wring_jax.kernels.subspace import cutoff, orthonormalise, remove
 from wring_jax.kernels.vectors import matmul, norm, rescale, unit
-from wring_jax.methods.base import Evidence, Method, State
+from wring_jax.methods.base import Evidence, Method, State, unflagged
 from wring_jax.methods.groups import mean_gaps
 
 
@@ -21,10 +22,20 @@ def _restore_kept(
     fixed = orthonormalise(unit(gaps[:debiased] if evidence.directions is None else evidence.directions))
 
     def one(query: Array, vector: Array, basis: Array) -> Array:
-        levers = dual(remove(gaps[debiased:], basis), gaps[debiased:])
-        return rescale(vector + matmul(matmul(gaps[debiased:], query - vector), levers), vector)
+        moves = dual(remove(gaps[debiased:], basis), gaps[debiased:])
+        return rescale(vector + matmul(matmul(gaps[debiased:], query - vector), moves), vector)
 
     return jax.vmap(one, (0, 0, 0 if fixed.ndim == 3 else None))(queries, edited, fixed)
+
+
+def _checked(method: Method, result: Edited | Array, queries: Float[Array, "queries dim"]) -> Edited:
+    vectors, flags = result if isinstance(result, tuple) else unflagged(jnp.asarray(result))
+    if vectors.shape != queries.shape:
+        raise InputError(
+            f"{type(method).__name__} returned shape {vectors.shape} for queries of shape {queries.shape}. "
+            "Return one edited vector for each query."
+        )
+    return Edited(vectors.astype(queries.dtype), flags)
 
 
 def run_edit(
@@ -35,7 +46,7 @@ def run_edit(
     strengths: Float[Array, " strengths"] | None = None,
 ) -> Edited:
     """The edit at each strength (by default, the full one alone), as arrays of shape (strengths, queries, ...)."""
-    edited, flags = method.edit(state, queries, evidence)
+    edited, flags = _checked(method, method.edit(state, queries, evidence), queries)
 
     def finish(vectors: Array) -> Edited:
         if evidence.kept and not method.keeps_concepts:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from wring_jax.kernels import edits
@@ -20,13 +21,21 @@ class SubspaceMethod(Method):
 
     edit_needs = ("directions",)
 
+    def edit_directions(self, state: State, evidence: Evidence) -> Float[Array, "rank dim"] | None:
+        if evidence.directions.ndim > 2:
+            return None
+        return jnp.concatenate([evidence.directions, evidence.means[sum(evidence.sizes) :]])
+
     def problem(self) -> str | None:
         return "neighbours must be at least 1" if self.neighbours < 1 else None
 
 
 @dataclass(frozen=True)
 class Projection(SubspaceMethod):
-    """v − Pv (Bolukbasi et al. 2016; Chuang et al. 2023)."""
+    """Removes the part of the query that lies along the groups' directions.
+
+    v − Pv (Bolukbasi et al. 2016; Chuang et al. 2023).
+    """
 
     def edit(self, state: State, queries: Float[Array, "queries dim"], evidence: Evidence) -> Edited:
         return edits.project(queries, concept_subspace(evidence.directions, evidence.sizes))
@@ -34,7 +43,10 @@ class Projection(SubspaceMethod):
 
 @dataclass(frozen=True)
 class Difference(SubspaceMethod):
-    """v − Pv + (v·w) w: projection off the differences between the groups only."""
+    """Removes only the part of the query that tells the groups apart.
+
+    v − Pv + (v·w) w.
+    """
 
     def edit(self, state: State, queries: Float[Array, "queries dim"], evidence: Evidence) -> Edited:
         return edits.difference(queries, concept_subspace(evidence.directions, evidence.sizes))
@@ -42,7 +54,10 @@ class Difference(SubspaceMethod):
 
 @dataclass(frozen=True)
 class Wring(SubspaceMethod):
-    """v − Pv + ‖Pv‖ w (Gerych et al., Equation 2). A strength under 1 is a partial rotation."""
+    """Rotates the query among the groups' directions until it is equally near to each.
+
+    v − Pv + ‖Pv‖ w (Gerych et al., Equation 2). A strength under 1 is a partial rotation.
+    """
 
     sign: ClassVar[Sign] = "paper"
 
@@ -61,6 +76,9 @@ class Wring(SubspaceMethod):
 
 @dataclass(frozen=True)
 class WringNearest(Wring):
-    """v − Pv + sign(v·w) ‖Pv‖ w: WRING by the shorter way round."""
+    """Rotates the query as WRING does, by the shorter way round.
+
+    v − Pv + sign(v·w) ‖Pv‖ w.
+    """
 
     sign: ClassVar[Sign] = "nearest"

@@ -37,7 +37,7 @@ class Tuned(Leace):
     held_axes: int = 4
 
     fit_needs = ("reference", "gallery")
-    edit_needs = ("gallery",)
+    edit_needs = ("gallery", "top_k")
     aims_at_goal = True
 
     def fit(self, evidence: Evidence) -> State:
@@ -70,7 +70,7 @@ class Tuned(Leace):
         problem = Problem(scores / spread, centred(matmul(rows, state["pulls"].T), weights), members, weights)
 
         own = matmul(weights, members[:, :groups]) / weights.sum()
-        wanted = jnp.where(jnp.isnan(evidence.goal), own, evidence.goal)[None]
+        wanted = jnp.where(evidence.targeted, evidence.goal, own)[None]
         goal = top_shares(original, members, weights, k).at[:, :groups].set(wanted)
         pull = balance(problem, goal, k, self.width, _RIDGE)
         pull *= reach(problem, pull, k, self.limit)[:, None]

@@ -1,0 +1,76 @@
+"""Methods as pytrees: float and array settings are leaves, and all others are static."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+Instance = TypeVar("Instance")
+
+# JAX may put any object in a leaf's place, so a rebuilt method remembers which settings are leaves.
+_LEAVES = "_leaf_names"
+
+
+def is_array(value: Any) -> bool:
+    return isinstance(value, jax.Array | np.ndarray)
+
+
+def attributes(method: Any) -> dict[str, Any]:
+    """The dataclass fields, and whatever `__init__` or `__post_init__` added."""
+    fields = {field.name: getattr(method, field.name) for field in dataclasses.fields(method)}
+    return fields | {name: value for name, value in vars(method).items() if name != _LEAVES}
+
+
+def with_attributes(method: Instance, leaf_names: tuple[str, ...] | None = None, **changes: Any) -> Instance:
+    """A copy, made without `__init__`, whose leaves are the named settings or by default the same as before."""
+    names = vars(method).get(_LEAVES) if leaf_names is None else leaf_names
+    return _build(type(method), attributes(method) | changes, names)
+
+
+def _build(cls: Any, values: dict[str, Any], leaf_names: tuple[str, ...] | None) -> Any:
+    method = object.__new__(cls)
+    for name, value in (values | {_LEAVES: leaf_names}).items():
+        object.__setattr__(method, name, value)
+    return method
+
+
+def _leaf_names(method: Any) -> tuple[str, ...]:
+    if (names := vars(method).get(_LEAVES)) is not None:
+        return names
+    floats = {f.name for f in dataclasses.fields(method) if isinstance(f.default, float) or f.type in (float, "float")}
+
+    def is_leaf(name: str, value: Any) -> bool:
+        leaves = jax.tree.leaves(value)
+        numeric = all(is_array(leaf) or isinstance(leaf, float | np.floating) for leaf in leaves)
+        return bool(leaves) and (numeric or name in floats)
+
+    return tuple(name for name, value in attributes(method).items() if is_leaf(name, value))
+
+
+def _flatten(method: Any) -> tuple[list[Any], Any]:
+    names, values = _leaf_names(method), attributes(method)
+    return [values.pop(name) for name in names], (names, tuple(values.items()))
+
+
+def _skipped_when_traced(check: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(check)
+    def post_init(self: Any, *arguments: Any) -> None:
+        try:
+            check(self, *arguments)
+        except jax.errors.JAXTypeError:  # a range check cannot be made on a value that is being traced
+            if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(vars(self))):
+                raise
+
+    return post_init
+
+
+def register(cls: Any) -> None:
+    def unflatten(fixed: Any, leaves: Any) -> Any:
+        return _build(cls, dict(zip(fixed[0], leaves, strict=True)) | dict(fixed[1]), fixed[0])
+
+    jax.tree_util.register_pytree_node(cls, _flatten, unflatten)
+    if "__post_init__" in vars(cls):
+        cls.__post_init__ = _skipped_when_traced(cls.__post_init__)
