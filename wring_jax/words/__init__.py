@@ -6,8 +6,10 @@ from wring_jax.words.balancing import balance
 from wring_jax.words.concepts import SUBSPACES, Concept, subspace
 from wring_jax.words.contextual import debias_model
 from wring_jax.words.debiasing import METHODS, WordEdit, debias, fit
+from wring_jax.words.entailment import train_entailment
 from wring_jax.words.examples import EXAMPLES, Example
 from wring_jax.words.frames import Frame, Steps, steps
+from wring_jax.words.io.snli import read_snli
 from wring_jax.words.io.vectors import WordVectors
 from wring_jax.words.io.wordlists import word_list
 from wring_jax.words.nli import Probe, Templates, nli_probe
@@ -42,10 +44,12 @@ __all__ = [
     "load",
     "neighbours",
     "nli_probe",
+    "read_snli",
     "residual_bias",
     "save",
     "steps",
     "subspace",
+    "train_entailment",
     "train_glove",
     "weat",
     "word_list",

@@ -14,13 +14,13 @@ from wring_jax.errors import InputError
 from wring_jax.metrics.neutrality import Estimate, estimate, neutral_scores
 from wring_jax.progress import progress_bar
 from wring_jax.words.concepts import known_name
+from wring_jax.words.io.snli import LABELS
 from wring_jax.words.io.vectors import Words, as_words
 from wring_jax.words.io.wordlists import word_list
 
 Pair = tuple[str, str]
 Predict = Callable[[list[Pair]], Float[ArrayLike, "pairs 3"]]
 
-LABELS = ("entailment", "neutral", "contradiction")
 _BATCH = 50
 _OBJECTS = {
     "commerce_verbs": ("belongings", "foods", "vehicles"),

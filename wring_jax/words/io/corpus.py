@@ -53,6 +53,10 @@ def corpus_lines(corpus: Corpus) -> Iterator[str]:
         raise InputError(f"{corpus} cannot be read ({error}). Pass a file of UTF-8 text, plain or gzipped.") from error
 
 
+def tokens_of(line: str) -> list[str]:
+    return _TOKEN.findall(line.lower())
+
+
 def cooccurrence(corpus: Corpus, window: int, min_count: int, vocabulary: int) -> Cooccurrence:
     """Sum 1/distance over pairs of lower-cased tokens within a line. Rare words go first, as in GloVe's own tools."""
     from scipy import sparse
@@ -60,7 +64,7 @@ def cooccurrence(corpus: Corpus, window: int, min_count: int, vocabulary: int) -
     numbers: dict[str, int] = defaultdict(count().__next__)
     stream, lengths = array("i"), array("q")
     for line in corpus_lines(corpus):
-        found = _TOKEN.findall(line.lower())
+        found = tokens_of(line)
         stream.extend(map(numbers.__getitem__, found))
         lengths.append(len(found))
     seen = list(numbers)

@@ -79,7 +79,7 @@ class WordVectors:
         return len(self.words)
 
     def __contains__(self, word: str) -> bool:
-        return self._row(word) is not None
+        return self.row_of(word) is not None
 
     def __getitem__(self, word: str) -> Float[np.ndarray, " dim"]:
         return self.matrix[self.rows([word])[0]]
@@ -103,14 +103,14 @@ class WordVectors:
         """As `rows`, but a pair is dropped whole."""
         return self._find(as_pairs(pairs), what, drop_missing)
 
-    def _row(self, word: str) -> int | None:
+    def row_of(self, word: str) -> int | None:
         return self._rows.get(word.lower() if self._caseless else word)
 
     def _find(self, entries: Sequence[tuple[str, ...]], what: str, drop_missing: bool) -> np.ndarray:
         if not entries:
             raise InputError(f"There are no words in {what}. Give at least one.")
         missing = list(dict.fromkeys(word for entry in entries for word in entry if word not in self))
-        found = [[self._row(word) for word in entry] for entry in entries if all(word in self for word in entry)]
+        found = [[self.row_of(word) for word in entry] for entry in entries if all(word in self for word in entry)]
         more = f" and {len(missing) - _NAMED:,} more" if len(missing) > _NAMED else ""
         if missing and not (drop_missing and found):
             named = ", ".join(f"{word!r}{self._near(word)}" for word in missing[:_NAMED])
