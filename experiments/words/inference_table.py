@@ -22,8 +22,8 @@ METHODS = ("LP", "HD", "INLP", "OSCaR", "WRING")
 SAMPLE = 10_000
 
 
-def measure(vectors: words.WordVectors, train: list, test: list, seed: int) -> dict[str, float]:
-    model = words.train_entailment(vectors, train, seed=seed)
+def measure(vectors: words.WordVectors, train: list, test: list, epochs: int, seed: int) -> dict[str, float]:
+    model = words.train_entailment(vectors, train, epochs=epochs, seed=seed)
     truth, guess = [LABELS.index(label) for *_, label in test], model(test).argmax(axis=1)
     known = [word for word in words.word_list("occupations") if word in vectors]
     probe = words.nli_probe(model, words.Templates(premises=known), sample=SAMPLE, progress=False).scores()
@@ -41,6 +41,7 @@ if __name__ == "__main__":
     parser.add_argument("--train", nargs="+", required=True)
     parser.add_argument("--test", required=True)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--epochs", type=int, default=3)
     arguments = parser.parse_args()
     train, test = [pair for path in arguments.train for pair in words.read_snli(path)], words.read_snli(arguments.test)
     glove = words.load(arguments.glove, limit=50_000)
@@ -49,7 +50,9 @@ if __name__ == "__main__":
     versions |= {name: vectors for name, vectors in debiased(glove).items() if name in METHODS}
     found = {}
     for name, vectors in versions.items():
-        found[name] = pd.DataFrame([measure(vectors, train, test, seed) for seed in range(arguments.seeds)])
+        found[name] = pd.DataFrame(
+            [measure(vectors, train, test, arguments.epochs, seed) for seed in range(arguments.seeds)]
+        )
         print(name, found[name].round(3), sep="\n", file=sys.stderr)
 
     print(f"{len(train):,} pairs to train on, {len(test):,} to test. Means and deviations of {arguments.seeds} seeds:")

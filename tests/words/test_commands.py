@@ -93,3 +93,11 @@ def test_a_corpus_is_balanced_and_trained_on(wring, tmp_path):
 def test_bad_input_exits_with_a_message_and_writes_nothing(wring, tmp_path, arguments, cause):
     ran = wring("words", "debias", *arguments, "-o", tmp_path / "out.txt")
     assert (ran.status, cause in ran.err, list(tmp_path.iterdir())) == (2, True, [])
+
+
+@pytest.mark.parametrize("method", words.METHODS)
+def test_a_commands_own_output_is_not_debiased_again(wring, tmp_path, method):
+    options = ("--method", method, "--first=he,him", "--second=she,her", *["--other=nurse,maid"] * (method == "oscar"))
+    assert wring("words", "debias", "demo", *options, "-o", tmp_path / "once.bin").status == 0
+    ran = wring("words", "debias", tmp_path / "once.bin", *options, "-o", tmp_path / "twice.bin")
+    assert (ran.status, "already debiased" in ran.err, (tmp_path / "twice.bin").exists()) == (2, True, False)

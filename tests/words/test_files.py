@@ -1,4 +1,6 @@
+import bz2
 import gzip
+import lzma
 import warnings
 
 import numpy as np
@@ -8,7 +10,6 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from wring_jax import InputError, WringWarning, limits, words
-from wring_jax.words.io import files as word_files
 
 WORDS = ("he", "naïve", "</s>", ".\xa0.\xa0.", "\x85", "#", "1990", '"', "nan")
 MATRIX = np.random.default_rng(0).normal(size=(len(WORDS), 4)).astype(np.float32)
@@ -25,7 +26,9 @@ def read(tmp_path):
     return load
 
 
-@pytest.mark.parametrize("name", ["v.txt", "v.vec", "v.bin", "v.txt.gz", "v.vec.gz", "v.bin.gz"])
+@pytest.mark.parametrize(
+    "name", ["v.txt", "v.vec", "v.bin", "v.txt.gz", "v.vec.gz", "v.bin.gz", "v.vec.bz2", "v.bin.xz"]
+)
 def test_gensim_reads_our_files_and_we_read_its(tmp_path, name):
     keyed = pytest.importorskip("gensim.models").KeyedVectors
     words.save((WORDS, MATRIX), tmp_path / name)
@@ -50,9 +53,26 @@ def test_gensim_reads_our_files_and_we_read_its(tmp_path, name):
         CLEAN.replace(b" ", b"\t"),
         b"  " + CLEAN.replace(b" ", b"   "),
         gzip.compress(CLEAN),
+        bz2.compress(CLEAN),
+        lzma.compress(CLEAN),
+        b"word,x1,x2\n" + CLEAN.replace(b" ", b","),
+        b'\xef\xbb\xbf"Word";"X1";"X2";\r\n;;;\r\n' + CLEAN.replace(b" ", b"; ").replace(b"\n", b";\r\n"),
         b"2 2\nhe " + np.float32([1, 0.5]).tobytes() + b"she " + np.float32([-2, 0.3]).tobytes(),
     ],
-    ids=["bom", "crlf", "empty-rows", "no-last-newline", "tabs", "spaces", "gzip-unnamed", "binary-unnamed"],
+    ids=[
+        "bom",
+        "crlf",
+        "empty-rows",
+        "no-last-newline",
+        "tabs",
+        "spaces",
+        "gzip",
+        "bz2",
+        "xz",
+        "csv",
+        "excel",
+        "binary-unnamed",
+    ],
 )
 def test_files_as_people_save_them(read, content):
     vectors = read(content)
@@ -93,6 +113,14 @@ def test_repeats_and_broken_characters_are_reported(read):
         (b"1 2\n" + CLEAN, "promises 1 words, and it holds 2"),
         (b"999999999999 2\nhe " + bytes(9), "promises 999,999,999,999 words, and it holds 1"),
         (gzip.compress(CLEAN)[:-9], "cut short"),
+        (bz2.compress(CLEAN)[:-9], "cut short"),
+        (bz2.compress(CLEAN)[:12] + bytes(40), "damaged"),
+        (lzma.compress(CLEAN)[:12] + bytes(range(40)), "damaged"),
+        (b"word,x1,x2\n", "no words"),
+        (b"word,x1,x2\nhe,1\n", "line 2: it has 1 numbers where 2"),
+        (b"word,x1,x2\n,1,2\n", "line 2: it has no word"),
+        (b"word;x1;x2\nhe;1,5;2\n", "line 2.*'1,5'"),
+        (b"word,x1,x2,count\nhe,1,2,3\n", "'count' is out of place"),
         (CLEAN.decode().encode("utf-16"), "UTF-16"),
         (b"<!DOCTYPE html>", "web page"),
         (b"\x80\x04\x95", "pickle"),
@@ -111,6 +139,8 @@ def test_a_bad_file_is_named_with_its_cause(read, content, cause):
 PIECES = [
     b"2 2\n",
     b"1 1\n",
+    b"word,x1\n",
+    b",",
     b"he",
     b" ",
     b"\n",
@@ -163,7 +193,7 @@ def test_output_is_whole_or_absent_and_never_replaced_unasked(tmp_path, monkeypa
     def full_disk(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(word_files.gzip.GzipFile, "write", full_disk)
+    monkeypatch.setattr(gzip.GzipFile, "write", full_disk)
     with pytest.raises(OSError, match="No space"):
         words.save((WORDS, MATRIX), path, overwrite=True)
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"earlier work"]
@@ -183,3 +213,26 @@ def test_a_missing_word_is_named_with_near_matches(demo):
 def test_an_array_must_have_a_row_of_numbers_for_each_word(matrix):
     with pytest.raises(InputError, match="row a word"):
         words.WordVectors(["he", "she"], matrix)
+
+
+@pytest.mark.parametrize("form", ["/c/en/{}", "en_{}", "▁{}", "{}_NOUN", "{}|NOUN"])
+def test_a_word_that_is_stored_with_a_tag_is_pointed_to(wring, tmp_path, form):
+    names = ["/c/de/doctor", "witch_doctor", *map(form.format, ["doctors", "doctor"])]
+    words.save((names, np.eye(4)), tmp_path / "v.txt")
+    ran = wring("words", "neighbours", tmp_path / "v.txt", "doctor")
+    hint = ran.err.partition("near matches: ")[2].partition(")")[0].split(", ")
+    assert (ran.status, sorted(hint)) == (2, sorted([names[0], names[3]]))
+    assert "en" not in form or hint[0] == names[3]
+
+
+def test_the_explorers_export_comes_back_exactly(read):
+    from bokeh.models import Button
+
+    from wring_jax.explorer.export import Export
+
+    names = [*WORDS, ",", "null", "=", "-", "-5", "'-5", "@home", "'s", "'", "new york", "word"]
+    vectors = words.WordVectors(names, np.random.default_rng(0).normal(size=(len(names), 3)))
+    Export(button := Button()).send(vectors, names)
+    back = read(button.tags[1].encode(), "debiased.csv")
+    assert back.words == vectors.words
+    np.testing.assert_array_equal(back.matrix, vectors.matrix)

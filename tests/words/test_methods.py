@@ -10,6 +10,7 @@ from wring_jax.kernels import classifier, hard
 from wring_jax.kernels.oscar import oscar
 from wring_jax.methods import registry
 from wring_jax.methods.base import Evidence, Reference
+from wring_jax.words.classifiers import normals
 
 GENDER = words.Concept("he, man, boy, king", "she, woman, girl, queen")
 AGE = words.Concept("young, child, boy", "old, adult, man")
@@ -98,25 +99,74 @@ def test_oscars_guarantees_hold_at_any_angle(unit_rows):
         assert_allclose([-mirrored, flipped], [after, after], atol=1e-10)
 
 
-@pytest.mark.parametrize(("loss", "groups"), [("svm", 2), ("logistic", 3)])
-def test_weighted_classifiers_match_scikit_learn(loss, groups):
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.svm import SVC
-
-    fit = jax.jit(classifier.normals, static_argnames="loss")
+def test_weighted_logistic_regression_matches_scikit_learn():
+    fit = jax.jit(classifier.logistic)
     for seed, c in enumerate([0.01, 1.0, 30.0]):
         rng = np.random.default_rng(seed)
-        labels, weights = rng.integers(groups, size=80), rng.integers(3, size=80)
-        rows = rng.normal(size=(80, 6)) + rng.normal(size=(groups, 6))[labels] / 2 + 3
+        labels, weights = rng.integers(3, size=80), rng.integers(3, size=80)
+        rows, members = rng.normal(size=(80, 6)) + rng.normal(size=(3, 6))[labels] / 2 + 3, np.eye(3)[labels]
         with jax.enable_x64():
-            ours = np.asarray(fit(rows, np.eye(groups)[labels] * weights[:, None], loss, c))
-        # libsvm keeps its kernel in float32, so it gets centred rows, which have the same normal.
-        repeated = np.repeat(rows - rows.mean(axis=0), weights, axis=0), np.repeat(labels, weights)
-        if loss == "svm":
-            assert_allclose(ours, -SVC(kernel="linear", C=c, tol=1e-7).fit(*repeated).coef_, atol=1e-4)
-        else:
-            theirs = LogisticRegression(C=c / 2, solver="newton-cholesky", tol=1e-12).fit(*repeated).coef_
-            assert_allclose(ours.T @ ours, 2 * theirs.T @ theirs, atol=1e-6)
+            ours = np.asarray(fit(rows, members * weights[:, None], c))
+        theirs = normals(np.repeat(rows, weights, axis=0), np.repeat(members, weights, axis=0), "logistic", c)
+        assert_allclose(ours, 2**0.5 * theirs, atol=1e-6)
+
+
+def test_the_svm_takes_the_widest_margin_and_each_group_against_the_rest():
+    vectors = {"a": [1, 1, 0], "far": [9, -5, 0], "b": [-1, 1, 0], "c": [0, 9, 0]}
+    concept = words.Concept("a, far", "b", "classifier", c=100)
+    assert_allclose(words.subspace(vectors, concept, normalize=False).basis, [[1, 0, 0]], atol=1e-6)
+    edit = words.fit(vectors, "inlp", words.Concept("a", "b", more=["c"]), normalize=False)
+    assert_allclose(edit.directions.T @ edit.directions, np.diag([1, 1, 0]), atol=1e-6)
+
+
+PRONOUNS = words.Concept("he, him", "she, her")
+
+
+@pytest.mark.parametrize("normalize", [True, False])
+@pytest.mark.parametrize(
+    ("first", "second", "concept"),
+    [
+        *[(method, method, PRONOUNS) for method in ("projection", "inlp", "wring", "wring-nearest")],
+        ("inlp", "inlp", words.Concept(GENDER.first, GENDER.second, classifier="logistic")),
+        ("wring", "projection", GENDER),
+        ("projection", "wring", GENDER),
+        ("projection", "hard", GENDER),
+    ],
+)
+def test_the_seeds_show_that_vectors_are_already_debiased(demo, first, second, concept, normalize):
+    once = words.debias(demo, first, concept, normalize=normalize)
+    elsewhere = (once.words, once.matrix.round(6))
+    with pytest.raises(InputError, match="already debiased"):
+        words.fit(elsewhere, second, concept)
+    assert len(words.fit(elsewhere, second, AGE).directions)
+
+
+@pytest.mark.parametrize("equalize", [[], [("he", "she"), ("uncle", "aunt")]])
+def test_the_other_words_show_hard_debiasing(demo, equalize):
+    once = words.debias(demo, "hard", GENDER, equalize=equalize)
+    with pytest.raises(InputError, match="already debiased"):
+        words.fit((once.words, once.matrix), "hard", GENDER, equalize=equalize)
+    assert words.fit(once, "hard", GENDER, equalize=[("son", "daughter")]).equalize
+    assert len(words.fit(once, "hard", AGE).directions)
+
+
+@pytest.mark.parametrize("method", ["projection", "wring", "oscar"])
+def test_an_edit_that_leaves_no_trace_is_known_by_its_fingerprint(demo, method):
+    options = {"other": "doctor, nurse, maid"} if method == "oscar" else {}
+    once = words.debias(demo, method, words.Concept("he, man, she, woman"), **options)
+    with pytest.raises(InputError, match="already debiased"):
+        words.fit(once, method, words.Concept("she, woman, he, man"), **options)
+    assert len(words.fit(once, method, AGE, **options).directions)
+
+
+def test_float64_is_only_used_on_the_cpu(demo, monkeypatch):
+    devices, enable = [], jax.enable_x64
+    monkeypatch.setattr(jax, "enable_x64", lambda: devices.append(jax.config.jax_default_device) or enable())
+    words.fit(demo, "wring", GENDER)
+    words.subspace(demo, GENDER)
+    words.weat(demo, *words.WEAT_TESTS["occupations"])
+    words.ect(demo, "he", "she", "nurse, maid, judge")
+    assert devices == ["cpu"] * 4
 
 
 def test_inlp_for_images_equalises_weighted_groups_under_vmap(unit_rows):

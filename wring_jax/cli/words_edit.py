@@ -67,9 +67,10 @@ def debias(
     concepts = o.concepts(first, second, more, subspace=subspace, components=components, classifier=classifier)
     options = o.method_options(other, keep, equalize) | {"rounds": rounds, "drop_missing": drop_missing}
     loaded, format = _load_for(out, vectors, limit, format, overwrite)
-    words.save(
-        words.debias(loaded, method, *concepts, normalize=normalize, **options), out, format=format, overwrite=overwrite
-    )
+    words.repeats.recall(loaded)
+    debiased = words.debias(loaded, method, *concepts, normalize=normalize, **options)
+    words.save(debiased, out, format=format, overwrite=overwrite)
+    words.repeats.remember(debiased)
     print(f"Wrote {len(loaded):,} words to {out} ({format} format).")
 
 

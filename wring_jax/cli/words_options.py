@@ -15,7 +15,7 @@ from wring_jax.cli.options import comma_list
 from wring_jax.errors import InputError
 
 Vectors = Annotated[
-    str, typer.Argument(help="GloVe, word2vec or fastText .vec file, a Hugging Face model's name or folder, or 'demo'.")
+    str, typer.Argument(help="GloVe, word2vec, .vec or CSV file, a Hugging Face model's name or folder, or 'demo'.")
 ]
 Limit = Annotated[int | None, typer.Option(min=1, help="Read only the first N words.")]
 DropMissing = Annotated[bool, typer.Option("--drop-missing", help="Leave out unknown words, and list them.")]

@@ -9,7 +9,7 @@ from wring_jax.cli import words_options as o
 from wring_jax.cli.options import OutFile, Overwrite, Seed
 from wring_jax.files import refuse_existing
 
-Corpus = Annotated[Path, typer.Argument(help="UTF-8 text, plain or gzipped, with a sentence or paragraph a line.")]
+Corpus = Annotated[Path, typer.Argument(help="UTF-8 text, compressed or not, with a sentence or paragraph a line.")]
 
 
 def balance(

@@ -1,6 +1,4 @@
-"""Normals of linear classifiers: the w that minimises ½‖w‖² + C Σ loss, with an intercept that is not penalised."""
-
-from typing import Literal
+"""Logistic regression under jit and vmap: the w that minimises ½‖w‖² + C Σ loss, with a free intercept."""
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +9,6 @@ from jaxtyping import Array, Float
 from wring_jax.kernels.directions import group_means
 from wring_jax.kernels.vectors import matmul
 
-Loss = Literal["svm", "logistic"]
 Scalar = Float[Array, ""] | float
 
 
@@ -75,58 +72,3 @@ def logistic(rows: Float[Array, "rows dim"], members: Float[Array, "rows groups"
 
     state: tuple[Array, ...] = (jnp.int32(0), start, forward(start), slope)
     return jax.lax.while_loop(unsettled, newton, state)[1][:-1].T
-
-
-def svm(rows: Float[Array, "rows dim"], labels: Float[Array, " rows"], c: Scalar) -> Float[Array, " dim"]:
-    """The hinge-loss normal, by an interior-point method on the dual. A label is ± a row's weight. Use float64."""
-    used, signs = labels != 0, jnp.sign(labels)
-    rows = (rows - group_means(rows, jnp.abs(labels)[:, None])) * signs[:, None]
-    span = None
-    if rows.shape[0] < rows.shape[1]:  # w lies in the span of the rows, so solve there
-        span, triangle = jnp.linalg.qr(rows.T)
-        rows = triangle.T
-    design = jnp.concatenate([rows, signs[:, None]], axis=1)
-    penalised = jnp.ones(design.shape[1], rows.dtype).at[-1].set(0)
-    cap = c * jnp.where(used, jnp.abs(labels), 1)
-    goal = float(jnp.finfo(rows.dtype).eps) ** 0.75
-
-    # Unknowns: w with its intercept, the dual weights in (0, cap), and each row's surplus margin and hinge loss.
-    def gap(dual: Array, surplus: Array, hinge: Array) -> Array:
-        return jnp.sum(used * (dual * surplus + (cap - dual) * hinge)) / (2 * jnp.sum(used))
-
-    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        count, w, dual, surplus, hinge, infeasible = state
-        room, target = cap - dual, 0.15 * gap(dual, surplus, hinge)
-        stiffness = 1 / (surplus / dual + hinge / room)
-        pull = 1 - matmul(design, w) + target / dual - target / room
-        system = jnp.diag(penalised) + matmul(design.T * stiffness[None], design)
-        dw = jnp.linalg.solve(system, matmul(dual + stiffness * pull, design) - penalised * w)
-        da = used * stiffness * (pull - matmul(design, dw))
-        ds = used * ((target - surplus * da) / dual - surplus)
-        dh = used * ((target + hinge * da) / room - hinge)
-        reach = jnp.max(jnp.stack([-da / dual, da / room, -ds / surplus, -dh / hinge]))
-        size = 1 / jnp.maximum(1, reach / 0.95)
-        moved = (w + size * dw, dual + size * da, surplus + size * ds, hinge + size * dh, infeasible * (1 - size))
-        # At the limit of precision the system can turn singular: keep the last sound point, and stop.
-        sound = jnp.all(jnp.isfinite(dw))
-        kept = (jnp.where(sound, new, old) for new, old in zip(moved, state[1:], strict=True))
-        return jnp.where(sound, count + 1, 200), *kept
-
-    def unsettled(state: tuple[Array, ...]) -> Array:
-        scale = jnp.sum(used * state[2]) / jnp.sum(used)
-        return (state[0] < 200) & ((gap(*state[2:5]) > goal * scale) | (state[5] > goal))
-
-    ones = jnp.ones_like(cap)
-    start: tuple[Array, ...] = (jnp.int32(0), jnp.zeros_like(penalised), cap / 2, ones, ones, ones[0])
-    w = jax.lax.while_loop(unsettled, step, start)[1][:-1]
-    return w if span is None else matmul(span, w)
-
-
-def normals(
-    rows: Float[Array, "rows dim"], members: Float[Array, "rows groups"], loss: Loss, c: Scalar
-) -> Float[Array, "k dim"]:
-    """With two groups, one normal that points to the first. With more, the SVM sets each group against the rest."""
-    if loss == "logistic":
-        return logistic(rows, members, c)
-    labels = 2 * members - jnp.sum(members, axis=1, keepdims=True)
-    return jax.lax.map(lambda signed: svm(rows, signed, c), labels.T[:1] if members.shape[1] == 2 else labels.T)

@@ -1,12 +1,13 @@
 """Iterative nullspace projection (Ravfogel et al. 2020), for words and for images."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from wring_jax.kernels.classifier import Loss, Scalar, normals
+from wring_jax.kernels.classifier import Scalar
 from wring_jax.kernels.directions import group_means
 from wring_jax.kernels.subspace import orthonormalise, remove
 from wring_jax.kernels.vectors import norm, unit
@@ -23,15 +24,16 @@ class Nullspace(NamedTuple):
 def inlp(
     rows: Float[Array, "rows dim"],
     members: Float[Array, "rows groups"],
-    loss: Loss,
+    normals: Callable[[Array, Array], Float[Any, "each dim"]],
     max_rounds: int,
-    c: Scalar = 1.0,
     gap_tol: Scalar = 1e-3,
+    each: int | None = None,
 ) -> Nullspace:
     """Fit a classifier, project its normals out, and repeat until the groups' means coincide.
 
     From there on w = 0 is optimal for any convex loss, so a further normal would be rounding noise. The gap is the
     greatest distance of a group's mean from the overall mean. `members` holds each row's weight in each group.
+    `normals(rows, members)` is the classifier, and gives `each` rows: by default, one fewer than the groups.
     """
     present = jnp.sum(members, axis=0) > 0
 
@@ -40,11 +42,11 @@ def inlp(
         return jnp.max(jnp.where(present, norm(group_means(rows, members) - centre), 0))
 
     first = gap(rows)
-    each = jax.eval_shape(lambda: normals(rows, members, loss, c)).shape[0]
+    each = each or members.shape[1] - 1
 
     def one_round(state: tuple[Array, Nullspace]) -> tuple[Array, Nullspace]:
         left, (basis, done, gaps) = state
-        found = orthonormalise(remove(remove(unit(normals(left, members, loss, c)), basis), basis))
+        found = orthonormalise(remove(remove(unit(normals(left, members)), basis), basis))
         left = remove(left, found)
         basis = jax.lax.dynamic_update_slice_in_dim(basis, found, done * each, axis=0)
         return left, Nullspace(basis, done + 1, gaps.at[done + 1].set(gap(left) / first))

@@ -1,10 +1,12 @@
 """Iterative nullspace projection (Ravfogel et al. 2020), fitted on the reference images."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from wring_jax.kernels.classifier import logistic
 from wring_jax.kernels.edits import Edited
 from wring_jax.kernels.nullspace import inlp
 from wring_jax.kernels.subspace import remove
@@ -32,9 +34,8 @@ class INLP(Method):
         for groups in spans(evidence.sizes):
             rows = remove(rows, bases[-1]) if bases else rows
             weighted = (weights[:, None] * members[:, groups]).astype(rows.dtype)
-            bases.append(
-                inlp(rows, weighted, "logistic", min(self.rounds, rows.shape[1]), self.c, self.tolerance).basis
-            )
+            rounds = min(self.rounds, rows.shape[1])
+            bases.append(inlp(rows, weighted, partial(logistic, c=self.c), rounds, self.tolerance).basis)
         return {"basis": jnp.concatenate(bases)}
 
     def edit(self, state: State, queries: Float[Array, "queries dim"], evidence: Evidence) -> Edited:

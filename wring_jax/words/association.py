@@ -13,6 +13,7 @@ from wring_jax import limits
 from wring_jax.errors import InputError
 from wring_jax.metrics import association
 from wring_jax.words.concepts import known_name, nonzero_vectors
+from wring_jax.words.float64 import float64_on_cpu
 from wring_jax.words.io.vectors import Words, WordVectors, as_vectors
 from wring_jax.words.io.wordlists import word_list
 from wring_jax.words.padding import stack_sets
@@ -135,7 +136,7 @@ def weat(
     measured = np.abs if two_sided else np.positive
     # Ties count, so the bar allows for rounding.
     bar, hits = measured(np.sum(centred[:of_x])) - 1e-12 * np.sum(np.abs(centred[:size])), 0
-    with jax.enable_x64():
+    with float64_on_cpu():
         for some in splits:
             sums = _split_sums(centred, np.pad(some, ((0, batch - len(some)), (0, len(rows) - size))))
             hits += int(np.sum(measured(np.asarray(sums)[: len(some)]) >= bar))
@@ -153,7 +154,7 @@ def ect(vectors: Any, x: Words, y: Words, probes: Words, *, drop_missing: bool =
     -1.0
     """
     sets = _gather(as_vectors(vectors), drop_missing, x=x, y=y, probes=probes)
-    with jax.enable_x64():
+    with float64_on_cpu():
         value = float(_ect(*stack_sets(sets)))
     if math.isnan(value):
         raise InputError("ECT has no ranking to compare: the probe words all have one cosine. Give two or more others.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -10,20 +10,27 @@ from jaxtyping import Float
 
 from wring_jax import limits
 from wring_jax.errors import InputError, choices
-from wring_jax.kernels import classifier, directions
+from wring_jax.kernels import directions
 from wring_jax.kernels.subspace import orthonormalise
 from wring_jax.kernels.vectors import unit
+from wring_jax.words.classifiers import LOSSES, normals
+from wring_jax.words.float64 import float64_on_cpu
 from wring_jax.words.io.vectors import Words, WordVectors, as_vectors, as_words
 from wring_jax.words.padding import stack_sets
 
 SUBSPACES = ("two-means", "pca", "paired-pca", "classifier")
 # Under this share of the seeds' length, a difference is float32 rounding.
 _NOISE = 1e-6
+# INLP stops with the means this share of the seeds' spread apart, or less. Random groups of 15,000 words are at 0.016.
+_CLOSED_GAP = 5e-3
+ALREADY_DEBIASED = (
+    "the vectors are already debiased with these seed words, and a second edit would only damage them. "
+    "Start from the original vectors, or choose other seed words."
+)
 
 unit_rows = jax.jit(unit)
 principal_axes = jax.jit(directions.pca)
 orthonormal_rows = jax.jit(lambda rows: orthonormalise(unit(rows)))
-_normals = jax.jit(classifier.normals, static_argnames="loss")
 
 
 def known_name(name: str, known: Sequence[str], what: str) -> str:
@@ -65,7 +72,7 @@ class Concept:
             "second": tuple(as_words(self.second)),
             "more": tuple(map(tuple, map(as_words, [self.more] if isinstance(self.more, str) else self.more))),
             "subspace": self.subspace and known_name(self.subspace, SUBSPACES, "subspace"),
-            "classifier": known_name(self.classifier, get_args(classifier.Loss), "classifier"),
+            "classifier": known_name(self.classifier, LOSSES, "classifier"),
         }
         for field, value in tidy.items():
             object.__setattr__(self, field, value)
@@ -88,12 +95,16 @@ class Directions(NamedTuple):
 
 
 class Seeds(NamedTuple):
-    """A concept's rows in the vocabulary and their float64 vectors, group by group, and its chosen subspace."""
+    """A concept's rows in the vocabulary and their float64 vectors, group by group, and its chosen subspace.
+
+    `stored` holds the same vectors before any scaling.
+    """
 
     concept: Concept
     subspace: str
     rows: list[np.ndarray]
     vectors: list[np.ndarray]
+    stored: list[np.ndarray]
 
     @property
     def means(self) -> Float[np.ndarray, "groups dim"]:
@@ -114,10 +125,10 @@ def find_seeds(vectors: WordVectors, concept: Concept, default: str, normalize: 
         rows = list(vectors.pair_rows(zip(*groups, strict=True), "the seed pairs", drop_missing).T)
     else:
         rows = [vectors.rows(group, f"seed group {i}", drop_missing) for i, group in enumerate(groups, 1)]
-    found = [nonzero_vectors(vectors, group) for group in rows]
+    found = stored = [nonzero_vectors(vectors, group) for group in rows]
     if normalize:
         found = [group / np.linalg.norm(group, axis=1, keepdims=True) for group in found]
-    return Seeds(concept, subspace, rows, found)
+    return Seeds(concept, subspace, rows, found, stored)
 
 
 def nonzero_vectors(vectors: WordVectors, rows: np.ndarray) -> Float[np.ndarray, "rows dim"]:
@@ -133,11 +144,16 @@ def _noise(seeds: Seeds) -> float:
 
 
 def check_apart(seeds: Seeds) -> None:
-    if np.linalg.norm(seeds.means - seeds.means[0], axis=1).max() <= _noise(seeds):
-        raise InputError(
-            "The groups of seed words have the same mean, so no direction separates them. "
-            "Choose lists that differ, on vectors that are not already debiased with them."
-        )
+    """Projection and INLP leave the groups one mean, and WRING parallel means. Scaling the rows would hide both."""
+    for groups in (seeds.stored, seeds.vectors):
+        rows, means = np.concatenate(groups), np.stack([group.mean(axis=0) for group in groups])
+        length, spread = np.linalg.norm(rows, axis=1).max(), np.linalg.norm(rows.std(axis=0))
+        lengths = np.linalg.norm(means, axis=1, keepdims=True)
+        same = np.linalg.norm(means - means[0], axis=1).max() <= max(_NOISE * length, _CLOSED_GAP * spread)
+        if same or (lengths.all() and np.ptp(means / lengths, axis=0).max() < 10 * _NOISE):
+            raise InputError(
+                f"The groups of seed words have the same mean direction. Unless the lists are alike, {ALREADY_DEBIASED}"
+            )
 
 
 def without_zero_rows(rows: Any) -> np.ndarray:
@@ -148,13 +164,14 @@ def without_zero_rows(rows: Any) -> np.ndarray:
 def fit_directions(seeds: Seeds) -> Directions:
     concept = seeds.concept
     rows, members = stack_sets(seeds.vectors)
-    with jax.enable_x64():
+    if seeds.subspace != "pca":
+        check_apart(seeds)
+    with float64_on_cpu():
         if "pca" not in seeds.subspace:
-            check_apart(seeds)
             if seeds.subspace == "two-means":
                 return Directions(without_zero_rows(orthonormal_rows(seeds.means[:1] - seeds.means[1:])))
             return Directions(
-                without_zero_rows(orthonormal_rows(_normals(rows, members, concept.classifier, concept.c)))
+                without_zero_rows(orthonormal_rows(normals(rows, members, concept.classifier, concept.c)))
             )
         if seeds.subspace == "pca":
             axes, spread = map(np.asarray, principal_axes(rows, members.sum(axis=1)))

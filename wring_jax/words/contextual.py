@@ -23,7 +23,7 @@ def debias_model(
     out, hard = Path(out), method_name(method) == "hard"
     refuse_existing([out / "config.json"], overwrite)
     table = read_token_table(model)
-    refuse_existing([out / path.name for path in table.copy_files()], overwrite)
+    refuse_existing([out / path for path in table.copy_files()], overwrite)
     edit = fit(table.whole_words(), method, *concepts, normalize=hard, **options)
     tokens = table.every_token()
     edited = edit(tokens).matrix

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -21,14 +21,16 @@ from wring_jax.kernels.vectors import unit
 from wring_jax.methods import registry
 from wring_jax.methods.base import Evidence
 from wring_jax.words import concepts as seeding
+from wring_jax.words import repeats
+from wring_jax.words.classifiers import count_normals, normals
 from wring_jax.words.concepts import Concept, Seeds
+from wring_jax.words.float64 import float64_on_cpu
 from wring_jax.words.io.vectors import Words, WordVectors, as_pairs, as_vectors, as_words
 from wring_jax.words.padding import pad, stack_sets
 
 METHODS = ("projection", "hard", "inlp", "oscar", "wring", "wring-nearest")
 _ABBREVIATIONS = {"lp": "projection", "linear-projection": "projection", "hd": "hard"}
 
-_inlp = jax.jit(nullspace.inlp, static_argnames=("loss", "max_rounds"))
 group_subspace = jax.jit(concept_subspace, static_argnames="sizes")
 
 
@@ -66,9 +68,16 @@ class WordEdit:
     sizes: tuple[int, ...] = ()
     keep: tuple[str, ...] = ()
     equalize: tuple[tuple[str, str], ...] = ()
+    _seeds: Sequence[Seeds] = field(default=(), repr=False, kw_only=True)
 
     def __call__(self, vectors: Any) -> WordVectors:
-        vectors = as_vectors(vectors)
+        edited = self._apply(as_vectors(vectors))
+        # Hard debiasing can leave the seeds as they were, and other vectors may lack their rows.
+        if self.method != "hard" and all(rows.max() < len(edited) for seeds in self._seeds for rows in seeds.rows):
+            edited._fingerprints = frozenset([repeats.fingerprint(edited, self.method, self._seeds)])
+        return edited
+
+    def _apply(self, vectors: WordVectors) -> WordVectors:
         if (dim := vectors.matrix.shape[1]) != self.directions.shape[1]:
             raise InputError(f"{vectors.name}: {dim} dimensions, against the edit's {self.directions.shape[1]}. Refit.")
         state: Any = self.directions.astype(np.float32)
@@ -123,7 +132,10 @@ def _fit_inlp(concepts: list[Seeds], rounds: int, normalize: bool) -> WordEdit:
     for seeds in concepts:
         seeding.check_apart(seeds)
         rows, members = stack_sets(seeds.vectors)
-        found = _inlp(rows - rows @ basis.T @ basis, members, seeds.concept.classifier, rounds, seeds.concept.c)
+        loss = seeds.concept.classifier
+        classify, each = partial(normals, loss=loss, c=seeds.concept.c), count_normals(members.shape[1], loss)
+        with jax.disable_jit():  # scikit-learn needs concrete arrays
+            found = nullspace.inlp(rows - rows @ basis.T @ basis, members, classify, rounds, each=each)
         basis = np.concatenate([basis, seeding.without_zero_rows(found.basis)])
         gaps += np.asarray(found.gaps)[: int(found.rounds) + 1].tolist()
     if len(basis) >= basis.shape[1]:
@@ -210,21 +222,24 @@ def fit(
             raise InputError("OSCaR needs a second concept, such as occupations. Give its words with --other.")
         concepts = (*concepts, other if isinstance(other, Concept) else Concept(other))
     seeds = [seeds_for(vectors, method, concept, normalize, drop_missing) for concept in concepts]
-    with jax.enable_x64():
+    with float64_on_cpu():
         if method == "inlp":
-            return _fit_inlp(seeds, rounds, normalize)
-        if method == "oscar":
-            return WordEdit(method, _fit_oscar(seeds), normalize)
-        if method.startswith("wring"):
-            return _fit_wring(seeds, method, normalize)
-        edit = WordEdit(method, _joint_basis(seeds), normalize)
-    if method == "projection":
-        return edit
+            edit = _fit_inlp(seeds, rounds, normalize)
+        elif method.startswith("wring"):
+            edit = _fit_wring(seeds, method, normalize)
+        else:
+            edit = WordEdit(method, _fit_oscar(seeds) if method == "oscar" else _joint_basis(seeds), normalize)
+    if method != "hard":
+        repeats.check_fingerprint(vectors, method, seeds)
+        return replace(edit, _seeds=seeds)
     if keep is None:
-        kept: Iterable[int] = np.concatenate([rows for concept in seeds for rows in concept.rows])
+        kept = np.concatenate([rows for concept in seeds for rows in concept.rows])
     else:
-        kept = vectors.rows(words, "the keep list", drop_missing) if (words := as_words(keep)) else ()
+        kept = vectors.rows(words, "the keep list", drop_missing) if (words := as_words(keep)) else np.zeros(0, int)
     pairs = _equalize_pairs(vectors, equalize, drop_missing)
+    pair_rows = vectors.pair_rows(pairs) if pairs else np.zeros((0, 2), int)
+    for concept in seeds:
+        repeats.check_not_neutralised(vectors, concept, edit.directions, kept, pair_rows)
     return replace(edit, keep=tuple(vectors.words[row] for row in kept), equalize=tuple(pairs))
 
 

@@ -72,7 +72,7 @@ def _probabilities(graph: Any, weights: Any, table: Array, first: Sentences, sec
 def _encode(vectors: WordVectors, sentences: Iterable[str]) -> Int[np.ndarray, "sentences words"]:
     """Rows of the model's table, which has two zero rows before the vocabulary's."""
     rows = [
-        [_UNKNOWN if (row := vectors.row_of(word)) is None else row + 2 for word in tokens_of(sentence)]
+        [_UNKNOWN if (row := vectors._row(word)) is None else row + 2 for word in tokens_of(sentence)]
         for sentence in sentences
     ]
     encoded = np.full((len(rows), max([1, *map(len, rows)])), _PADDING, np.int32)

@@ -12,7 +12,7 @@ from wring_jax.words.io.files import Format, format_for, read_vectors, write_vec
 from wring_jax.words.io.vectors import WordVectors, as_vectors
 
 _HUB_NAME = re.compile(r"\w[\w-]*/\w[\w.-]*")
-_FILE_SUFFIXES = (".txt", ".vec", ".bin", ".gz", ".csv", ".tsv", ".zip", ".w2v", ".kv", ".npy")
+_FILE_SUFFIXES = (".txt", ".vec", ".bin", ".gz", ".bz2", ".xz", ".csv", ".tsv", ".zip", ".w2v", ".kv", ".npy")
 
 
 def _first(vectors: WordVectors, limit: int | None) -> WordVectors:
@@ -41,14 +41,15 @@ def load_with_format(source: str | Path, limit: int | None) -> tuple[WordVectors
 def load(source: str | Path, *, limit: int | None = None) -> WordVectors:
     """Read the first `limit` word vectors of a file, or of a Hugging Face model's token table.
 
-    A file may be GloVe text, word2vec text or binary, or fastText .vec, gzipped or not: its content tells which. From a
-    model's name or folder come the tokens that are whole words. "demo" gives `demo_vectors()`.
+    A file may be GloVe text, word2vec text or binary, fastText .vec or the explorer's CSV, plain or compressed with
+    gzip, bzip2 or xz: its content tells which. From a model's name or folder come the input rows of the tokens that are
+    whole words, and not what its encoder makes of them: for that, see `seat`. "demo" gives `demo_vectors()`.
     """
     return load_with_format(source, limit)[0]
 
 
 def save(vectors: Any, path: str | Path, *, format: Format | None = None, overwrite: bool = False) -> None:
-    """Write "glove" text, "word2vec" text or word2vec "binary", gzipped if the name ends in .gz.
+    """Write "glove" text, "word2vec" text or word2vec "binary", compressed if the name ends in .gz, .bz2 or .xz.
 
     The default is binary for .bin, word2vec text for .vec, and otherwise GloVe text, which has no header line.
     """

@@ -1,19 +1,18 @@
 """A plain text corpus, and its co-occurrence counts."""
 
-import gzip
 import re
-import zlib
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from wring_jax.errors import InputError
 from wring_jax.files import atomic_write
+from wring_jax.words.io import compression
 
 Corpus = Path | str | Iterable[str]
 
@@ -29,12 +28,8 @@ class Cooccurrence(NamedTuple):
     counts: np.ndarray
 
 
-def _open(path: Path | str, mode: str, encoding: str) -> Any:
-    return (gzip.open if str(path).lower().endswith(".gz") else open)(path, mode, encoding=encoding, newline="")
-
-
 def write_corpus(lines: Iterable[str], path: Path) -> None:
-    with atomic_write(path) as scratch, _open(scratch, "wt", "utf-8") as file:
+    with atomic_write(path) as scratch, compression.open_to_write(scratch, "wt", encoding="utf-8", newline="") as file:
         ended = True
         for line in lines:
             file.write(line if ended else f"\n{line}")
@@ -42,15 +37,15 @@ def write_corpus(lines: Iterable[str], path: Path) -> None:
 
 
 def corpus_lines(corpus: Corpus) -> Iterator[str]:
-    """The lines of a UTF-8 file, gzipped if its name ends in .gz, or those of any iterable."""
+    """The lines of a UTF-8 file, compressed or not, or those of any iterable."""
     if not isinstance(corpus, str | Path):
         yield from corpus
         return
     try:
-        with _open(corpus, "rt", "utf-8-sig") as file:
+        with compression.open_to_read(corpus, "rt", encoding="utf-8-sig", newline="") as file:
             yield from file
-    except (UnicodeDecodeError, EOFError, OSError, zlib.error) as error:
-        raise InputError(f"{corpus} cannot be read ({error}). Pass a file of UTF-8 text, plain or gzipped.") from error
+    except (UnicodeDecodeError, *compression.DAMAGED) as error:
+        raise InputError(f"{corpus} cannot be read ({error}). Pass a file of UTF-8 text.") from error
 
 
 def tokens_of(line: str) -> list[str]:

@@ -1,13 +1,12 @@
-"""GloVe text, word2vec text and binary, and fastText .vec files, gzipped or not.
+"""GloVe text, word2vec text and binary, fastText .vec and CSV files, compressed or not.
 
 Everything is split as bytes: real vocabularies hold U+00A0 and U+0085, which Python's text methods take for spaces.
 """
 
 import codecs
-import gzip
+import csv
 import io
 import re
-import zlib
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
@@ -17,6 +16,7 @@ import numpy as np
 
 from wring_jax.errors import InputError, choices, warn
 from wring_jax.files import atomic_write, refuse_existing
+from wring_jax.words.io import compression
 from wring_jax.words.io.vectors import WordVectors, check_dimensions
 
 Format = Literal["glove", "word2vec", "binary"]
@@ -25,6 +25,9 @@ Line = tuple[int, bytes]
 _CHUNK = 4096
 _LONGEST_LINE = 1 << 22
 _HEADER = re.compile(rb"\s*(\d{1,18})\s+(\d{1,18})\s*")
+_CSV_HEADER = re.compile(rb'[\s"]*word[ "]*([,;\t])[ "]*x1\b', re.IGNORECASE)
+# write_csv puts an apostrophe before text that a spreadsheet would run as a formula.
+_ESCAPE = re.compile(r"^'(?=\s*[=+\-@＝＋－＠])(?![+-]\d+(\.\d+)?$)")
 _CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 _LAYOUT = "Each row needs a word and then its numbers, with spaces between them and decimal points."
 _OTHER_FILES = {
@@ -36,12 +39,6 @@ _OTHER_FILES = {
     (b"<!DOCTYPE", b"<!doctype", b"<html>\n", b"<html lang"): "a web page. Download the vectors again",
     b"version https://git-lfs": "a Git LFS pointer. Fetch the file with git lfs pull",
 }
-
-
-def _open(path: Path) -> IO[bytes]:
-    with path.open("rb") as file:
-        zipped = file.read(2) == b"\x1f\x8b"
-    return io.BufferedReader(gzip.open(path), 1 << 20) if zipped else path.open("rb", buffering=1 << 20)
 
 
 def _is_number(field: bytes) -> bool:
@@ -107,6 +104,44 @@ def _read_text(lines: Iterator[Line], dim: int, path: Path) -> tuple[list[bytes]
     return words, np.frombuffer(numbers, np.float32).reshape(-1, dim)
 
 
+def _csv_rows(lines: Iterator[Line], separator: str, path: Path) -> Iterator[tuple[int, list[str]]]:
+    for number, line in lines:
+        try:
+            cells = next(
+                csv.reader([line.decode(errors="surrogateescape")], delimiter=separator, skipinitialspace=True)
+            )
+        except csv.Error as error:
+            raise InputError(f"{path}, line {number}: it cannot be read as CSV ({error}).") from error
+        while cells and not cells[-1].strip():
+            cells.pop()
+        if cells:
+            yield number, cells
+
+
+def _read_csv(lines: Iterator[Line], separator: str, limit: int | None, path: Path) -> tuple[list[bytes], np.ndarray]:
+    """The explorer's export: a header of word, x1, x2 and so on, and a row for each word."""
+    rows = _csv_rows(lines, separator, path)
+    number, (_, *names) = next(rows)
+    check_dimensions(dim := len(names), str(path))
+    if odd := [name for axis, name in enumerate(names, 1) if name.strip().lower() != f"x{axis}"]:
+        raise InputError(f"{path}, line {number}: the column {odd[0]!r} is out of place. Keep word, x1, x2 and so on.")
+    words, numbers = [], bytearray()
+    for number, (word, *values) in islice(rows, limit):
+        if len(values) != dim:
+            raise InputError(f"{path}, line {number}: it has {len(values)} numbers where {dim} are expected.")
+        try:
+            with np.errstate(over="ignore"):
+                numbers += np.array(values, np.float32).data
+        except ValueError as error:
+            raise InputError(f"{path}, line {number}: {error}. Write plain numbers, with decimal points.") from error
+        if not word.strip(" "):
+            raise InputError(f"{path}, line {number}: it has no word. Give it one, or remove the row.")
+        words.append(_ESCAPE.sub("", word.strip(" ")).encode(errors="surrogateescape"))
+    if not words:
+        raise InputError(f"{path} has a header and no words. Export it again.")
+    return words, np.frombuffer(numbers, np.float32).reshape(-1, dim)
+
+
 def _read_binary(file: IO[bytes], count: int, dim: int) -> tuple[list[bytes], np.ndarray]:
     """Up to `count` whole entries. Memory follows the file's size, whatever its header claims."""
     words: list[bytes] = []
@@ -132,14 +167,16 @@ def _is_binary(sample: bytes, dim: int, path: Path) -> bool:
 
 
 def _read(path: Path, limit: int | None) -> tuple[list[bytes], np.ndarray, Format]:
-    with _open(path) as file:
-        start = file.peek(32)  # type: ignore[attr-defined]
+    with io.BufferedReader(compression.open_to_read(path, "rb"), 1 << 20) as file:
+        start = file.peek(32)
         for magic, what in _OTHER_FILES.items():
             if start.startswith(magic):
                 raise InputError(f"{path} is {what}.")
         lines = _lines(file, path, 1)
         if (first := next(lines, None)) is None:
             raise InputError(f"{path} is empty. {_LAYOUT}")
+        if columns := _CSV_HEADER.match(first[1]):
+            return *_read_csv(chain([first], lines), columns[1].decode(), limit, path), "glove"
         header = _HEADER.fullmatch(first[1])
         count, dim = map(int, header.groups()) if header else (None, _trailing_numbers(first[1]))
         check_dimensions(dim, str(path))
@@ -148,7 +185,7 @@ def _read(path: Path, limit: int | None) -> tuple[list[bytes], np.ndarray, Forma
         if count is None:
             return *_read_text(islice(chain([first], lines), limit), dim, path), "glove"
         wanted = min(count, limit or count)
-        binary = _is_binary(file.peek(1 << 19), dim, path)  # type: ignore[attr-defined]
+        binary = _is_binary(file.peek(1 << 19), dim, path)
         words, matrix = _read_binary(file, wanted, dim) if binary else _read_text(islice(lines, limit), dim, path)
     if len(words) != wanted:
         raise InputError(
@@ -162,8 +199,12 @@ def read_vectors(path: Path, limit: int | None = None) -> tuple[WordVectors, For
     """The first `limit` words of a file, and its format, which is told from its content."""
     try:
         raw, matrix, found = _read(path, limit)
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise InputError(f"{path}: the gzip data is damaged or cut short ({error}). Download it again.") from error
+    except compression.DAMAGED as error:
+        if getattr(error, "errno", None):
+            raise
+        raise InputError(
+            f"{path}: its compressed data is damaged or cut short ({error}). Download it again."
+        ) from error
     words = [word.decode(errors="replace") for word in raw]
     if broken := [word for word, old in zip(words, raw, strict=True) if "\ufffd" in word and word.encode() != old]:
         warn(f"{path}: {len(broken):,} words are not valid UTF-8, and are read like {broken[0]!r}.")
@@ -172,7 +213,7 @@ def read_vectors(path: Path, limit: int | None = None) -> tuple[WordVectors, For
 
 def format_for(path: Path, text: Format = "glove") -> Format:
     """Binary for .bin, word2vec text for .vec, and `text` for any other name."""
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    suffix = Path(path.stem if path.suffix.lower() in compression.SUFFIXES else path).suffix.lower()
     return "binary" if suffix == ".bin" else "word2vec" if suffix == ".vec" else text
 
 
@@ -192,11 +233,9 @@ def write_vectors(vectors: WordVectors, path: Path, format: str, overwrite: bool
             raise InputError(f"{path}: the {format} format cannot hold the word {word!r}. Replace its white space.")
     count, dim = vectors.matrix.shape
     numbers = b" %.9g" * dim + b"\n"  # nine digits give every float32 back exactly
-    with atomic_write(path) as scratch:
-        zipped = path.suffix.lower() == ".gz"
-        with gzip.open(scratch, "wb", compresslevel=3) if zipped else scratch.open("wb") as file:
-            if format != "glove":
-                file.write(b"%d %d\n" % (count, dim))
-            for word, row in zip(vectors.words, vectors.matrix.astype("<f4", copy=False), strict=True):
-                values = b" " + row.tobytes() + b"\n" if format == "binary" else numbers % tuple(row.tolist())
-                file.write(word.encode() + values)
+    with atomic_write(path) as scratch, compression.open_to_write(scratch, "wb") as file:
+        if format != "glove":
+            file.write(b"%d %d\n" % (count, dim))
+        for word, row in zip(vectors.words, vectors.matrix.astype("<f4", copy=False), strict=True):
+            values = b" " + row.tobytes() + b"\n" if format == "binary" else numbers % tuple(row.tolist())
+            file.write(word.encode() + values)

@@ -17,6 +17,8 @@ from wring_jax.words.io.vectors import WordVectors
 
 _WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors")
 _SETTINGS = ("*.json", "*.txt", "*.model")
+# The layers that sentence-transformers puts after the encoder, such as 1_Pooling and 2_Dense.
+_MODULES = ("[1-9]*_*/*.*",)
 _TABLE = re.compile(
     r"(^|\.)(word_embeddings?|shared|embed_tokens|wte|token_embedding|tok_embeddings|embed_in)\.weight$"
 )
@@ -29,7 +31,7 @@ def _matching(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
 def model_folder(model: str | Path) -> Path:
     """A local folder, or else a Hugging Face model's, with its settings and its safetensors weights."""
     if not (folder := Path(model).expanduser()).is_dir():
-        folder = fetch(str(model), [*_WEIGHTS, *_SETTINGS])
+        folder = fetch(str(model), [*_WEIGHTS, *_SETTINGS, *_MODULES])
     if not (folder / "config.json").is_file() or not _matching(folder, _WEIGHTS):
         raise InputError(
             f"{model} lacks config.json or model.safetensors. Pass a whole model. A pytorch_model.bin is a pickle, "
@@ -48,28 +50,31 @@ class TokenTable:
     words: dict[int, str]
 
     def whole_words(self) -> WordVectors:
-        return WordVectors(self.words.values(), self.matrix[list(self.words)], name=f"the whole words of {self.name}")
+        return WordVectors(self.words.values(), self.matrix[list(self.words)], name=f"the token table of {self.name}")
 
     def every_token(self) -> WordVectors:
         return WordVectors([self.words.get(row, f"piece {row}") for row in range(len(self.matrix))], self.matrix)
 
     def copy_files(self) -> list[Path]:
-        return _matching(self.folder, _SETTINGS + _WEIGHTS)
+        """The model's files, relative to its folder."""
+        modules = _MODULES if (self.folder / "modules.json").is_file() else ()
+        return [path.relative_to(self.folder) for path in _matching(self.folder, _SETTINGS + _WEIGHTS + modules)]
 
     def save_model(self, matrix: np.ndarray, out: Path) -> None:
         """Copy the model, with `matrix` in place of the table and of every layer that is tied to it."""
         with atomic_folder(out, last="config.json") as scratch:
             for path in self.copy_files():
-                if path.suffix != ".safetensors":
-                    shutil.copyfile(path, scratch / path.name)
+                if path.suffix != ".safetensors" or path.parent.name:
+                    (scratch / path.parent).mkdir(exist_ok=True)
+                    shutil.copyfile(self.folder / path, scratch / path)
                     continue
-                with safe_open(path, "np") as file:
+                with safe_open(self.folder / path, "np") as file:
                     tensors, metadata = {key: file.get_tensor(key) for key in file.offset_keys()}, file.metadata()
                 tied = {
                     key: matrix.astype(old.dtype) for key, old in tensors.items() if np.array_equal(old, self.matrix)
                 }
                 try:
-                    save_file(tensors | tied, scratch / path.name, metadata)
+                    save_file(tensors | tied, scratch / path, metadata)
                 except SafetensorError as error:
                     raise InputError(f"{out} could not be written ({error}). Check the free space.") from error
 

@@ -2,6 +2,7 @@
 
 import copy
 import difflib
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
@@ -60,6 +61,9 @@ class WordVectors:
     ([0.0, 1.0], 2)
     """
 
+    # What `debias` has done to these rows: see words/repeats.py.
+    _fingerprints: frozenset[str] = frozenset()
+
     def __init__(self, words: Iterable[str], matrix: Any, *, name: str = "the word vectors") -> None:
         self.name = name
         self.words = tuple(map(str, words))
@@ -79,7 +83,7 @@ class WordVectors:
         return len(self.words)
 
     def __contains__(self, word: str) -> bool:
-        return self.row_of(word) is not None
+        return self._row(word) is not None
 
     def __getitem__(self, word: str) -> Float[np.ndarray, " dim"]:
         return self.matrix[self.rows([word])[0]]
@@ -103,14 +107,14 @@ class WordVectors:
         """As `rows`, but a pair is dropped whole."""
         return self._find(as_pairs(pairs), what, drop_missing)
 
-    def row_of(self, word: str) -> int | None:
+    def _row(self, word: str) -> int | None:
         return self._rows.get(word.lower() if self._caseless else word)
 
     def _find(self, entries: Sequence[tuple[str, ...]], what: str, drop_missing: bool) -> np.ndarray:
         if not entries:
             raise InputError(f"There are no words in {what}. Give at least one.")
         missing = list(dict.fromkeys(word for entry in entries for word in entry if word not in self))
-        found = [[self.row_of(word) for word in entry] for entry in entries if all(word in self for word in entry)]
+        found = [[self._row(word) for word in entry] for entry in entries if all(word in self for word in entry)]
         more = f" and {len(missing) - _NAMED:,} more" if len(missing) > _NAMED else ""
         if missing and not (drop_missing and found):
             named = ", ".join(f"{word!r}{self._near(word)}" for word in missing[:_NAMED])
@@ -124,6 +128,7 @@ class WordVectors:
     def _near(self, word: str) -> str:
         folded = word.lower()
         near = [other for other in dict.fromkeys([folded, word.title(), word.upper()]) if other in self._rows]
+        near = near or self._tagged(folded)
         # difflib is slow on a whole vocabulary, and a slip rarely changes both ends of a word.
         alike = (
             other
@@ -132,6 +137,12 @@ class WordVectors:
         )
         near = near or difflib.get_close_matches(folded if self._caseless else word, alike, n=3, cutoff=0.6)
         return f" (near matches: {', '.join(near)})" if near else ""
+
+    def _tagged(self, word: str) -> list[str]:
+        """The word with a prefix or a part of speech, as in /c/en/doctor, ▁doctor and doctor_NOUN. English is first."""
+        word = word.replace(" ", "_")
+        tagged = re.compile(rf"(.*[/:]|[▁Ġ]|[a-z]{{2}}_)?(?i:{re.escape(word)})([_|][A-Z]+)?")
+        return sorted(filter(tagged.fullmatch, self.words), key=lambda other: not re.search(r"\ben[/:_]", other))[:3]
 
 
 def as_vectors(vectors: Any) -> WordVectors:
