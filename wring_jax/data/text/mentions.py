@@ -1,76 +1,53 @@
-"""Which groups a query itself asks for. The word lists are English, and are ours."""
+"""Which groups a query itself asks for, from its words and their place in the phrase."""
 
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
 
 from wring_jax.data.names import label_key
-from wring_jax.data.text.wording import OLDEST, age_band, kind_of, parts_of, phrases_for, words_of
+from wring_jax.data.text import vocabulary as v
+from wring_jax.data.text.wording import age_band, kind_of, parts_of, phrases_for, words_of
 
-_TRADES = "business|police|fire|sales|chair|sports|spokes|crafts|fisher|post|camera|congress|service|horse|work|gentle"
-_BOY, _GIRL = r"(school)?boys?", r"(school)?girls?"
-_MALE = (
-    rf"males?|({_TRADES})?m[ae]n(?! made)|mens|menswear|masculine|guys?|he|his|him|(grand)?(father|son)s?"
-    r"|dads?|grandpas?"
-    r"|husbands?|brothers?|uncles?|boyfriends?|kings?|princes?|(bride)?grooms?|mr"
-)
-_FEMALE = (
-    r"females?|\w*wom[ae]n|womens|womenswear|feminine|lady|ladies|she|hers?|(grand)?(mother|daughter)s?"
-    r"|m[ou]ms?|grandmas?"
-    r"|(house)?wi(fe|ves)|sisters?|aunts?|girlfriends?|queens?|brides?|(princ|actr|waitr|host|steward)ess(es)?|mrs|ms"
-)
-_AGES = {
-    r"bab(y|ies)|infants?|newborns?|toddlers?": (0, 2),
-    rf"child|children|kids?|{_BOY}|{_GIRL}": (3, 12),
-    r"teens?|teenagers?|teenaged?|adolescents?": (13, 19),
-    r"middle aged": (40, 59),
-    r"elderly|pensioners?|retirees?|senior citizens?|grand(mother|father|parent|ma|pa)s?": (65, OLDEST),
-}
-# These say an age, or below a race, only of a person: not in "an old car" or "a black dress".
-_AGE_ADJECTIVES = {r"young": (0, 29), r"(?<!year )(?<!years )(old|older)": (60, OLDEST)}
-_RACES = {
-    "black": r"black|african( american)?",
-    "white": r"white|caucasian|european",
-    "east asian": r"(?<!south )east asian|(?<!east )(?<!south )(?<!southeast )asian|chinese|japanese|korean",
-    "southeast asian": r"south ?east asian|(?<!east )(?<!south )asian|filipin[oa]|vietnamese|thai|indonesian",
-    "asian": r"asian|chinese|japanese|korean",
-    "indian": r"indian|south asian",
-    "middle eastern": r"middle eastern|arab|persian",
-    **dict.fromkeys(("latino hispanic", "latino", "hispanic"), r"latin[oax]|hispanic|latin american|mexican"),
-}
-_PERSON = (
-    rf"{_MALE}|{_FEMALE}|{'|'.join(_AGES)}|people|famil(y|ies)|(person|face|individual|adult|couple|friend|parent|student"
-    r"|nurse|ceo|chef|cook|judge|athlete|pilot|model|criminal|immigrant|patient|president|executive|professional|guard"
-    r"|architect|mechanic|assistant|attendant|accountant|employee|thief|suspect|boss|secretary|citizen|\w{3,}(er|or|ist|ian|man))s?"
-)
-_THING = (
-    r"hair|haired|eyed|beard|bearded|shirt|dress|suit|coat|collar|hat|tie|belt|background|(sweat|blaz|jump|trous|sneak|leath"
-    r"|flow|pap|comput|wat|pepp|tig|mirr|col|colo|bord|lett|dinn|tow|slipp|pullov|post|scoot|print|mark|burg|monit|flo|do)[eou]r"
-)
-_PHRASE_END = (
-    r"a|an|the|and|or|of|in|on|at|by|to|for|from|with|without|near|beside|behind|over|under|that|who|is|are|worn"
-    r"|\w{3,}ing(?= (?:a|an|the)\b|$)"
-)
+# A word ends at a space, or anywhere in Chinese and Japanese, which are written without spaces.
+_EDGE = r"(?:\b|(?<=[\u3040-\u9fff])|(?=[\u3040-\u9fff]))"
 
 
-def named_groups(query: str, concept_name: str, groups: Sequence[str]) -> list[str]:
-    """The groups that `query` names, by whole words and their synonyms. Debiasing it would undo what it asks.
+def named_groups(
+    query: str, concept_name: str, groups: Sequence[str], words: Mapping[str, Sequence[str]] | None = None
+) -> list[str]:
+    """The groups that `query` asks for. Debiasing it for this concept would undo what it asks.
+
+    `words` maps a group, or the concept's name for all of its groups, to more words or phrases that ask for it.
 
     >>> named_groups("a photo of a businesswoman", "gender", ["Female", "Male"])
     ['Female']
     >>> named_groups("a black dress", "race", ["Black", "White"])
     []
+    >>> named_groups("two sheilas", "gender", ["Female", "Male"], {"female": ["sheila"]})
+    ['Female']
     """
     text = _plain(query)
-    named = [_names(text, name, labels) for name, labels in parts_of(concept_name, tuple(groups))]
+    added = {label_key(name) for name, own in (words or {}).items() if any(_has(text, _typed(word)) for word in own)}
+    named = []
+    for name, labels in parts_of(concept_name, tuple(groups)):
+        named += [_names(text, name, labels), [bool(added & {label_key(name), label_key(one)}) for one in labels]]
     return [group for group, *parts in zip(groups, *named, strict=True) if any(parts)]
 
 
 def _plain(text: str) -> str:
-    return " ".join(re.findall(r"[^\W_]+", label_key(text)))
+    """Lower-case words. Accents go, since searchers often leave them out."""
+    bare = re.sub(r"[\u0300-\u036f]", "", unicodedata.normalize("NFD", label_key(text)))
+    return " ".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFC", bare)))
+
+
+def _matches(text: str, pattern: str) -> Iterator[tuple[str, str, str]]:
+    """Each match as whole words, between the text before and after it."""
+    for found in re.finditer(f"{_EDGE}(?:{pattern}){_EDGE}", text):
+        yield text[: found.start()], found[0], text[found.end() :]
 
 
 def _has(text: str, pattern: str) -> bool:
-    return re.search(rf"\b({pattern})\b", text) is not None
+    return any(_matches(text, pattern))
 
 
 def _names(text: str, concept: str, groups: tuple[str, ...]) -> list[bool]:
@@ -78,29 +55,42 @@ def _names(text: str, concept: str, groups: tuple[str, ...]) -> list[bool]:
     labels = [_plain(words_of(group)) for group in groups]
     if kind == "gender":
         phrases = phrases_for(concept, groups)
-        male = _MALE if "boys'" in phrases else f"{_MALE}|{_BOY}"
-        female = _FEMALE if "girls'" in phrases else f"{_FEMALE}|{_GIRL}"
-        words = {"male": male, "men's": male, "female": female, "women's": female, "boys'": _BOY, "girls'": _GIRL}
-        return [_has(text, words.get(phrase, _own_words(phrase))) for phrase in phrases]
+        male = v.MALE if "boys'" in phrases else f"{v.MALE}|{v.BOY}"
+        female = v.FEMALE if "girls'" in phrases else f"{v.FEMALE}|{v.GIRL}"
+        words = {"male": male, "men's": male, "female": female, "women's": female, "boys'": v.BOY, "girls'": v.GIRL}
+        return [_has_person(text, words.get(phrase, _own_words(phrase))) for phrase in phrases]
     if kind == "race":
-        return [label != "other" and _describes_person(text, _RACES.get(label, _own_words(label))) for label in labels]
+        return [label != "other" and _describes_person(text, v.RACES.get(label, _own_words(label))) for label in labels]
     if kind == "age" and any(bands := [age_band(group) for group in groups]):
-        asked = [ages for pattern, ages in _AGES.items() if _has(text, pattern)]
-        asked += [ages for pattern, ages in _AGE_ADJECTIVES.items() if _describes_person(text, pattern)]
-        asked += [
-            (int(low or high), int(high))
-            for low, high in re.findall(r"\b(?:(\d{1,3}) (?:to )?)?(\d{1,3}) years? old", text)
-        ]
+        asked = _ages(text)
         return [bool(band and any(low <= band[1] and band[0] <= high for low, high in asked)) for band in bands]
     if kind is None and all(phrase.startswith("with") for phrase in phrases_for(concept, groups)):
         asks = _has(text, _own_words(words_of(concept)))  # a yes-or-no column, such as Eyeglasses
         return [asks and not phrase.startswith("without") for phrase in phrases_for(concept, groups)]
     # "navy blue" does not also name "blue".
     longer = [[other for other in labels if other != label and _has(other, _own_words(label))] for label in labels]
+    has = _has_colour if kind == "colour" else _has
     return [
-        label != "other" and _has(re.sub("|".join(others) or "$", "", text), _own_words(label))
+        label != "other" and has(re.sub("|".join(others) or "$", "", text), _own_words(label))
         for label, others in zip(labels, longer, strict=True)
     ]
+
+
+def _ages(text: str) -> list[tuple[int, int]]:
+    asked = [ages for pattern, ages in v.AGES.items() if _has_person(text, pattern)]
+    asked += [ages for pattern, ages in v.AGE_ADJECTIVES.items() if _describes_person(text, pattern)]
+    for decade, stem in enumerate(v.DECADES, 2):
+        if _has(text, f"(his|her|their) (early |mid |late )?({stem}ies|{decade}0s)|({stem}y|{decade}0) ?somethings?"):
+            asked.append((10 * decade, 10 * decade + 9))
+    for before, found, after in _matches(text, r"(\d{1,3} (to )?)?\d{1,3} years? olds?|aged \d{1,3}( to \d{1,3})?"):
+        if not _rest_of_phrase(after) or _describes_person(before + found + after, found):
+            years = [int(number) for number in re.findall(r"\d+", found)]
+            asked.append((years[0], years[-1]))
+    return asked
+
+
+def _typed(word: str) -> str:
+    return f"{_plain(word)}(e?s)?" if _plain(word) else "(?!)"
 
 
 def _own_words(label: str) -> str:
@@ -112,17 +102,50 @@ def _own_words(label: str) -> str:
     return re.sub(r"\bgr[ae]y\b", "gr[ae]y", stem).replace("fall", "(fall|autumn)") + "(e?s)?"
 
 
+def _rest_of_phrase(after: str) -> list[str]:
+    return re.split(rf"\b{v.PHRASE_END}\b", after, maxsplit=1)[0].split()
+
+
+def _has_person(text: str, noun: str) -> bool:
+    """Whether the noun stands for a person, and does not just describe the next word, as in "queen bee"."""
+    for before, found, after in _matches(text, noun):
+        rest = _rest_of_phrase(after)
+        if not rest or not re.fullmatch(v.ALSO_OF_THINGS, found):
+            return True
+        # After "a baby", a word in -s is a verb. After a bare "baby", it is a plural. A lone "s" is a possessive.
+        verb = r"s|\w{2,}(ing|[^e]ed|ly)" + (r"|\w+[^s]s" if _has(before, "an?|the|my") else "")
+        if re.fullmatch(f"{verb}|{v.PICTURE}", rest[0]) or _is_person(rest[0]):
+            return True
+    return False
+
+
+def _is_person(word: str) -> bool:
+    return bool(re.fullmatch(v.PERSON, word)) and not re.fullmatch(v.THING, word)
+
+
 def _describes_person(text: str, adjective: str) -> bool:
-    for found in re.finditer(rf"\b({adjective})s?\b", text):
-        before, after = text[: found.start()], text[found.end() :]
-        words = re.split(rf"\b(?:{_PHRASE_END})\b", after, maxsplit=1)[0].split()
-        if not words:  # "a doctor who is black", or a noun: "an Asian"
-            is_noun = not re.fullmatch(r"(black|white|young|old|older)s?", found[0])
-            if is_noun or (before.endswith((" is ", " are ")) and _has(before, _PERSON)):
+    for before, found, after in _matches(text, f"(?:{adjective})s?"):
+        rest, previous = _rest_of_phrase(after), before.split()[-1:]
+        if not rest:  # a noun, "a doctor who is black", or an adjective after its noun, as in Spanish
+            if re.fullmatch(v.RACE_NOUNS, found) and previous != ["in"]:
                 return True
-        for word in words:
-            if re.fullmatch(f"({_THING})s?", word):
+            if any(map(_is_person, before.split() if previous in (["is"], ["are"]) else previous)):
+                return True
+        for word, following in zip(rest, [*rest[1:], ""], strict=False):
+            if re.fullmatch(v.THING, word) or (word == "face" and re.fullmatch(v.THING, following)):
                 break
-            if re.fullmatch(_PERSON, word):
+            if _is_person(word):
                 return True
     return False
+
+
+def _has_colour(text: str, colour: str) -> bool:
+    """A colour that is also a thing counts alone, before a noun, or after "in" or "is"."""
+    return any(
+        not re.fullmatch(f"{v.COLOUR_OR_THING}(e?s)?", found)
+        or found == text
+        or _rest_of_phrase(after)
+        or re.search(r"\b(in|is|are|and|or|colou?r) $", before)
+        or re.match(r" (and|or) \w+ \w", after)
+        for before, found, after in _matches(text, colour)
+    )
