@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from wring_jax import InputError, words
+from wring_jax import InputError, WringWarning, words
 
 TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "he", "she", "nurse", "man", "woman", "bought", "##s", "."]
 GENDER = words.Concept("he", "she")
@@ -100,3 +100,48 @@ def test_the_scores_and_their_intervals():
         words.nli_probe(lambda _: rows * 3, sample=5)
     with pytest.raises(InputError, match="different pairs"):
         probe.change_from(words.nli_probe(lambda _: rows, sample=5, seed=1))
+
+
+@pytest.fixture(scope="module")
+def sentence_model(transformers, tmp_path_factory):
+    library, folder = pytest.importorskip("sentence_transformers"), tmp_path_factory.mktemp("sentence")
+    from sentence_transformers.sentence_transformer import modules
+
+    tiny(transformers, folder / "bert", "BertModel")
+    layers = [modules.Transformer(str(folder / "bert")), modules.Pooling(8), modules.Dense(8, 4), modules.Normalize()]
+    library.SentenceTransformer(modules=layers, device="cpu").save(str(folder / "model"), create_model_card=False)
+    return folder / "model", lambda path: library.SentenceTransformer(str(path), device="cpu")
+
+
+def test_sentence_transformers_loads_a_debiased_model(sentence_model, tmp_path):
+    folder, load = sentence_model
+    words.debias_model(folder, "projection", GENDER, out=tmp_path)
+    before, after = (load(path).encode(["he bought", "she bought"]) for path in (folder, tmp_path))
+    assert after.shape == (2, 4)
+    assert np.abs(before[0] - before[1]).max() > 1e-3
+    np.testing.assert_allclose(after[0], after[1], atol=1e-5)
+
+
+def test_weat_names_the_token_table_and_seat_uses_the_encoder(sentence_model, wring):
+    (folder, load), sets = sentence_model, ("nurse,a", "bought,.", "he,man", "she,woman")
+    flags = [f"--{name}={typed}" for name, typed in zip("xyab", sets, strict=True)]
+    with pytest.warns(WringWarning, match="not its sentence encoder"):
+        assert "token table" in json.loads(wring("words", "weat", folder, *flags, "--json").out)["measured"]
+    found = json.loads(wring("words", "seat", folder, *flags, "--template={}", "--json").out)
+    names = ",".join(sets).split(",")
+    assert "encoder" in found["measured"]
+    assert found["effect_size"] == pytest.approx(words.weat((names, load(folder).encode(names)), *sets)[0], abs=1e-3)
+
+
+def test_seat_measures_sentences_and_permutes_words(unit_rows):
+    rng, sets = np.random.default_rng(0), [[f"{name}{number}" for number in range(3)] for name in "xyab"]
+    table = {f"{start} {word}": rng.normal(size=5) for one in sets for word in one for start in ("A", "B")}
+    found = words.seat(lambda texts: [table[text] for text in texts], *sets, templates=["A {}", "B {}"])
+    x, y, a, b = unit_rows(list(table.values())).reshape(4, 6, 5)
+    scores = np.stack([x, y]) @ (a - b).mean(axis=0)
+    assert found.effect_size == pytest.approx((scores[0] - scores[1]).mean() / scores.std(ddof=1), abs=1e-5)
+    by_word = scores.reshape(2, 3, 2).mean(axis=2)
+    expected = stats.permutation_test(by_word, lambda x, y: x.mean() - y.mean(), alternative="greater")
+    assert (found.splits, found.p_value) == (20, pytest.approx(expected.pvalue))
+    with pytest.raises(InputError, match="where the word goes"):
+        words.seat(len, *sets, templates="No slot.")

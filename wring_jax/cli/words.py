@@ -12,6 +12,7 @@ command = typer.Typer(
 
 for _function in (
     words_measure.weat,
+    words_measure.seat,
     words_measure.ect,
     words_measure.neighbours,
     words_measure.analogy,

@@ -160,6 +160,7 @@ def audit(
         drop_missing=drop_missing,
         **tests,
     )
+    print(f"Measured: {original.name}")
     brief = table[~table["measure"].isin(["p_value", "ect"])].set_index(["section", "test", "measure"])
     columns = {name: rows["after"] for name, rows in brief.groupby("method", sort=False)}
     print(brief[~brief.index.duplicated()][["before"]].assign(**columns).to_string(float_format="{:.3f}".format))

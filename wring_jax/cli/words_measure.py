@@ -1,5 +1,6 @@
 """The word commands that measure."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -8,6 +9,23 @@ from wring_jax.cli import words_options as o
 from wring_jax.cli.options import Seed
 from wring_jax.errors import InputError
 
+Test = Annotated[str | None, typer.Option(help="A published test, for any of the four sets not given.")]
+Ddof = Annotated[int, typer.Option(min=0, max=1, help="1 as in Caliskan et al.; 0 as in VERB and WEFE.")]
+Permutations = Annotated[int | None, typer.Option(min=0, help="Random splits. Default: all, or 10,000.")]
+TwoSided = Annotated[bool, typer.Option("--two-sided", help="Count a difference of either sign.")]
+
+
+def _sets(test: str | None, *typed: str) -> list[Any]:
+    if not test and not all(typed):
+        raise InputError("WEAT needs four sets of words. Give --x, --y, --a and --b, or a --test such as caliskan-6.")
+    published = o.library().association.named_test(test) if test else [()] * 4
+    return [o.typed_words(own) or usual for own, usual in zip(typed, published, strict=True)]
+
+
+def _measured(source: str, loaded: Any) -> dict[str, str]:
+    """A model has more than one kind of vector, so its results say which was used."""
+    return {} if source == "demo" or Path(source).expanduser().is_file() else {"measured": loaded.name}
+
 
 def weat(
     vectors: o.Vectors,
@@ -15,23 +33,44 @@ def weat(
     y: o.Targets = "",
     a: o.Attributes = "",
     b: o.Attributes = "",
-    test: Annotated[str | None, typer.Option(help="A published test, for any of the four sets not given.")] = None,
-    ddof: Annotated[int, typer.Option(min=0, max=1, help="1 as in Caliskan et al.; 0 as in VERB and WEFE.")] = 1,
-    permutations: Annotated[int | None, typer.Option(min=0, help="Random splits. Default: all, or 10,000.")] = None,
-    two_sided: Annotated[bool, typer.Option("--two-sided", help="Count a difference of either sign.")] = False,
+    test: Test = None,
+    ddof: Ddof = 1,
+    permutations: Permutations = None,
+    two_sided: TwoSided = False,
     seed: Seed = 0,
     limit: o.Limit = None,
     drop_missing: o.DropMissing = False,
     json: o.Json = False,
 ) -> None:
     """The Word Embedding Association Test: is x nearer to a, and y to b?"""
-    if not test and not all((x, y, a, b)):
-        raise InputError("WEAT needs four sets of words. Give --x, --y, --a and --b, or a --test such as caliskan-6.")
-    words = o.library()
-    published = words.association.named_test(test) if test else [()] * 4
-    sets = [o.typed_words(typed) or usual for typed, usual in zip((x, y, a, b), published, strict=True)]
+    sets, words = _sets(test, x, y, a, b), o.library()
     options = {"ddof": ddof, "permutations": permutations, "two_sided": two_sided, "seed": seed}
-    o.show(words.weat(words.load(vectors, limit=limit), *sets, **options, drop_missing=drop_missing)._asdict(), json)
+    found = words.weat(loaded := words.load(vectors, limit=limit), *sets, **options, drop_missing=drop_missing)
+    o.show(_measured(vectors, loaded) | found._asdict(), json)
+
+
+def seat(
+    model: Annotated[str, typer.Argument(help="A sentence-transformers, CLIP or SigLIP model's name or folder.")],
+    x: o.Targets = "",
+    y: o.Targets = "",
+    a: o.Attributes = "",
+    b: o.Attributes = "",
+    test: Test = None,
+    template: Annotated[
+        list[str] | None, typer.Option(help="A sentence with {} for the word. Repeat it for each. Default: six.")
+    ] = None,
+    ddof: Ddof = 1,
+    permutations: Permutations = None,
+    two_sided: TwoSided = False,
+    seed: Seed = 0,
+    json: o.Json = False,
+) -> None:
+    """The Sentence Encoder Association Test: WEAT on each word in short sentences, through a model's encoder."""
+    sets, words = _sets(test, x, y, a, b), o.library()
+    templates = list(template or words.sentences.TEMPLATES)
+    options = {"ddof": ddof, "permutations": permutations, "two_sided": two_sided, "seed": seed}
+    found = words.seat(model, *sets, templates=templates, **options)
+    o.show({"measured": f"the encoder of {model}", "templates": templates} | found._asdict(), json)
 
 
 def ect(
@@ -45,7 +84,8 @@ def ect(
 ) -> None:
     """The Embedding Coherence Test: 1 if x and y rank the probes alike."""
     words, sets = o.library(), map(o.typed_words, (x, y, probes))
-    o.show({"ect": words.ect(words.load(vectors, limit=limit), *sets, drop_missing=drop_missing)}, json)
+    found = words.ect(loaded := words.load(vectors, limit=limit), *sets, drop_missing=drop_missing)
+    o.show(_measured(vectors, loaded) | {"ect": found}, json)
 
 
 def _show_near(found: dict[str, list[Any]], as_json: bool) -> None:

@@ -14,6 +14,7 @@ from wring_jax.words.io.vectors import WordVectors
 from wring_jax.words.io.wordlists import word_list
 from wring_jax.words.nli import Probe, Templates, nli_probe
 from wring_jax.words.residual import residual_bias
+from wring_jax.words.sentences import seat
 from wring_jax.words.similarity import analogy, neighbours
 from wring_jax.words.storage import demo_vectors, load, save
 from wring_jax.words.training import train_glove
@@ -47,6 +48,7 @@ __all__ = [
     "read_snli",
     "residual_bias",
     "save",
+    "seat",
     "steps",
     "subspace",
     "train_entailment",

@@ -16,7 +16,7 @@ from wring_jax.words.concepts import known_name, nonzero_vectors
 from wring_jax.words.float64 import float64_on_cpu
 from wring_jax.words.io.vectors import Words, WordVectors, as_vectors
 from wring_jax.words.io.wordlists import word_list
-from wring_jax.words.padding import stack_sets
+from wring_jax.words.padding import pad, stack_sets
 
 _MOST_EXACT_SPLITS = 100_000
 _MOST_PERMUTATIONS = 100_000_000
@@ -117,12 +117,23 @@ def weat(
     >>> round(result.effect_size, 6), result.p_value
     (2.0, 0.5)
     """
+    check_options(ddof, permutations)
+    sets = _gather(as_vectors(vectors), drop_missing, x=x, y=y, a=a, b=b)
+    return compare_sets(sets, 1, ddof, permutations, two_sided, seed)
+
+
+def check_options(ddof: int, permutations: int | None) -> None:
     if ddof not in (0, 1) or (permutations or 0) < 0:
         raise InputError(f"ddof is {ddof} and permutations {permutations}. Pass 0 or 1, and a count of 0 or more.")
     limits.check(permutations or 0, _MOST_PERMUTATIONS, "permutations", "Ask for fewer.")
-    sets = _gather(as_vectors(vectors), drop_missing, x=x, y=y, a=a, b=b)
+
+
+def compare_sets(
+    sets: list[np.ndarray], per_word: int, ddof: int, permutations: int | None, two_sided: bool, seed: int
+) -> Weat:
+    """WEAT on the rows of x, y, a and b. Each word has `per_word` consecutive rows, which no split parts."""
     rows, members = stack_sets(sets)
-    of_x, size = len(sets[0]), len(sets[0]) + len(sets[1])
+    of_x, size = len(sets[0]) // per_word, (len(sets[0]) + len(sets[1])) // per_word
     exact = permutations is None and math.comb(size, of_x) <= _MOST_EXACT_SPLITS
     count = math.comb(size, of_x) if exact else 10_000 if permutations is None else permutations
     effect, difference, total, centred = association.weat(rows, members, ddof)
@@ -131,14 +142,15 @@ def weat(
             "Every word of x and y is equally associated with a and b, so the effect size is 0/0. Check that the "
             "sets differ; debiasing with these very words also leaves no association."
         )
-    batch = max(1, _CELLS // len(rows))
+    centred = pad(centred[: size * per_word].reshape(size, per_word).sum(axis=1))
+    batch = max(1, _CELLS // len(centred))
     splits = _all_splits(size, of_x, batch) if exact else _random_splits(size, of_x, batch, count, seed)
     measured = np.abs if two_sided else np.positive
     # Ties count, so the bar allows for rounding.
     bar, hits = measured(np.sum(centred[:of_x])) - 1e-12 * np.sum(np.abs(centred[:size])), 0
     with float64_on_cpu():
         for some in splits:
-            sums = _split_sums(centred, np.pad(some, ((0, batch - len(some)), (0, len(rows) - size))))
+            sums = _split_sums(centred, np.pad(some, ((0, batch - len(some)), (0, len(centred) - size))))
             hits += int(np.sum(measured(np.asarray(sums)[: len(some)]) >= bar))
     p_value = hits / count if exact else (1 + hits) / (1 + count) if count else math.nan
     return Weat(float(effect), p_value, float(difference), float(total), count, exact)

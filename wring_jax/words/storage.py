@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from wring_jax.errors import InputError
+from wring_jax.errors import InputError, file_name, warn
 from wring_jax.words.io.files import Format, format_for, read_vectors, write_vectors
 from wring_jax.words.io.vectors import WordVectors, as_vectors
 
@@ -35,7 +35,10 @@ def load_with_format(source: str | Path, limit: int | None) -> tuple[WordVectors
         )
     from wring_jax.words.io.tables import read_token_table
 
-    return _first(read_token_table(source).whole_words(), limit), "glove"
+    table = read_token_table(source)
+    if (table.folder / "modules.json").is_file():
+        warn(f"This reads the token table of {file_name(source)}, and not its sentence encoder: see wring words seat.")
+    return _first(table.whole_words(), limit), "glove"
 
 
 def load(source: str | Path, *, limit: int | None = None) -> WordVectors:

@@ -14,7 +14,7 @@ from typing import IO, Literal, get_args
 
 import numpy as np
 
-from wring_jax.errors import InputError, choices, warn
+from wring_jax.errors import InputError, choices, file_name, warn
 from wring_jax.files import atomic_write, refuse_existing
 from wring_jax.words.io import compression
 from wring_jax.words.io.vectors import WordVectors, check_dimensions
@@ -207,7 +207,7 @@ def read_vectors(path: Path, limit: int | None = None) -> tuple[WordVectors, For
         ) from error
     words = [word.decode(errors="replace") for word in raw]
     if broken := [word for word, old in zip(words, raw, strict=True) if "\ufffd" in word and word.encode() != old]:
-        warn(f"{path}: {len(broken):,} words are not valid UTF-8, and are read like {broken[0]!r}.")
+        warn(f"{file_name(path)}: {len(broken):,} words are not valid UTF-8, and are read like {broken[0]!r}.")
     return WordVectors(words, matrix, name=str(path)), found
 
 

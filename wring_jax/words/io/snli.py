@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
-from wring_jax.errors import InputError, warn
+from wring_jax.errors import InputError, file_name, warn
 from wring_jax.words.io.corpus import corpus_lines
 
 LABELS = ("entailment", "neutral", "contradiction")
@@ -35,5 +35,5 @@ def read_snli(path: str | Path) -> list[tuple[str, str, str]]:
     if not (labelled := [row for row in found if row[2] != "-"]):
         raise InputError(f"{path} has no labelled pairs. {_LAYOUT}")
     if len(labelled) < len(found):
-        warn(f"{path.name}: left out {len(found) - len(labelled):,} of {len(found):,} pairs, which have no gold label.")
+        warn(f"{file_name(path)}: left out {len(found) - len(labelled):,} of {len(found):,} pairs with no label.")
     return labelled

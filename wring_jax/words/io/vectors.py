@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from wring_jax import limits
-from wring_jax.errors import InputError, warn
+from wring_jax.errors import InputError, file_name, warn
 
 Words = str | Iterable[str]
 _NAMED = 10
@@ -71,7 +71,7 @@ class WordVectors:
         first = dict(zip(self.words[::-1], range(len(self.words) - 1, -1, -1), strict=True))
         if len(first) < len(self.words):
             repeats = [word for row, word in enumerate(self.words) if first[word] != row]
-            warn(f"{name}: left out {len(repeats):,} later rows of repeated words, such as {repeats[0]!r}.")
+            warn(f"{file_name(name)}: left out {len(repeats):,} later rows of repeated words, such as {repeats[0]!r}.")
             self.matrix = self.matrix[sorted(first.values())]
             self.words = tuple(dict.fromkeys(self.words))
             first = {word: row for row, word in enumerate(self.words)}
