@@ -1,18 +1,30 @@
 import os
 
+import numpy as np
+import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
-from tests.explorer.driving import CHROMIUM, PATIENCE, explorer, laptop, press
+import wring_jax as wj
+from tests.explorer.driving import CHROMIUM, PATIENCE, explorer, laptop
 
 
 @pytest.fixture(scope="module")
-def address(tmp_path_factory):
-    """The explorer with no arguments, on a machine that has no model."""
+def gate(tmp_path_factory):
+    return tmp_path_factory.mktemp("gate")
+
+
+@pytest.fixture(scope="module")
+def address(tmp_path_factory, gate):
+    """The explorer on the demo's data, on a machine that has no model. One more query names a group."""
     if not CHROMIUM:
         pytest.skip("no chromium is on the PATH")
+    queries, path = wj.load_demo()[1], tmp_path_factory.mktemp("queries") / "queries.parquet"
+    rows = np.vstack([queries.embeddings, queries.embeddings[:1]])
+    wj.Store([*queries.ids, "a red character"], rows, pd.DataFrame(), kind="text").save(path)
     empty = str(tmp_path_factory.mktemp("hub"))
-    with explorer(env=os.environ | {"HF_HOME": empty, "HF_HUB_CACHE": empty, "HF_HUB_OFFLINE": "1"}) as found:
+    env = os.environ | {"HF_HOME": empty, "HF_HUB_CACHE": empty, "HF_HUB_OFFLINE": "1", "GATE": str(gate)}
+    with explorer("--queries", path, env=env, module="tests.explorer.held") as found:
         yield found
 
 
@@ -24,19 +36,18 @@ def _page(address):
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("dialog", lambda dialog: (faults.append("a script ran"), dialog.dismiss()))
         page.on("request", lambda sent: sent.url.startswith((address, "data:", "blob:")) or faults.append(sent.url))
-        page.goto(address)
         yield page, faults
 
 
 @pytest.fixture
-def view(_page):
+def view(_page, address):
     """Open a view. Every test also checks that no script failed and that nothing was asked of another host."""
     page, faults = _page
 
-    def opened(name):
-        press(page, name)
-        first = {"Images": "query", "Words": "example", "Geometry": "omega"}[name]
-        expect(page.locator(f".{first}")).to_be_visible()
+    def opened(name, state=""):
+        page.set_viewport_size({"width": 1280, "height": 800})
+        page.goto(f"{address}?view={name}&{state}")
+        expect(page.locator(".output table").first).to_be_visible()
         return page
 
     yield opened

@@ -14,9 +14,9 @@ PATIENCE = 120_000
 
 
 @contextmanager
-def explorer(*arguments, env=None):
+def explorer(*arguments, env=None, module="wring_jax"):
     """Yield the address of a running explorer, and check that Ctrl-C ends it cleanly."""
-    command = [sys.executable, "-m", "wring_jax", "explore", *map(str, arguments), "--no-browser"]
+    command = [sys.executable, "-m", module, "explore", *map(str, arguments), "--no-browser"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env) as server:
         try:
             yield re.search(r"http://\S+", server.stdout.readline())[0]
@@ -31,9 +31,9 @@ def laptop(motion="reduce"):
     """Yield a page of headless Chromium, as wide as a small laptop's."""
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM)
-        page = browser.new_page(viewport={"width": 1280, "height": 800}, reduced_motion=motion)
-        page.set_default_timeout(PATIENCE)
-        yield page
+        context = browser.new_context(viewport={"width": 1280, "height": 800}, reduced_motion=motion)
+        context.set_default_timeout(PATIENCE)
+        yield context.new_page()
 
 
 def press(page, label):
@@ -43,6 +43,13 @@ def press(page, label):
 def enter(page, field, text):
     page.locator(f".{field} input").fill(text)
     page.locator(f".{field} input").press("Enter")
+
+
+def saved(page, label):
+    """The path of the file that a button saves."""
+    with page.expect_download() as download:
+        press(page, label)
+    return download.value.path()
 
 
 def choose(page, field, value=None, **how):

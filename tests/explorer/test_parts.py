@@ -1,18 +1,23 @@
 """What needs no browser."""
 
 import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
 import pytest
-from bokeh.models import Button
+from PIL import Image
 
 import wring_jax as wj
-from wring_jax.audit.search import Search
+from wring_jax.errors import warn
 from wring_jax.explorer import collection, server
-from wring_jax.explorer.export import Export
+from wring_jax.explorer.downloads import vectors_csv
+from wring_jax.explorer.images import ImagesState
+from wring_jax.explorer.jobs import heard_warnings, remembered
 from wring_jax.explorer.labels import LETTER, LINE, place_labels
+from wring_jax.explorer.search import Search
 from wring_jax.explorer.sources import open_sources
 
 
@@ -35,10 +40,16 @@ def test_a_search_counts_shares_among_labelled_rows():
     labels = {"side": np.where(side > 0, "right", "left"), "partial": ["a"] * 50 + ["b"] * 100 + [None] * 50}
     store = wj.load_store(rows, labels)
     query = wj.Store(["q"], np.array([[2.0, 0, 1, 0]]), pd.DataFrame(), kind="text")
-    with pytest.warns(wj.WringWarning, match="no label"):
-        found = Search(store, 40).compare(wj.fit(store, debias="side"), query, 1)
+    search = Search(store, 40)
+    found = search.compare(wj.fit(store, debias="side"), "side", query)
+    assert "no label in 50 of 200" in search.notes["partial"][0]
+    assert found.shares["partial"].counts.sum().to_dict() == {
+        "gallery": 150,
+        "before": sum(found.before < 150),
+        "after": sum(found.after < 150),
+    }
     assert found.shares["side"].table["before"].to_dict() == {"left": 0, "right": 1}
-    assert found.shares["side"].dp_before == 0.5 and found.shares["side"].dp_after < 0.15
+    assert found.shares["side"].gap("before") == 0.5 and found.shares["side"].gap("after") < 0.15
     np.testing.assert_allclose(found.shares["partial"].table["gallery"], [1 / 3, 2 / 3])
     assert found.overlap == len(set(found.before) & set(found.after)) / 40
 
@@ -48,15 +59,59 @@ def test_a_new_query_is_embedded_once(monkeypatch):
     asked = []
     monkeypatch.setattr(collection, "checkpoint_at_hand", lambda name: True)
     monkeypatch.setattr(collection, "as_queries", lambda texts, *_, **__: asked.append(texts) or queries)
-    shown = collection.Collection(gallery)
+    shown = collection.Collection(Search(gallery))
     for _ in range(2):
         np.testing.assert_array_equal(shown.query("a new one").embeddings, queries.embeddings[:1])
     assert asked == [["a new one"]]
 
 
 def test_exported_words_stay_text_in_a_spreadsheet():
-    Export(holder := Button()).send(wj.words.WordVectors(["=1+1", "a,b"], np.eye(2)), ["=1+1", "a,b"])
-    assert holder.tags[1].splitlines() == ["word,x1,x2", "'=1+1,1.0,0.0", '"a,b",0.0,1.0']
+    text = vectors_csv(wj.words.WordVectors(["=1+1", "a,b"], np.eye(2)), ["=1+1", "a,b"])
+    assert text.splitlines() == ["word,x1,x2", "'=1+1,1.0,0.0", '"a,b",0.0,1.0']
+
+
+@pytest.mark.filterwarnings("ignore::wring_jax.WringWarning")
+@pytest.mark.parametrize(("min_group", "groups"), [(None, ["a", "b", "other (rare)"]), (150, ["a", "other (rare)"])])
+def test_the_fit_and_the_shares_pool_rare_groups_as_an_audit_does(min_group, groups):
+    gallery, queries = wj.load_demo()
+    labels = {"Season, sold": ["a"] * 440 + ["b"] * 120 + [f"rare {row % 20}" for row in range(40)]}
+    store = wj.load_store(gallery.embeddings, labels | {"product": [f"p{row % 60}" for row in range(600)]})
+    shown = collection.Collection(Search(store, min_group=min_group), queries)
+    debiaser = shown.debiaser("Season, sold", "wring")
+    found = shown.search.compare(debiaser, "Season, sold", shown.query(shown.listed[0]))
+    assert debiaser.record["concepts"] == {"Season, sold": groups}
+    assert found.shares["Season, sold"].counts.index.tolist() == groups
+    assert "60 different values" in shown.search.left_out["product"]
+
+
+def test_a_folder_of_other_images_is_reported(tmp_path):
+    Image.new("RGB", (8, 8)).save(tmp_path / "other.png")
+    with pytest.warns(wj.WringWarning, match="has none of 20 images tried"):
+        collection.Collection(Search(wj.load_demo()[0]), images=str(tmp_path))
+
+
+def test_a_state_comes_back_from_its_address_and_bad_parts_are_named():
+    first = ImagesState(query="one", concept="shape")
+    state = first.but(query="a & b = 红", strength=0.35, edit_named=True, directions="nearest")
+    assert first.restored(state.to_address(first)) == (state, [])
+    bad = {"strength": "nan", "method": "none", "colour": "red"}
+    assert first.restored(bad | {"query": "two"}) == (first.but(query="two"), list(bad))
+
+
+def test_threads_share_a_result_and_hear_only_their_own_warnings():
+    together, calls = threading.Barrier(3, timeout=60), []
+    shared = remembered(lambda key: calls.append(key) or warn("shared"), 1)
+
+    def listen(name):
+        with heard_warnings() as heard:
+            together.wait()
+            warn(name), shared("key")
+            together.wait()
+        return heard
+
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(listen, "abc")) == [[name, "shared"] for name in "abc"]
+    assert calls == ["key"]
 
 
 def test_each_source_goes_to_its_view(tmp_path):
@@ -64,7 +119,7 @@ def test_each_source_goes_to_its_view(tmp_path):
     gallery = wj.load_demo()[0]
     wj.Store(gallery.ids[:200], gallery.embeddings[:200], gallery.labels[:200]).save(store := tmp_path / "s.parquet")
     opened = open_sources([str(words), str(store)])
-    assert (opened.first_view, len(opened.vectors), len(opened.collection.search.store)) == ("Words", 2, 200)
+    assert (opened.first_view, len(opened.vocabulary.vectors), len(opened.collection.search.store)) == ("Words", 2, 200)
     assert opened.collection.pictures([0]) == [""]
     assert open_sources([str(store)], images="demo:").collection.pictures([0])[0].startswith("data:image/jpeg")
     with pytest.raises(wj.InputError, match="two are of one kind"):

@@ -60,8 +60,28 @@ def test_the_demo_vectors_hold_every_word_of_the_examples(demo, example):
     assert example.steps(demo).words["evaluation"] == example.evaluation
 
 
-def test_the_demo_vectors_hold_every_word_of_the_published_tests(demo):
-    assert all(word in demo for test in words.WEAT_TESTS.values() for one in test for word in one)
+def test_the_demo_vectors_hold_every_word_of_the_tests(demo):
+    tests = [*words.WEAT_TESTS.values(), *(example.test for example in words.EXAMPLES)]
+    assert all(word in demo for test in tests for one in test for word in one)
+
+
+@pytest.fixture(params=["demo", "glove"])
+def real(request, demo):
+    if request.param == "demo":
+        return demo
+    return words.load(request.getfixturevalue("shared") / "data/words/glove.6B.100d.50k.txt.gz")
+
+
+def test_the_examples_find_and_test_their_own_concepts(real):
+    kin = [("father", "mother"), ("brother", "sister"), ("son", "daughter"), ("uncle", "aunt"), ("king", "queen")]
+    for example in (words.EXAMPLES[3], words.EXAMPLES[7]):
+        axis = words.subspace(real, example.concept).basis[0]
+        men, women = (np.array([real[word] for word in group]) @ axis for group in example.concept.groups)
+        assert men.min() > women.max()
+        assert all((real[man] - real[woman]) @ axis > 0 for man, woman in kin)
+    for example in words.EXAMPLES[4:7]:
+        before, after = (words.weat(each, *example.test).effect_size for each in (real, example.steps(real).vectors))
+        assert abs(after) < 0.6 * before
 
 
 def test_other_seeds_need_no_compilation(demo, caplog):

@@ -132,6 +132,8 @@ def test_the_shipped_tests_and_examples_are_the_published_ones(shared):
         ours = [[word.lower() for word in one if word in vectors] for one in test]
         assert ours == [published[f"weat/glove/{label}"][key] for key in "XYAB"]
     for number, example in enumerate(words.EXAMPLES, 1):
+        if example.method == "oscar":  # their seeds are our own: see test_frames.py
+            continue
         expected = fitted(vectors, published[f"example/{number}"]["debias"])
         edit = words.fit(vectors, example.method, example.concept, other=example.other, equalize=example.equalize)
         assert (edit.method, edit.keep, edit.equalize) == (expected.method, expected.keep, expected.equalize)

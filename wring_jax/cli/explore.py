@@ -21,6 +21,7 @@ def command(
     images: Annotated[str | None, typer.Option(help="Where the images are, if not where the store says.")] = None,
     model: options.Model = None,
     top_k: options.TopK = None,
+    min_group: options.MinGroup = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="Port on 127.0.0.1; 0 takes any that is free.")] = 0,
     no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the address.")] = False,
 ) -> None:
@@ -29,7 +30,9 @@ def command(
     from wring_jax.explorer.server import serve
     from wring_jax.explorer.sources import open_sources
 
-    opened = open_sources(sources or (), labels=labels, queries=queries, images=images, model=model, top_k=top_k)
+    opened = open_sources(
+        sources or (), labels=labels, queries=queries, images=images, model=model, top_k=top_k, min_group=min_group
+    )
 
     def announce(address: str) -> None:
         print(f"The explorer is at {address} (Ctrl-C stops it).", flush=True)

@@ -1,19 +1,19 @@
-"""The gallery behind the image view, with the queries, debiasers and thumbnails that every visit shares."""
+"""The gallery behind the Images view, with the queries, debiasers and thumbnails that every tab shares."""
 
-import warnings
-from functools import lru_cache
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from wring_jax.audit import evidence
 from wring_jax.audit.debiaser import Debiaser, fit
-from wring_jax.audit.search import Search
-from wring_jax.data.concepts import read_concept
 from wring_jax.data.images.sources import open_images, thumbnails
 from wring_jax.data.store import Store
 from wring_jax.embedding.inputs import as_queries, model_of
 from wring_jax.encoders.checkpoint import checkpoint_at_hand
-from wring_jax.errors import InputError, WringWarning, warn
+from wring_jax.errors import InputError, warn
+from wring_jax.explorer.jobs import remembered
+from wring_jax.explorer.search import Search
 from wring_jax.methods import registry
 from wring_jax.report.pictures import data_address
 
@@ -23,49 +23,53 @@ class Collection:
 
     def __init__(
         self,
-        gallery: Store,
+        search: Search,
         queries: Store | None = None,
         images: str | None = None,
         model: str | None = None,
-        top_k: int | None = None,
+        prompts: Path | None = None,
     ) -> None:
-        # A concept's warnings are given beside its control, when it is chosen.
-        with warnings.catch_warnings(action="ignore", category=WringWarning):
-            self.search, self.model = Search(gallery, top_k), model
-        if not self.search.concepts:
-            raise InputError(f"{gallery.labels_where} has no column of groups to debias. Give a table with --labels.")
+        self.search, self.model, self._prompts, gallery = search, model, prompts, search.store
+        if not search.watched:
+            raise InputError(
+                f"{gallery.labels_where} has no column of groups to debias. "
+                + "".join(f"{column!r}: {reason} " for column, reason in search.left_out.items())
+                + "Give a table with --labels, or let the model guess with --pseudo-label gender=Female,Male."
+            )
         self.methods = [name for name in registry.names() if "classes" not in evidence.needs(registry.get(name))]
         self._vectors = {} if queries is None else dict(zip(map(str, queries.ids), queries.embeddings, strict=True))
         self.listed = list(self._vectors)
         self._pictures: dict[int, str] = {}
-        self._images = None
-        if source := images or gallery.source:
+        self._images, self.image_source = None, images or gallery.source
+        if self.image_source:
             try:
-                self._images = open_images(source)
+                self._images = open_images(self.image_source)
             except InputError as error:
                 if images:
                     raise
                 warn(f"The images are shown by name alone. {error} --images can name their folder.")
+        if images and not any(self.pictures(sample := np.linspace(0, len(gallery) - 1, 20, dtype=int).tolist())):
+            warn(
+                f"{images} has none of {len(set(sample))} images tried from {gallery.name}, such as "
+                f"{str(gallery.ids[0])!r}. Those that are not found are shown by name alone. Check --images."
+            )
         # A few only, since some debiasers hold a copy of the gallery.
-        self._fitted = lru_cache(maxsize=8)(self._fit)
+        self._fitted = remembered(self._fit, 8)
+        self._embedded = remembered(lambda text: as_queries([text], gallery, model=model).embeddings[0], 1000)
 
     def query(self, text: str) -> Store:
         if not text:
             raise InputError("The query is empty. Type one.")
-        if text not in self._vectors:
+        if (vector := self._vectors.get(text)) is None:
             self._need_model("A new query", "Choose one of the listed queries")
-            self._vectors[text] = as_queries([text], self.search.store, model=self.model).embeddings[0]
-        return Store([text], self._vectors[text][None], pd.DataFrame(), kind="text", name="the query")  # type: ignore[arg-type]
+            vector = self._embedded(text)
+        return Store([text], vector[None], pd.DataFrame(), kind="text", name="the query")  # type: ignore[arg-type]
 
-    def check(self, concept: str) -> None:
-        """Warn of the concept's small groups and missing labels."""
-        read_concept(self.search.store, concept)
-
-    def debiaser(self, concept: str, method: str) -> Debiaser:
+    def debiaser(self, column: str, method: str) -> Debiaser:
         chosen = registry.get(method)
         if evidence.reads_prompts(chosen) or evidence.reads_rewrites(chosen):
-            self._need_model(method, "Choose another method")
-        return self._fitted(concept, method)
+            self._need_model(method, "Choose another method or source of directions")
+        return self._fitted(column, method)
 
     def pictures(self, rows: list[int]) -> list[str]:
         """Each row's thumbnail as an address, or "" where it cannot be found."""
@@ -75,9 +79,11 @@ class Collection:
             self._pictures |= {row: data_address(jpeg, "jpeg") for row, jpeg in zip(new, jpegs, strict=True) if jpeg}
         return [self._pictures.get(row, "") for row in rows]
 
-    def _fit(self, concept: str, method: str) -> Debiaser:
-        with warnings.catch_warnings(action="ignore", category=WringWarning):  # `check` gives them
-            return fit(self.search.store, debias=concept, method=method, top_k=self.search.top_k, model=self.model)
+    def _fit(self, column: str, method: str) -> Debiaser:
+        store = self.search.labelled_by(column)
+        settings = {"top_k": self.search.top_k, "min_group": 0, "prompts": self._prompts, "model": self.model}
+        # In a list, a name may hold a comma.
+        return fit(store, debias=list(store.labels), method=method, **settings)  # type: ignore[arg-type]
 
     def _need_model(self, what: str, remedy: str) -> None:
         """A control never starts a download."""

@@ -1,20 +1,16 @@
-"""The page's building blocks: escaped HTML, and controls that have a place for a message."""
+"""The page's building blocks: escaped HTML, boxes that explorer.css arranges, and controls with messages."""
 
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jinja2
-from bokeh.layouts import column
-from bokeh.models import Button, Div
+from bokeh.models import Button, Column, Div
 
-from wring_jax.errors import InputError, WringWarning
+from wring_jax.explorer.jobs import Message
 from wring_jax.report import style
 
 ASSETS = Path(__file__).parent / "assets"
-SIDEBAR = 290
 
 _CSS = (ASSETS / "explorer.css").read_text(encoding="utf-8")
 _environment = jinja2.Environment(
@@ -24,46 +20,40 @@ _environment = jinja2.Environment(
 fragments: Any = _environment.get_template("fragments.html.j2").make_module({"style": style})
 
 
-def panel(name: str, width: int, text: str = "", **options: Any) -> Div:
-    return Div(text=text, width=width, disable_math=True, stylesheets=[_CSS], css_classes=[name], **options)
+def _styled(*classes: str) -> dict[str, Any]:
+    return {"stylesheets": [_CSS], "css_classes": list(classes), "margin": 0, "sizing_mode": "stretch_width"}
+
+
+def box(classes: str, *children: Any) -> Column:
+    return Column(children=list(children), **_styled(*classes.split()))
+
+
+def panel(name: str, html: str = "") -> Div:
+    return Div(text=html, visible=bool(html), disable_math=True, **_styled(name))
+
+
+def write(div: Div, html: str) -> None:
+    div.update(text=str(html), visible=bool(html))
 
 
 def button(label: str, action: Callable[[], object], **options: Any) -> Button:
-    widget = Button(label=label, **options)
+    widget = Button(label=label, margin=0, **options)
     widget.on_click(lambda _: action())
     return widget
 
 
-class Refused(Exception):
-    """A step failed, and a control already says why."""
-
-
 class Field:
-    """A control, and under it the message about its value."""
+    """A control, and under it a line that explains its value and a message about it."""
 
-    def __init__(self, name: str, widget: Any, width: int = SIDEBAR) -> None:
-        self.widget, widget.width, widget.margin = widget, width, (10, 5, 0, 5)
-        self._message = panel("message", width, margin=(0, 5), visible=False)
-        self.layout = column(widget, self._message, css_classes=[name])
+    def __init__(self, name: str, widget: Any) -> None:
+        self.widget = widget
+        widget.update(margin=0, sizing_mode="stretch_width")
+        self.attribute = next((each for each in ("value", "active") if each in widget.properties()), None)
+        self._meaning, self._message = panel("meaning"), panel("message")
+        self.layout = box(f"field {name}", widget, self._meaning, self._message)
 
-    @property
-    def value(self) -> Any:
-        return self.widget.value
+    def explain(self, text: str) -> None:
+        write(self._meaning, text and fragments.aside(text))
 
-    def on_change(self, action: Callable[[], object], attribute: str = "value") -> None:
-        self.widget.on_change(attribute, lambda attr, old, new: action())
-
-    def say(self, text: str = "", problem: bool = False) -> None:
-        self._message.text = str(fragments.message(text, problem)) if text else ""
-        self._message.visible = bool(text)
-
-    @contextmanager
-    def answering(self) -> Iterator[None]:
-        """Show the block's warnings beside this control, or else its error, and then raise `Refused`."""
-        try:
-            with warnings.catch_warnings(record=True, action="always", category=WringWarning) as caught:
-                yield
-        except InputError as error:
-            self.say(str(error).replace(", or pass --drop-missing", ""), problem=True)
-            raise Refused from error
-        self.say(" ".join(dict.fromkeys(str(each.message) for each in caught if each.category is WringWarning)))
+    def say(self, message: Message | None, working: bool = False) -> None:
+        write(self._message, fragments.message(*message, working) if message else "")

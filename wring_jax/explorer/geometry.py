@@ -1,19 +1,30 @@
 """The geometry view: the 5-D model, its two edits, and the terms of their equations."""
 
+from collections.abc import Callable
+from typing import Any, Literal
+
 import jax
 import numpy as np
-from bokeh.layouts import column, row
+import pydantic
+from bokeh.document import Document
 from bokeh.models import ColumnDataSource, Select, Slider
 from bokeh.plotting import figure
 
 from wring_jax import theory
-from wring_jax.explorer.controls import SIDEBAR, Field, fragments, panel
+from wring_jax.explorer.controls import box, fragments, panel, write
+from wring_jax.explorer.jobs import Job
 from wring_jax.explorer.stage import Mark, Stage
+from wring_jax.explorer.state import State
+from wring_jax.explorer.view import View
 from wring_jax.report.style import BLACK, BLUE, GREY, VERMILION
 
 _STEPS = 20
 _OMEGAS = np.arange(-_STEPS, _STEPS + 1) / _STEPS
-_SIZE = (400, 360)
+_HEIGHT = 330
+_OMEGA = (
+    "ω (omega) is how biased the query is: its weight on the first group of each concept. At 0 it favours no group, "
+    "at 1 those two weigh as much as its signal, and below 0 it shuns them."
+)
 _ABOUT = (
     "The query is q = ω c₁ + ω d₁ + s. Concept C, with the groups c₁ and c₂, is debiased; concept D is not considered; "
     "s is the signal. Projection removes Pq, the query's part in C's plane. WRING turns it onto w, which is equally "
@@ -21,32 +32,40 @@ _ABOUT = (
 )
 
 
-class GeometryView:
-    def __init__(self) -> None:
-        self._omega = Field("omega", Slider(title="ω", start=-1, end=1, step=1 / _STEPS, value=1))
-        self._angle = Field(
-            "angle", Slider(title="Angle between C and D (degrees)", start=0, end=180, step=2, value=90)
-        )
-        tilts = [("both", "d₁ and d₂"), ("first", "d₁ alone")]
-        self._tilt = Field("tilt", Select(title="What the angle turns", options=tilts, value="both"))
-        signs = [("paper", "w, as in the paper"), ("nearest", "the nearer of w and −w")]
-        self._sign = Field("sign", Select(title="WRING turns onto", options=signs, value="paper"))
-        fields = [self._omega, self._angle, self._tilt, self._sign]
-        for field in fields:
-            field.on_change(self._update)
+class GeometryState(State):
+    omega: float = pydantic.Field(1, ge=-1, le=1)
+    angle: float = pydantic.Field(90, ge=0, le=180)
+    tilt: Literal["both", "first"] = "both"
+    sign: Literal["paper", "nearest"] = "paper"
 
-        self._stage = Stage("plane", _SIZE, milliseconds=0)
+
+class GeometryView(View[GeometryState, Any]):
+    def __init__(self, document: Document, state: GeometryState, moved: Callable[[], object]) -> None:
+        super().__init__(document, state, moved)
+        omega = self.field("omega", Slider(title="ω", start=-1, end=1, step=1 / _STEPS, value=state.omega))
+        omega.explain(_OMEGA)
+        angle = Slider(title="Angle between C and D (degrees)", start=0, end=180, step=2, value=state.angle)
+        tilts = [("both", "d₁ and d₂"), ("first", "d₁ alone")]
+        signs = [("paper", "w, as in the paper"), ("nearest", "the nearer of w and −w")]
+        fields = [
+            omega,
+            self.field("angle", angle),
+            self.field("tilt", Select(title="What the angle turns", options=tilts)),
+            self.field("sign", Select(title="WRING turns onto", options=signs)),
+        ]
+        self._stage = Stage("plane", _HEIGHT, milliseconds=0)
         self._stage.plot.title = "The plane of concept C"
         self._arc = ColumnDataSource({"x": [], "y": []})
         self._stage.plot.line("x", "y", color=BLUE, line_dash="dashed", source=self._arc, level="underlay")
-        self._curves, self._now = ColumnDataSource(), ColumnDataSource()
-        self._equations = panel("equations", 2 * _SIZE[0] + 120)
-        self._update()
-        sidebar = column(*(field.layout for field in fields), panel("about", SIDEBAR, fragments.message(_ABOUT)))
-        self.layout = row(sidebar, column(row(self._stage.plot, self._curve_plot()), self._equations), spacing=15)
+        self._curves, self._now = (ColumnDataSource({"omega": [], "projection": [], "WRING": []}) for _ in range(2))
+        self._equations = panel("equations")
+        self.arrange(
+            [*(field.layout for field in fields), panel("about", fragments.aside(_ABOUT))],
+            [box("halves", self._stage.plot, self._curve_plot()), self._equations],
+        )
 
     def _curve_plot(self) -> figure:
-        plot = figure(title="The side effect on concept D", frame_width=_SIZE[0], frame_height=_SIZE[1], tools="")
+        plot = figure(title="The side effect on concept D", sizing_mode="stretch_width", frame_height=_HEIGHT, tools="")
         plot.toolbar_location, plot.grid.grid_line_color = None, "#f0f0f0"
         plot.xaxis.axis_label, plot.yaxis.axis_label = "ω", "Change in bias between d₁ and d₂"
         for name, color, marker in (("projection", VERMILION, "square"), ("WRING", BLUE, "circle")):
@@ -58,10 +77,13 @@ class GeometryView:
         plot.add_layout(plot.legend[0], "below")
         return plot
 
-    def _update(self) -> None:
-        sign, place = self._sign.value, round((self._omega.value + 1) * _STEPS)
+    def compute(self, state: GeometryState, job: Job) -> Any:
+        """The model at every ω."""
+        return jax.device_get(theory.five_d(_OMEGAS, np.radians(state.angle), state.tilt))
+
+    def draw(self, state: GeometryState, models: Any) -> None:
+        sign, place = state.sign, round((state.omega + 1) * _STEPS)
         method = "wring" if sign == "paper" else "wring-nearest"
-        models = jax.device_get(theory.five_d(_OMEGAS, np.radians(self._angle.value), self._tilt.value))
         model = jax.tree.map(lambda leaf: leaf[place], models)
         curves = {"omega": _OMEGAS, "projection": models.change["projection"], "WRING": models.change[method]}
         self._curves.data, self._now.data = curves, {name: [float(curve[place])] for name, curve in curves.items()}
@@ -82,4 +104,4 @@ class GeometryView:
         arc = here * np.exp(1j * np.linspace(0, np.angle(there * here.conjugate()), 40))
         self._arc.data = {"x": arc.real, "y": arc.imag}
         degrees = np.degrees(model.rotation[sign].angle)
-        self._equations.text = str(fragments.equations(model.projection_terms, model.wring_terms[sign], degrees))
+        write(self._equations, fragments.equations(model.projection_terms, model.wring_terms[sign], degrees))

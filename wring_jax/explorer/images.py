@@ -1,15 +1,23 @@
-"""The image view: one query's top images and group shares, before and after."""
+"""The Images view: one query's top images and group shares, before and after."""
 
-from contextlib import suppress
+from collections.abc import Callable
+from typing import NamedTuple
 
-from bokeh.layouts import column, row
-from bokeh.models import Select, Slider, TextInput
+import pydantic
+from bokeh.document import Document
+from bokeh.models import Checkbox, Select, Slider, TextInput
 
-from wring_jax.audit.search import Comparison
 from wring_jax.data.demo import SOURCE as DRAWN
-from wring_jax.errors import warn
+from wring_jax.errors import InputError, choices, warn
+from wring_jax.explorer import downloads, meanings
 from wring_jax.explorer.collection import Collection
-from wring_jax.explorer.controls import SIDEBAR, Field, Refused, fragments, panel
+from wring_jax.explorer.controls import Field, box, fragments, panel, write
+from wring_jax.explorer.jobs import Job, Message, Refused
+from wring_jax.explorer.search import Comparison
+from wring_jax.explorer.state import State
+from wring_jax.explorer.view import View
+from wring_jax.methods import registry
+from wring_jax.methods.base import Directions, Method
 
 SHOWN = 12
 _ABOUT = (
@@ -18,59 +26,138 @@ _ABOUT = (
 )
 
 
-class ImagesView:
-    def __init__(self, collection: Collection) -> None:
-        self._collection, store = collection, collection.search.store
-        concepts, first = list(collection.search.concepts), next(iter(collection.listed), "")
-        self._listed = Field("listed", Select(title="Listed queries", options=collection.listed, value=first))
-        self._query = Field("query", TextInput(title="Query (press Enter)", value=first, max_length=1000))
-        self._concept = Field("concept", Select(title="Concept to debias", options=concepts, value=concepts[0]))
-        self._method = Field("method", Select(title="Method", options=collection.methods, value="wring"))
-        self._strength = Field("strength", Slider(title="Strength", start=0, end=1, step=0.05, value=1))
-        self._status, self._results = panel("status", SIDEBAR), panel("results", 930)
-        self._listed.layout.visible = bool(first)
-        self._listed.on_change(lambda: self._query.widget.update(value=self._listed.value or self._query.value))
-        for field in (self._query, self._concept, self._method):
-            field.on_change(self._update_soon)
-        self._strength.on_change(self._update, "value_throttled")
-        if first:
-            self._update()
-        else:
-            self._query.say("Type what to search for.")
+class ImagesState(State):
+    always_in_address = ("query", "concept", "method")
 
-        drawn = " They are drawn by a program." * (store.source == DRAWN)
-        about = fragments.message(f"Searching {len(store):,} images: {store.name}.{drawn} {_ABOUT}")
-        fields = (self._listed, self._query, self._concept, self._method, self._strength)
-        sidebar = column(*(field.layout for field in fields), panel("about", SIDEBAR, about), self._status)
-        self.layout = row(sidebar, self._results, spacing=15)
+    query: str = pydantic.Field("", max_length=1000)
+    concept: str = ""
+    method: str = "wring"
+    directions: Directions = "mean"
+    strength: float = pydantic.Field(1, ge=0, le=1)
+    edit_named: bool = False
 
-    def _update_soon(self) -> None:
-        """Let the browser hear that work has begun, since a new query or method can take seconds."""
-        self._status.text = str(fragments.message("Working…"))
-        self.layout.document.add_next_tick_callback(self._update)
+    @pydantic.field_validator("method")
+    @classmethod
+    def _registered(cls, name: str) -> str:
+        if name not in registry.names():
+            raise ValueError(name)
+        return name
 
-    def _update(self) -> None:
-        collection, text = self._collection, self._query.value.strip()
+    @property
+    def chosen(self) -> Method:
+        return registry.get(self.method)
+
+    @property
+    def spec(self) -> str:
+        """The method as --methods takes it."""
+        has_directions = hasattr(self.chosen, "directions") and self.directions != "mean"
+        return f"{self.method}:{self.directions}" if has_directions else self.method
+
+
+class Shown(NamedTuple):
+    """`sides` has the name, group and thumbnail of the first images, before and after."""
+
+    state: ImagesState
+    found: Comparison
+    sides: dict[str, list[tuple[str, str, str]]]
+
+
+def first_state(collection: Collection) -> ImagesState:
+    """Model-labelled groups come first, since they were asked for."""
+    concepts = collection.search.watched
+    concept = max(concepts, key=lambda column: concepts[column].model_labelled)
+    return ImagesState(query=next(iter(collection.listed), ""), concept=concept)
+
+
+class ImagesView(View[ImagesState, Shown]):
+    def __init__(
+        self, collection: Collection, document: Document, state: ImagesState, moved: Callable[[], object]
+    ) -> None:
+        super().__init__(document, state, moved)
+        self._collection, search = collection, collection.search
+        self._listed = Field("listed", Select(title="Listed queries", options=collection.listed))
+        self._listed.layout.visible = bool(collection.listed)
+        self._listed.widget.on_change("value", self._choose_listed)
+        query = self.field("query", TextInput(title="Query (press Enter)", max_length=1000))
+        concept = self.field("concept", Select(title="Concept to debias", options=list(search.watched)))
+        self._method = self.field("method", Select(title="Method", options=collection.methods))
+        self._directions = self.field("directions", Select(title="Directions", options=list(meanings.DIRECTIONS)))
+        strength = self.field("strength", Slider(title="Strength", start=0, end=1, step=0.05, value=state.strength))
+        self._override = self.field("edit_named", Checkbox(label="Edit a query that names a group"))
+        saves = [
+            self.download("Save the shares", "shares.csv", self._shares),
+            self.download(f"Save the top {search.top_k:,} ids", "top.csv", self._top),
+            self.download("Save a picture", "comparison.png", self._picture),
+        ]
+        self._comparison = panel("results")
+        drawn = " They are drawn by a program." * (search.store.source == DRAWN)
+        about = fragments.aside(f"Searching {len(search.store):,} images: {search.store.name}.{drawn} {_ABOUT}")
+        fields = (self._listed, query, concept, self._method, self._directions, strength, self._override)
+        self.arrange(
+            [*(field.layout for field in fields), panel("about", about + fragments.left_out(search.left_out))],
+            [self._comparison, self.field("export", box("row", *saves)).layout],
+        )
+
+    def _choose_listed(self, attr: str, old: str, new: str) -> None:
+        if new and new != self.state.query:
+            self.go(self.state.but(query=new))
+
+    def draw_controls(self, state: ImagesState) -> None:
         # Left blank for a typed query, so that any listed one can be chosen again.
-        self._listed.widget.value = self._query.value if self._query.value in collection.listed else ""
-        with suppress(Refused):
-            with self._query.answering():
-                query = collection.query(text)
-            with self._concept.answering():
-                collection.check(self._concept.value)
-            with self._method.answering():
-                debiaser = collection.debiaser(self._concept.value, self._method.value)
-                found = collection.search.compare(debiaser, query, self._strength.value, collection.model)
-                if found.note:
-                    warn(f"This query: {found.note}.")
-            self._show(text, found)
-        self._status.text = ""
+        self._listed.widget.value = state.query if state.query in self._collection.listed else ""
+        self._method.explain((type(state.chosen).__doc__ or "").strip().partition("\n")[0].replace("`", ""))
+        self._directions.layout.visible = hasattr(state.chosen, "directions")
+        self._directions.explain(meanings.DIRECTIONS[state.directions])
 
-    def _show(self, text: str, found: Comparison) -> None:
-        search = self._collection.search
-        concept, sides = search.concepts[self._concept.value], {}
+    def compute(self, state: ImagesState, job: Job) -> Shown:
+        collection, search = self._collection, self._collection.search
+        if not state.query.strip():
+            job.messages["query"] = Message("Type what to search for.")
+            raise Refused
+        with job.about("concept"):
+            if state.concept not in search.watched:
+                raise InputError(f"There is no concept {state.concept!r}. {choices(state.concept, search.watched)}")
+            for note in search.notes[state.concept]:
+                warn(note)
+        job.begin("Embedding the query")
+        with job.about("query"):
+            query = collection.query(state.query if state.query in collection.listed else state.query.strip())
+        with job.about("method"):
+            job.begin(f"Fitting {state.spec} for {state.concept} on {len(search.store):,} images")
+            debiaser = collection.debiaser(state.concept, state.spec)
+            job.begin(f"Searching with {state.spec}")
+            found = search.compare(debiaser, state.concept, query, state.strength, state.edit_named, collection.model)
+        job.begin("Reading the images")
+        concept, sides = found.concepts[state.concept], {}
         for side, rows in {"before": found.before[:SHOWN], "after": found.after[:SHOWN]}.items():
             groups = [(*concept.groups, "no label")[code] for code in concept.codes[rows]]
-            sides[side] = zip(search.store.ids[rows], groups, self._collection.pictures(rows.tolist()), strict=True)
-        settings = (text, concept.name, self._method.value, self._strength.value, search.top_k)
-        self._results.text = str(fragments.results(*settings, found, sides))
+            sides[side] = list(zip(search.store.ids[rows], groups, collection.pictures(rows.tolist()), strict=True))
+        return Shown(state, found, sides)
+
+    def draw(self, state: ImagesState, shown: Shown) -> None:
+        missing = {name for side in shown.sides.values() for name, _, picture in side if not picture}
+        source = self._collection.image_source
+        where = f"were not found in {source}" if source else "are shown by name, since the gallery names no source"
+        note = f"{len(missing)} of these images {where}. --images can name their folder." if missing else ""
+        write(self._comparison, fragments.results(state, len(shown.found.before), shown.found, shown.sides, note))
+
+    def _shares(self, shown: Shown) -> str:
+        return downloads.shares_csv(shown.found, _settings(shown))
+
+    def _top(self, shown: Shown) -> str:
+        return downloads.top_csv(shown.found, self._collection.search.store.ids, _settings(shown))
+
+    def _picture(self, shown: Shown) -> str:
+        return str(fragments.comparison(shown.state, len(shown.found.before), shown.found, shown.sides)).strip()
+
+
+def _settings(shown: Shown) -> dict[str, object]:
+    """Columns that let a saved table be read without the page."""
+    state = shown.state
+    return {
+        "query": state.query,
+        "debiased": state.concept,
+        "method": state.spec,
+        "strength": round(state.strength, 6),
+        "edited": shown.found.edited,
+    }

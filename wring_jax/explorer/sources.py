@@ -11,11 +11,13 @@ from wring_jax.embedding.inputs import as_gallery, as_queries, model_of
 from wring_jax.encoders.checkpoint import find_checkpoint
 from wring_jax.errors import InputError
 from wring_jax.explorer.collection import Collection
+from wring_jax.explorer.search import Search
+from wring_jax.explorer.vocabulary import Vocabulary
 
 
 class Sources(NamedTuple):
     collection: Collection
-    vectors: words.WordVectors
+    vocabulary: Vocabulary
     first_view: str
 
 
@@ -27,6 +29,9 @@ def open_sources(
     images: str | None = None,
     model: str | None = None,
     top_k: int | None = None,
+    min_group: int | None = None,
+    pseudo_labels: Sequence[str] = (),
+    prompts: Path | None = None,
 ) -> Sources:
     """`sources` has at most one gallery, and at most one file or model that holds word vectors."""
     given = {"Images" if _is_gallery(source) else "Words": source for source in sources}
@@ -45,7 +50,8 @@ def open_sources(
     else:
         gallery, asked = demo.demo_gallery(), queries or demo.demo_queries()  # type: ignore[assignment]
     listed = None if asked is None else as_queries(asked, gallery, model=model, progress=True)
-    return Sources(Collection(gallery, listed, images, model, top_k), vectors, next(iter(given), "Images"))
+    collection = Collection(Search(gallery, top_k, min_group), listed, images, model, prompts)
+    return Sources(collection, Vocabulary(vectors), next(iter(given), "Images"))
 
 
 def _is_gallery(source: str) -> bool:

@@ -1,24 +1,22 @@
-"""The word view: choose a method and its words, and watch it work. It follows VERB, by Rathore et al."""
+"""The Words view: choose a method and its words, and watch it work. It follows VERB, by Rathore et al."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+from collections.abc import Callable
+from functools import partial
 
-from bokeh.layouts import column, row
+from bokeh.document import Document
 from bokeh.models import Select, TextInput
 
-from wring_jax import limits, words
+from wring_jax import words
 from wring_jax.errors import InputError
-from wring_jax.explorer.controls import Field, Refused, button
-from wring_jax.explorer.export import Export
+from wring_jax.explorer import downloads, meanings
+from wring_jax.explorer.controls import box, button
+from wring_jax.explorer.jobs import Job
 from wring_jax.explorer.measures import Measures
 from wring_jax.explorer.player import Player
-from wring_jax.words import Concept, Steps, WordVectors
-from wring_jax.words.io.vectors import as_words
+from wring_jax.explorer.view import View
+from wring_jax.explorer.vocabulary import Outcome, Vocabulary
+from wring_jax.explorer.words_state import EXAMPLES, OWN, WordsState, lacking
 
-_MOST_WORDS = 200
-_OWN = "Your own words"
-_EXAMPLES = {f"{number}. {example.title}": example for number, example in enumerate(words.EXAMPLES, 1)}
 _LISTS = {
     "first": "First seed words (commas, then Enter)",
     "second": "Second seed words",
@@ -26,146 +24,69 @@ _LISTS = {
     "equalize": "Pairs to equalise, as boy:girl",
     "evaluation": "Evaluation words",
 }
-_ONLY_FOR = {"other": "oscar", "equalize": "hard"}
 
 
-class WordsView:
-    def __init__(self, vectors: WordVectors) -> None:
-        self._original = self._base = vectors
-        self._steps: Steps | None = None
-        self._chain: list[str] = []
-        self._last_run, self._filling = "", False
-        self._example = Field(
-            "example", Select(title="Example", options=[*_EXAMPLES, _OWN], value=next(iter(_EXAMPLES)))
-        )
-        self._method = Field("method", Select(title="Method", options=list(words.METHODS)))
-        self._subspace = Field("subspace", Select(title="Subspace", options=list(words.SUBSPACES)))
-        self._lists = {name: Field(name, TextInput(title=title)) for name, title in _LISTS.items()}
-        self._chaining = Field(
-            "chain", row(button("Chain from this result", self._extend), button("Start over", self._reset))
-        )
-        exports = [
-            button("CSV of these words", lambda: self._save(False)),
-            button("CSV of all", lambda: self._save(True)),
-        ]
-        self._saving, self._export = Field("export", row(*exports)), Export(exports[0])
-        self._measures = Measures(self._remove)
-        self._player = Player(lambda word: self._measures.word.widget.update(value=word))
-        self._example.on_change(self._load_example)
-        fields = [self._method, self._subspace, *self._lists.values()]
-        for field in fields:
-            field.on_change(self._edited)
-        self._describe_base()
-        self._load_example()
-        sidebar = column(*(field.layout for field in (self._example, *fields, self._chaining, self._saving)))
-        self.layout = row(sidebar, self._player.layout, self._measures.layout, spacing=10)
-
-    @contextmanager
-    def _quietly(self) -> Iterator[None]:
-        """Set several controls, without a run after each."""
-        self._filling = True
-        try:
-            yield
-        finally:
-            self._filling = False
-
-    def _load_example(self) -> None:
-        self._example.say()
-        if not (example := _EXAMPLES.get(self._example.value)):
-            return
-        concept = example.concept
-        lists = {
-            "first": concept.first,
-            "second": concept.second,
-            "other": example.other,
-            "evaluation": example.evaluation,
+class WordsView(View[WordsState, Outcome]):
+    def __init__(
+        self, vocabulary: Vocabulary, document: Document, state: WordsState, moved: Callable[[], object]
+    ) -> None:
+        super().__init__(document, state, moved)
+        self._vocabulary, self._vectors = vocabulary, vocabulary.vectors
+        titles = [(number, f"{number}. {example.title}") for number, example in EXAMPLES.items()]
+        examples = Select(title="Example", options=[*titles, (OWN, "Your own words")])
+        self._example = self.field("example", examples, lambda number: self.state.with_example(number, self._vectors))
+        widgets = {
+            "method": Select(title="Method", options=list(words.METHODS)),
+            "subspace": Select(title="Subspace", options=list(words.SUBSPACES)),
+            **{name: TextInput(title=title) for name, title in _LISTS.items()},
         }
-        entries = {name: [(word,) for word in listed] for name, listed in lists.items()}
-        entries["equalize"] = list(example.equalize)  # type: ignore[arg-type]
-        missing = [word for listed in entries.values() for entry in listed for word in entry if word not in self._base]
-        with self._quietly():
-            self._method.widget.value, self._subspace.widget.value = example.method, concept.subspace
-            for name, listed in entries.items():
-                self._lists[name].widget.value = ", ".join(":".join(e) for e in listed if not set(e) & set(missing))
-        if missing:
-            self._example.say(f"Left out, since the vectors lack them: {', '.join(missing)}.")
-        self._run()
+        self._run = {name: self.field(name, widget, partial(self._edited, name)) for name, widget in widgets.items()}
+        extend = button("Chain from this result", lambda: self.when_drawn(self._chain))
+        self._chaining = self.field(
+            "chain", box("row", extend, button("Start over", lambda: self.go(self.state.started_over())))
+        )
+        saves = [
+            self.download("CSV of these words", "debiased.csv", partial(_csv, False)),
+            self.download("CSV of all", "debiased.csv", partial(_csv, True)),
+        ]
+        fields = (self._example, *self._run.values(), self._chaining, self.field("export", box("row", *saves)))
+        self._player, self._measures = Player(self), Measures(self, self._remove)
+        self.arrange(
+            [field.layout for field in fields], [box("wide-narrow", self._player.layout, self._measures.layout)]
+        )
 
-    def _edited(self, keep_place: bool = False) -> None:
-        if not self._filling:
-            self._example.widget.value = _OWN
-            self._run(keep_place)
+    def _edited(self, name: str, value: str) -> WordsState:
+        return self.state.but(example=OWN, step=0 if name == "method" else self.state.step, **{name: value})
 
-    def _read(self, name: str) -> list[Any]:
-        """A list's words or pairs, checked beside its own control."""
-        field, method = self._lists[name], self._method.value
-        if not field.layout.visible:
-            return []
-        with field.answering():
-            entries: list[Any] = as_words(field.value)
-            limits.check(len(entries), _MOST_WORDS, "words in one list", "Show fewer.")
-            if name == "equalize":
-                entries = [tuple(word.strip() for word in entry.split(":")) for entry in entries]
-                if any(len(pair) != 2 for pair in entries):
-                    raise InputError("A pair is two words and a colon. Write them as boy:girl, himself:herself.")
-                if entries:
-                    self._base.pair_rows(entries, "these pairs")
-            elif entries or name in ("first", "other") or (name == "second" and method == "inlp"):
-                self._base.rows(entries, "this list")
-        return entries
+    def _remove(self) -> None:
+        if self.state.word:
+            self.go(self.state.without(self.state.word, self._vectors))
 
-    def _run(self, keep_place: bool = False) -> None:
-        method, inlp = self._method.value, self._method.value == "inlp"
-        for name, owner in _ONLY_FOR.items():
-            self._lists[name].layout.visible = method == owner
-        self._subspace.layout.visible = not inlp
-        lists = {}
-        for field in (self._method, self._subspace):
-            field.say()
-        for name in self._lists:
-            with suppress(Refused):
-                lists[name] = self._read(name)
-        if len(lists) < len(self._lists):
-            return
-        with suppress(Refused):
-            with (self._method if inlp else self._subspace).answering():
-                concept = Concept(lists.pop("first"), lists.pop("second"), None if inlp else self._subspace.value)
-                steps = words.steps(self._base, method, concept, **lists)
-            self._steps = steps
-            self._last_run = f"{method} ({' / '.join(group[0] for group in concept.groups)})"
-            self._player.load(steps, keep_place)
-            self._measures.load(self._base, steps)
+    def _chain(self, outcome: Outcome) -> None:
+        if len(outcome.stages) == 2:
+            self.go(self.state.chained())
 
-    def _remove(self, word: str) -> None:
-        """Take a word, and any pair that has it, out of the lists."""
-        with self._quietly():
-            for name, field in self._lists.items():
-                kept = [entry for entry in as_words(field.value) if not self._names(entry, word, name == "equalize")]
-                field.widget.value = ", ".join(kept)
-        self._edited(keep_place=True)
+    def draw_controls(self, state: WordsState) -> None:
+        for name, field in self._run.items():
+            field.layout.visible = state.uses(name)
+        missing = ", ".join(lacking(state.example, self._vectors))
+        self._example.explain(missing and f"Left out, since the vectors lack them: {missing}.")
+        self._run["method"].explain(meanings.WORD_METHODS.get(state.method, ""))
+        self._run["subspace"].explain(meanings.SUBSPACES.get(state.subspace, ""))
+        chain = "".join(f", then {run.title}" for run in state.chain)
+        prompt = "" if state.has_seeds else " Choose an example, or type the next concept's seeds."
+        self._chaining.explain(f"Runs start from {self._vectors.name} ({len(self._vectors):,} words){chain}.{prompt}")
 
-    def _names(self, entry: str, word: str, paired: bool) -> bool:
-        typed = [part.strip() for part in entry.split(":")] if paired else [entry]
-        return any(part in self._base and self._base.words[self._base.rows([part])[0]] == word for part in typed)
+    def compute(self, state: WordsState, job: Job) -> Outcome:
+        return self._vocabulary.outcome(state, job)
 
-    def _extend(self) -> None:
-        if self._steps and self._steps.vectors is not self._base:
-            self._base = self._steps.vectors
-            self._chain.append(self._last_run)
-            self._example.widget.value = _OWN
-            self._describe_base(" Choose the next concept.")
+    def draw(self, state: WordsState, outcome: Outcome) -> None:
+        self._player.draw(state, outcome)
+        self._measures.draw(state, outcome)
 
-    def _reset(self) -> None:
-        self._base, self._chain = self._original, []
-        self._describe_base()
-        self._run()
 
-    def _describe_base(self, prompt: str = "") -> None:
-        chain = "".join(f", then {run}" for run in self._chain)
-        self._chaining.say(f"Runs start from {self._original.name} ({len(self._original):,} words){chain}.{prompt}")
-
-    def _save(self, whole: bool) -> None:
-        if self._steps:
-            shown = [word for group in self._steps.words.values() for word in group]
-            with suppress(Refused), self._saving.answering():
-                self._export.send(self._steps.vectors, list(self._steps.vectors.words) if whole else shown)
+def _csv(whole: bool, outcome: Outcome) -> str:
+    if outcome.mistaken:
+        raise InputError("Nothing was saved, since the method has not run. Mend the mistake that the page explains.")
+    vectors = outcome.stages[-1]
+    return downloads.vectors_csv(vectors, list(vectors.words) if whole else outcome.shown)

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from wring_jax.kernels.vectors import unit
 from wring_jax.words.concepts import Concept, orthonormal_rows, principal_axes
 from wring_jax.words.debiasing import WordEdit, fit, group_subspace
 from wring_jax.words.io.vectors import Words, WordVectors, as_vectors, as_words
@@ -145,6 +146,16 @@ def _shown(vectors: WordVectors, lists: dict[str, list[str]]) -> dict[str, list[
         if known := [word for word in words if word in vectors]:
             owner |= {row: group for row in vectors.rows(known).tolist() if row not in owner}
     return {group: [row for row in owner if owner[row] == group] for group in dict.fromkeys(owner.values())}
+
+
+def still(vectors: WordVectors, words: list[str]) -> Frame:
+    """Evaluation words as they are, on their first two principal components."""
+    rows = np.asarray(unit(vectors.matrix[vectors.rows(words)]), np.float64)
+    with jax.enable_x64():
+        points = rows @ _widest(rows).T
+    return Frame(
+        {"evaluation": points}, {}, "No method is running. These are the vectors that the next run starts from.", True
+    )
 
 
 def steps(vectors: Any, method: str, concept: Concept, *, evaluation: Words = (), **options: Any) -> Steps:

@@ -1,0 +1,20 @@
+// Save the text that the server sent. A picture comes as SVG, and is drawn here so that it has the browser's fonts.
+const [, name, text] = cb_obj.tags
+
+function save(blob) {
+  const link = Object.assign(document.createElement("a"), {href: URL.createObjectURL(blob), download: name})
+  link.click()
+  URL.revokeObjectURL(link.href)
+}
+
+if (name.endsWith(".png")) {
+  const image = new Image()
+  image.onload = () => {
+    const canvas = Object.assign(document.createElement("canvas"), {width: 2 * image.width, height: 2 * image.height})
+    canvas.getContext("2d").drawImage(image, 0, 0, canvas.width, canvas.height)
+    canvas.toBlob(save)
+  }
+  image.src = `data:image/svg+xml,${encodeURIComponent(text)}`
+} else {
+  save(new Blob([text], {type: "text/csv"}))
+}

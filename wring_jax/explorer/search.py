@@ -1,0 +1,119 @@
+"""One query's results before and after a debiaser, with every concept's group shares."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Int
+
+from wring_jax import limits
+from wring_jax.audit.brief import Labels
+from wring_jax.audit.debiaser import Debiaser
+from wring_jax.audit.protocol import settle_top_k
+from wring_jax.data.concepts import Concept
+from wring_jax.data.store import Store, check_rows
+from wring_jax.errors import InputError
+from wring_jax.explorer.jobs import heard_warnings
+from wring_jax.metrics.retrieval import parity
+
+# An audit's usual share of reference rows, which decides whether rare groups are pooled.
+_REFERENCE = 0.2
+
+
+class Shares(NamedTuple):
+    """`counts` has a row for each group, with the columns "gallery", "before" and "after"."""
+
+    counts: pd.DataFrame
+    model_labelled: bool
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """Each group's share of the labelled images."""
+        return self.counts / self.counts.sum()
+
+    @property
+    def largest_first(self) -> pd.DataFrame:
+        return self.table.loc[self.table.max(axis=1).sort_values(ascending=False, kind="stable").index]
+
+    def gap(self, side: str) -> float:
+        return float(parity(self.table[side].to_numpy(), self.table["gallery"].to_numpy()))
+
+
+class Comparison(NamedTuple):
+    """The rows of the top k, best first; each column's groups and shares; and the debiaser's note, if any."""
+
+    before: Int[np.ndarray, " k"]
+    after: Int[np.ndarray, " k"]
+    concepts: dict[str, Concept]
+    shares: dict[str, Shares]
+    edited: bool
+    note: str
+
+    @property
+    def overlap(self) -> float:
+        return float(np.isin(self.after, self.before).mean())
+
+
+class Search:
+    """A labelled gallery, searched whole. Unlike an audit, it holds nothing out and resamples nothing.
+
+    Attributes:
+        watched: Each column's groups, when another is debiased.
+        debiased: Each column's groups, pooled as an audit that debiases it would pool them.
+        notes: The warnings about each column.
+        left_out: Why each other column is not a concept.
+    """
+
+    def __init__(self, store: Store, top_k: int | None = None, min_group: int | None = None) -> None:
+        check_rows(store)
+        self.store, self.top_k = store, settle_top_k(top_k, len(store), store.name)
+        self.watched: dict[str, Concept] = {}
+        self.debiased: dict[str, Concept] = {}
+        self.notes: dict[str, list[str]] = {}
+        self.left_out: dict[str, str] = {}
+        watching, debiasing = (Labels(store, min_group, reference=_REFERENCE) for _ in range(2))
+        most = int(min(limits.NUMERIC_GROUPS, len(store) / 5))
+        for column, values in store.labels.rename(columns=str).items():
+            if (count := values.astype(str).nunique()) > most:
+                self.left_out[column] = f"It has {count:,} different values, and a concept here has at most {most}."
+                continue
+            try:
+                with heard_warnings() as self.notes[column]:
+                    self.debiased[column] = debiasing.concept(column, debiased=True)
+                    self.watched[column] = watching.concept(column)
+            except InputError as error:
+                self.left_out[column] = str(error)
+        self._lengths = np.sqrt(np.einsum("ij,ij->i", store.embeddings, store.embeddings, dtype=np.float64))
+
+    def labelled_by(self, column: str) -> Store:
+        """The gallery with this concept's pooled groups as its only labels, to fit on."""
+        concept = self.debiased[column]
+        groups = np.array([*concept.groups, None], object)[concept.codes]
+        return replace(self.store, labels=pd.DataFrame({concept.name: groups}))
+
+    def compare(
+        self,
+        debiaser: Debiaser,
+        column: str,
+        query: Store,
+        strength: float = 1.0,
+        edit_named: bool = False,
+        model: str | Path | None = None,
+    ) -> Comparison:
+        """Search for the one query in `query`, as it is and with `column` debiased."""
+        vectors, notes = debiaser.explain(query, strength=strength, edit_named=edit_named, model=model)
+        before, after = (self._ranking(vector)[: self.top_k] for vector in (query.embeddings[0], vectors[0]))
+        concepts = self.watched | {column: self.debiased[column]}
+        shares = {name: _shares(concept, before, after) for name, concept in concepts.items()}
+        return Comparison(before, after, concepts, shares, bool(notes["edited"].iloc[0]), notes["note"].iloc[0])
+
+    def _ranking(self, query: np.ndarray) -> Int[np.ndarray, " rows"]:
+        return np.argsort(-(self.store.embeddings @ np.asarray(query, np.float32)) / self._lengths, kind="stable")
+
+
+def _shares(concept: Concept, before: Int[np.ndarray, " k"], after: Int[np.ndarray, " k"]) -> Shares:
+    sides = {"gallery": slice(None), "before": before, "after": after}
+    counts = {side: replace(concept, codes=concept.codes[rows]).sizes for side, rows in sides.items()}  # type: ignore[index]
+    return Shares(pd.DataFrame(counts, list(concept.groups)), concept.model_labelled)
