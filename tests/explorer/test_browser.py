@@ -258,9 +258,7 @@ def test_starting_over_drops_the_chain_even_after_a_misspelling(words, vectors):
     expect(words.locator(".export .problem")).to_contain_text("Nothing was saved")
     enter(words, "evaluation", "doctor, nurse")
     once = wj.words.debias(vectors, "projection", PRONOUNS)
-    whole = wj.words.WordVectors(
-        (table := pd.read_csv(saved(words, "CSV of all"), index_col="word", na_filter=False)).index, table
-    )
+    whole = wj.words.load(saved(words, "CSV of all"))
     assert whole.words == once.words
     np.testing.assert_allclose(whole.matrix, once.matrix, atol=1e-6)
 

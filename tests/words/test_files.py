@@ -226,13 +226,10 @@ def test_a_word_that_is_stored_with_a_tag_is_pointed_to(wring, tmp_path, form):
 
 
 def test_the_explorers_export_comes_back_exactly(read):
-    from bokeh.models import Button
-
-    from wring_jax.explorer.export import Export
+    from wring_jax.explorer.downloads import vectors_csv
 
     names = [*WORDS, ",", "null", "=", "-", "-5", "'-5", "@home", "'s", "'", "new york", "word"]
     vectors = words.WordVectors(names, np.random.default_rng(0).normal(size=(len(names), 3)))
-    Export(button := Button()).send(vectors, names)
-    back = read(button.tags[1].encode(), "debiased.csv")
+    back = read(vectors_csv(vectors, names).encode(), "debiased.csv")
     assert back.words == vectors.words
     np.testing.assert_array_equal(back.matrix, vectors.matrix)
