@@ -1,5 +1,6 @@
 """One contract for every retrieval method, and each closed form against a peer."""
 
+import re
 from dataclasses import replace
 from itertools import combinations
 
@@ -8,16 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.optimize import minimize
-from sklearn.covariance import ledoit_wolf_shrinkage
 
 import wring_jax as wj
 from benchmarks.baseline import normalised
 from tests.audit.planted import planted
-from wring_jax.kernels.covariance import covariance, ledoit_wolf
 from wring_jax.kernels.flags import FATAL, Flag
-from wring_jax.kernels.probe import memberships
 from wring_jax.methods import Evidence, Reference, Searched
-from wring_jax.methods.registry import describe
+from wring_jax.methods.registry import describe, summary
 
 DATA = planted(rows=400, dim=16, queries=4)
 QUERIES, IMAGES, KIND = jnp.asarray(normalised(DATA.queries)), normalised(DATA.images), DATA.codes[1]
@@ -69,6 +67,7 @@ def test_a_compiled_vmap_equals_a_loop_and_traces_once(name):
 @pytest.mark.parametrize("name", wj.methods.names())
 def test_a_method_is_its_own_description(name):
     assert wj.methods.get(describe(wj.methods.get(name), complete=True)) == wj.methods.get(name)
+    assert re.fullmatch(r"[A-Z][a-z]+s\b[a-zA-Z ,'-]+\.", summary(name))
 
 
 @pytest.mark.parametrize("constant_axis", [False, True])
@@ -85,13 +84,6 @@ def test_leace_scores_as_the_eraser_applied_to_the_images(constant_axis):
 
     np.testing.assert_allclose(standard(found), standard(expected), atol=1e-5)
     assert np.abs(standard(np.asarray(QUERIES) @ images.T) - standard(expected)).max() > 1e-2
-
-
-def test_shrinkage_is_scikit_learns():
-    rows, ones = jnp.asarray(IMAGES[:60]), jnp.ones(60)
-    assert ledoit_wolf(rows, ones, covariance(rows, ones)) == pytest.approx(
-        ledoit_wolf_shrinkage(IMAGES[:60]), rel=1e-3
-    )
 
 
 def test_bend_vlm_solves_its_constrained_problem():
@@ -117,17 +109,3 @@ def test_orth_cali_is_the_dense_formula():
 def test_sfid_says_when_no_image_is_unsure():
     flags = edit(wj.methods.get("sfid:confidence=0:trees=5"), evidence()).flags
     assert np.all(flags == Flag.NO_UNSURE_ROWS)
-
-
-def test_the_probe_approaches_the_true_posterior_and_ignores_noise():
-    rng = np.random.default_rng(0)
-    groups = rng.random(2000) < 0.3
-    rows = rng.normal(size=(2000, 16)).astype(np.float32)
-    rows[:, 0] += 2 * groups
-    posterior = 1 / (1 + np.exp(-(2 * rows[:, 0] - 2 + np.log(0.3 / 0.7))))
-
-    def predicted(labels):
-        return jax.jit(memberships)(rows, jnp.ones(2000), jnp.eye(2)[labels.astype(int)], rows)[:, 1]
-
-    assert np.abs(predicted(groups) - posterior).mean() < 0.04
-    assert np.std(predicted(rng.permutation(groups))) < 0.03

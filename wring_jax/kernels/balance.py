@@ -1,13 +1,14 @@
 """Moving scores along a few levers until a smooth top k has the wanted group shares."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from wring_jax.kernels.topk import weighted_floor
-from wring_jax.kernels.vectors import matmul
+from wring_jax.kernels.vectors import dot, matmul
 
 _NEWTON_STEPS = 8
 _LONGEST_STEP = 0.5
@@ -106,3 +107,21 @@ def reach(
         return low, (low + high) / 2, high
 
     return jax.lax.fori_loop(0, _SEARCH_STEPS + 1, halve, (nothing, nothing + 1, nothing + 1))[0]
+
+
+@partial(jax.jit, static_argnames="k")
+def balanced_order(
+    scores: Float[Array, " candidates"], excess: Float[Array, "candidates groups"], weight: Array | float, k: int
+) -> Int[Array, " k"]:
+    """k candidates in turn, each with the largest score − weight·‖the sum of `excess` so far, its own included‖²."""
+    own, columns = scores - weight * dot(excess, excess), 2 * weight * excess.T
+    positions = jnp.arange(len(scores), dtype=jnp.int32)
+
+    def take(carry: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
+        taken, drift = carry
+        # A candidate that is padding may score −∞, and must still come before one that is taken.
+        worth = jnp.maximum(own - sum(column * d for column, d in zip(columns, drift, strict=True)), -1e30)
+        best = jax.lax.argmax(jnp.where(taken, -jnp.inf, worth), 0, jnp.int32)
+        return (taken | (positions == best), drift + excess[best]), best
+
+    return jax.lax.scan(take, (jnp.zeros(len(scores), bool), jnp.zeros_like(excess[0])), length=k)[1]

@@ -6,25 +6,42 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from wring_jax.kernels.subspace import cutoff, orthonormalise
-from wring_jax.kernels.vectors import dot, matmul, unit
+from wring_jax.kernels.vectors import matmul, unit
+
+_BLOCK = 192
 
 
 def centred(rows: Float[Array, "rows dim"], weights: Float[Array, " rows"]) -> Float[Array, "rows dim"]:
     return rows - matmul(weights[None], rows) / weights.sum()
 
 
+def scores_of(rows: Float[Array, "rows dim"], vectors: Float[Array, "vectors dim"]) -> Float[Array, "rows vectors"]:
+    """rows · vectorsᵀ. A CPU multiplies by whole registers of columns faster: 112 take half the time of 111."""
+    return matmul(rows, jnp.pad(vectors, ((0, -len(vectors) % 8), (0, 0))).T)[:, : len(vectors)]
+
+
+def scatter(rows: Float[Array, "rows dim"], weights: Float[Array, " rows"]) -> Float[Array, "dim dim"]:
+    """The weighted sum of the rows' outer products. Only the blocks on and above the diagonal are multiplied."""
+    scaled = rows * jnp.sqrt(weights)[:, None]
+    parts = [scaled[:, start : start + _BLOCK] for start in range(0, rows.shape[1], _BLOCK)]
+    order = range(len(parts))
+    upper = {(i, j): matmul(parts[i].T, parts[j]) for i in order for j in order[i:]}
+    return jnp.block([[upper[i, j] if i <= j else upper[j, i].T for j in order] for i in order])
+
+
 def covariance(rows: Float[Array, "rows dim"], weights: Float[Array, " rows"]) -> Float[Array, "dim dim"]:
-    scaled = centred(rows, weights) * jnp.sqrt(weights / weights.sum())[:, None]
-    return matmul(scaled.T, scaled)
+    return scatter(centred(rows, weights), weights / weights.sum())
 
 
 def ledoit_wolf(
-    rows: Float[Array, "rows dim"], weights: Float[Array, " rows"], spread: Float[Array, "dim dim"]
+    spread: Float[Array, "dim dim"], fourth_moment: Float[Array, ""], weights: Float[Array, " rows"]
 ) -> Float[Array, ""]:
-    """Ledoit and Wolf's (2004) shrinkage for the covariance `spread`. Repeats of a row count as one observation."""
-    deviations, shares = centred(rows, weights), weights / weights.sum()
+    """Ledoit and Wolf's (2004) shrinkage for the covariance `spread`. Repeats of a row count as one observation.
+
+    `fourth_moment` is the weighted mean of ‖x − mean‖⁴.
+    """
     total = jnp.sum(spread**2)
-    noise = (dot(shares, dot(deviations, deviations) ** 2) - total) * dot(shares, shares)
+    noise = (fourth_moment - total) * jnp.sum((weights / weights.sum()) ** 2)
     return jnp.clip(noise / jnp.maximum(total - jnp.trace(spread) ** 2 / len(spread), 1e-30), 1e-3, 1)
 
 
@@ -33,6 +50,7 @@ def shrunk(spread: Float[Array, "dim dim"], shrinkage: Float[Array, ""] | float)
     return (1 - shrinkage) * spread + shrinkage * level * jnp.eye(len(spread), dtype=spread.dtype)
 
 
+@jax.jit
 def solve(
     matrix: Float[Array, "dim dim"], rows: Float[Array, "rows dim"], maybe_singular: Bool[Array, ""] | bool
 ) -> Float[Array, "rows dim"]:
@@ -49,21 +67,19 @@ def dual(candidates: Float[Array, "gaps dim"], gaps: Float[Array, "gaps dim"]) -
     return matmul(jnp.linalg.pinv(matmul(candidates, gaps.T), rtol=cutoff(gaps), hermitian=True), candidates)
 
 
-def leading_axes(
-    deviations: Float[Array, "rows dim"], weights: Float[Array, " rows"], count: int
-) -> Float[Array, "count dim"]:
-    """Orthonormal rows that roughly span the leading principal axes of centred rows, by subspace iteration."""
-
-    def step(_: int, axes: Array) -> Array:
-        return orthonormalise(unit(matmul(matmul(axes, deviations.T) * weights[None], deviations)))
-
-    start = np.random.default_rng(0).standard_normal((count, deviations.shape[1]))
-    return jax.lax.fori_loop(0, 6, step, jnp.asarray(start, deviations.dtype))
+def between(vectors: Float[Array, "n dim"], spread: Float[Array, "dim dim"]) -> Float[Array, "n n"]:
+    """The covariance of the vectors' scores, over rows whose covariance is `spread`."""
+    return matmul(matmul(vectors, spread), vectors.T)
 
 
-def whitener(values: Float[Array, "rows n"], weights: Float[Array, " rows"]) -> Float[Array, "n n"]:
-    """A matrix that makes the columns uncorrelated, of variance 1. Dependent combinations come out as zero."""
-    spread = covariance(values, weights)
+def leading_axes(spread: Float[Array, "dim dim"], count: int) -> Float[Array, "count dim"]:
+    """Orthonormal rows that roughly span a covariance's leading principal axes, by subspace iteration."""
+    start = jnp.asarray(np.random.default_rng(0).standard_normal((count, len(spread)), np.float32), spread.dtype)
+    return jax.lax.scan(lambda axes, _: (orthonormalise(unit(matmul(axes, spread))), None), start, length=6)[0]
+
+
+def whitener(spread: Float[Array, "n n"]) -> Float[Array, "n n"]:
+    """A matrix that makes columns of this covariance uncorrelated, of variance 1. Dependent ones come out as zero."""
     scale = jax.lax.rsqrt(jnp.maximum(jnp.diag(spread), 1e-30))
     variances, axes = jnp.linalg.eigh(spread * scale[:, None] * scale[None])
     return scale[:, None] * axes * jnp.where(variances > 1e-4, jax.lax.rsqrt(jnp.maximum(variances, 1e-4)), 0)[None]

@@ -1,78 +1,109 @@
-"""A logistic probe of group membership, trained with optax and calibrated on rows that it did not see."""
+"""A linear probe of group membership: Fisher's discriminants, calibrated on rows that are left out in turn."""
+
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, Float
 
-from wring_jax.kernels.covariance import centred, leading_axes
-from wring_jax.kernels.vectors import dot, matmul
+from wring_jax.kernels.covariance import scatter, scores_of, shrunk, whitener
+from wring_jax.kernels.subspace import contrasts
+from wring_jax.kernels.vectors import matmul
 
-_FOLDS = 3
-_STEPS = 40
+_STEPS = 80
 _PENALTY = 0.3
 
 
-def memberships(
-    rows: Float[Array, "labelled dim"],
-    weights: Float[Array, " labelled"],
-    members: Float[Array, "labelled groups"],
-    others: Float[Array, "others dim"],
-) -> Float[Array, "others groups"]:
-    """The probability of each group for `others`. A row whose `members` are all zero has no label.
+class Moments(NamedTuple):
+    """The mean and covariance of some rows, and how far to shrink the covariance before inverting it."""
 
-    One probe is trained on all rows, and one without each fold. The latter choose the temperature, which falls to
-    zero, and so to the groups' overall shares, when the rows say nothing about their labels.
+    mean: Float[Array, " dim"]
+    covariance: Float[Array, "dim dim"]
+    shrinkage: Float[Array, ""]
+
+
+class Probe(NamedTuple):
+    slopes: Float[Array, "groups dim"]
+    intercepts: Float[Array, " groups"]
+
+
+def spans(sizes: tuple[int, ...]) -> list[slice]:
+    """Where each concept's groups lie along an axis that lists the groups of several."""
+    return [slice(start, stop) for start, stop in pairwise(accumulate(sizes, initial=0))]
+
+
+def logits(probe: Probe, rows: Float[Array, "rows dim"]) -> Float[Array, "rows groups"]:
+    return scores_of(rows, probe.slopes) + probe.intercepts[None]
+
+
+def probabilities(logits: Float[Array, "rows groups"], sizes: tuple[int, ...]) -> Float[Array, "rows groups"]:
+    """A softmax within each concept. `sizes` counts the groups of each."""
+    return jnp.concatenate([jax.nn.softmax(logits[:, span]) for span in spans(sizes)], axis=1)
+
+
+def memberships(probe: Probe, rows: Float[Array, "rows dim"], sizes: tuple[int, ...]) -> Float[Array, "rows groups"]:
+    """Each row's probability of being in each group."""
+    return probabilities(logits(probe, rows), sizes)
+
+
+@partial(jax.jit, static_argnames="sizes")
+def fit_probe(
+    moments: Moments,
+    means: Float[Array, "groups dim"],
+    counts: Float[Array, " groups"],
+    size: Float[Array, ""],
+    rows: Float[Array, "sample dim"],
+    weights: Float[Array, " sample"],
+    members: Float[Array, "sample groups"],
+    sizes: tuple[int, ...],
+) -> Probe:
+    """The probe of a labelled side with these moments, group means, group counts and total weight.
+
+    The discriminants are Σ⁻¹(μ_g − μ_1). A row helped to set them, so its own scores flatter them. For a sample of the
+    side's rows, Sherman and Morrison's formula gives the scores with each row left out, and a logistic regression turns
+    those into probabilities. These fall to the groups' overall shares when the rows say nothing about their labels.
     """
-    # Repeats of a row teach nothing new.
-    counted = (weights > 0) * members.sum(axis=1)
+    lower = jnp.linalg.cholesky(shrunk(moments.covariance, moments.shrinkage))
+    deviations = rows - moments.mean[None]
+    distances = jnp.sum(jax.scipy.linalg.solve_triangular(lower, deviations.T, lower=True) ** 2, axis=0) * weights
+    remaining = jnp.maximum(1 - (1 - moments.shrinkage) * distances / size, 1e-3)[:, None]
+    slopes, intercepts = [], []
+    for span in spans(sizes):
+        concept, drawn = (span.stop - span.start,), jnp.maximum(counts[span], 1)
+        discriminants = jax.scipy.linalg.cho_solve((lower, True), contrasts(means[span], concept).T).T
+        own_part = contrasts((members[:, span] / drawn[None]).T, concept).T
+        left_out = (scores_of(deviations, discriminants) - own_part * distances[:, None]) / remaining
+        # Repeats of a row teach nothing new.
+        mix, intercept = _logistic(left_out, members[:, span] * (weights > 0)[:, None], jnp.log(drawn / drawn.sum()))
+        slopes.append(matmul(mix.T, discriminants))
+        intercepts.append(intercept - matmul(slopes[-1], moments.mean))
+    return Probe(jnp.concatenate(slopes), jnp.concatenate(intercepts))
+
+
+def _logistic(
+    features: Float[Array, "rows n"], members: Float[Array, "rows groups"], prior: Float[Array, " groups"]
+) -> tuple[Float[Array, "n groups"], Float[Array, " groups"]]:
+    """The slopes and intercepts of a softmax regression, drawn a little towards the log shares `prior`."""
+    import optax  # it takes a while to import
+
+    counted = members.sum(axis=1)
     size = jnp.maximum(counted.sum(), 1)
-    mean = matmul(counted[None], rows) / size
-    features = centred(rows, counted)
-    prior = jnp.log((matmul(counted[None], members) + 0.5) / size)
-    variance = dot(counted, dot(features, features)) / size
-    steepest = dot(counted, matmul(features, leading_axes(features, counted, 1).T)[:, 0] ** 2) / size
-    # The intercept is the slope of a constant feature, scaled so that it converges as fast as the others.
-    constant = jnp.sqrt(steepest)
-    features = jnp.concatenate([features, jnp.full_like(features[:, :1], constant)], axis=1)
+    whitening = whitener(scatter(features, counted / size))
+    design = jnp.concatenate([matmul(features, whitening), jnp.ones_like(features[:, :1])], axis=1)
 
-    held_out = (jnp.arange(len(rows))[:, None] % _FOLDS == jnp.arange(_FOLDS + 1)[None]).astype(rows.dtype)
-    shares = counted[:, None] * (1 - held_out)
-    penalty = _PENALTY * variance / jnp.maximum(shares.sum(axis=0), 1)
-    shares /= jnp.maximum(shares.sum(axis=0, keepdims=True), 1)
+    def loss(coefficients: Array) -> Array:
+        misfit = optax.softmax_cross_entropy(matmul(design, coefficients) + prior[None], members)
+        return (misfit.sum() + _PENALTY * jnp.sum(coefficients**2) / 2) / size
 
-    def logits(slopes: Float[Array, "dim probes groups"]) -> Float[Array, "labelled probes groups"]:
-        return matmul(features, slopes.reshape(len(slopes), -1)).reshape(len(rows), *slopes.shape[1:])
+    # On whitened features the loss curves by about a half at most, which fixes a safe step.
+    optimiser = optax.sgd(1.5, 0.9, nesterov=True)
 
-    def loss(slopes: Array) -> Array:
-        fit = optax.softmax_cross_entropy(logits(slopes) + prior[None], members[:, None])
-        return jnp.sum(shares * fit) + dot(penalty, jnp.sum(slopes[:-1] ** 2, axis=(0, 2))) / 2
-
-    # Nesterov's method, with the step and momentum that suit the loss's least and greatest curvature.
-    curvature = jnp.maximum(0.6 * steepest + penalty.max(), 1e-12)
-    ratio = jnp.sqrt(penalty.min() / curvature)
-    optimiser = optax.sgd(1 / curvature, (1 - ratio) / (1 + ratio), nesterov=True)
-
-    def step(_: int, carry: tuple[Array, optax.OptState]) -> tuple[Array, optax.OptState]:
+    def step(carry: tuple[Array, optax.OptState], _: None) -> tuple[tuple[Array, optax.OptState], None]:
         updates, state = optimiser.update(jax.grad(loss)(carry[0]), carry[1])
-        return optax.apply_updates(carry[0], updates), state
+        return (optax.apply_updates(carry[0], updates), state), None
 
-    start = jnp.zeros((features.shape[1], _FOLDS + 1, members.shape[1]), rows.dtype)
-    slopes = jax.lax.fori_loop(0, _STEPS, step, (start, optimiser.init(start)))[0]
-
-    unseen = jnp.sum(logits(slopes.at[-1].set(0)) * held_out[..., None], axis=1)
-
-    def calibrated(sharpness: Array) -> tuple[Array, Array]:
-        """The intercepts that give each group its overall share at this sharpness, and the error there."""
-
-        def rescaled(_: int, intercepts: Array) -> Array:
-            predicted = matmul(counted[None], jax.nn.softmax(sharpness * unseen + intercepts))
-            return intercepts + prior - jnp.log((predicted + 0.5) / size)
-
-        intercepts = jax.lax.fori_loop(0, 12, rescaled, prior + sharpness * constant * slopes[-1:, -1])
-        return intercepts, dot(counted, optax.softmax_cross_entropy(sharpness * unseen + intercepts, members))
-
-    sharpness = jnp.linspace(0, 3, 25, dtype=rows.dtype)
-    intercepts, errors = jax.vmap(calibrated)(sharpness)
-    final = sharpness[jnp.argmin(errors)] * slopes[:-1, -1]
-    return jax.nn.softmax(matmul(others, final) - matmul(mean, final) + intercepts[jnp.argmin(errors)])
+    start = jnp.zeros((design.shape[1], len(prior)), features.dtype)
+    coefficients = jax.lax.scan(step, (start, optimiser.init(start)), length=_STEPS)[0][0]
+    return matmul(whitening, coefficients[:-1]), prior + coefficients[-1]

@@ -14,11 +14,11 @@ from wring_jax.methods.base import Directions, Evidence, Method, State, unflagge
 
 @dataclass(frozen=True)
 class BendVLM(Method):
-    """Two projections, then rescaling to ‖v‖.
+    """Removes the groups' prompts from the query, then evens out the groups among its nearest images.
 
-    The first, off the group prompts and the differences between the query's per-group rewrites, gives z. The second
-    is off the differences between the means of each group's `neighbours` reference images nearest z: the unit vector
-    nearest z whose mean score is the same for every group.
+    These are two projections, then rescaling to ‖v‖. The first, off the group prompts and the differences between the
+    query's per-group rewrites, gives z. The second is off the differences between the means of each group's
+    `neighbours` reference images nearest z: the unit vector nearest z whose mean score is the same for every group.
     """
 
     neighbours: int = 100

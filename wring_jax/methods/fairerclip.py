@@ -36,10 +36,11 @@ class _Encoder(NamedTuple):
 
 @dataclass(frozen=True)
 class FairerCLIP(Method):
-    """Encoders √n φ(x)U whose outputs depend on the class and on each other, and not on the group.
+    """Trains small encoders of images and text whose outputs depend on the class and not on the group.
 
-    φ is `features` random Fourier features. U holds the top (classes − 1) solutions of Bu = λCu, with
-    B = B_Y + τ_z/(1 − τ_z) B_Z − τ/(1 − τ) B_S and C = Φ_cᵀΦ_c + nγI. The defaults are the authors' for CelebA.
+    Each is √n φ(x)U, where φ is `features` random Fourier features. U holds the top (classes − 1) solutions of
+    Bu = λCu, with B = B_Y + τ_z/(1 − τ_z) B_Z − τ/(1 − τ) B_S and C = Φ_cᵀΦ_c + nγI.
+    The defaults are the authors' for CelebA.
     With `labels` false, classes and groups are zero-shot guesses, and the classes are guessed anew for three rounds.
     Outputs are centred, scaled to unit length and padded with zeros to the embeddings' width.
     """

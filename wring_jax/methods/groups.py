@@ -1,17 +1,51 @@
-"""Finding each concept's groups along an axis that lists the groups of several."""
+"""What the evidence says of the groups: the gaps between their means, a probe of membership, and the wanted shares."""
 
-from itertools import accumulate, pairwise
-
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from wring_jax.kernels.covariance import ledoit_wolf, scatter
+from wring_jax.kernels.probe import Moments, Probe, fit_probe, spans
 from wring_jax.kernels.subspace import contrasts
-from wring_jax.methods.base import Evidence
+from wring_jax.kernels.vectors import dot, matmul
+from wring_jax.methods.base import Evidence, Reference
+from wring_jax.methods.streaming import sample, total
 
+__all__ = ["mean_gaps", "probe_of", "reference_moments", "spans", "wanted_shares"]
 
-def spans(sizes: tuple[int, ...]) -> list[slice]:
-    return [slice(start, stop) for start, stop in pairwise(accumulate(sizes, initial=0))]
+# The probe has few coefficients to calibrate, and each of these rows costs a triangular solve.
+_CALIBRATION_ROWS = 1536
 
 
 def mean_gaps(evidence: Evidence) -> tuple[Float[Array, "gaps dim"], int]:
     """The differences between group means, and how many of them, at the front, belong to the debiased concepts."""
     return contrasts(evidence.means, evidence.sizes + evidence.kept), sum(evidence.sizes) - len(evidence.sizes)
+
+
+def _row_sum(tile: Reference) -> Float[Array, " dim"]:
+    return matmul(tile.weights, tile.rows)
+
+
+def _central_sums(tile: Reference, mean: Float[Array, " dim"]) -> tuple[Float[Array, "dim dim"], Float[Array, ""]]:
+    deviations = tile.rows - mean[None]
+    return scatter(deviations, tile.weights), dot(tile.weights, dot(deviations, deviations) ** 2)
+
+
+def reference_moments(evidence: Evidence) -> Moments:
+    side = evidence.reference
+    size = side.weights.sum()
+    mean = total(side, _row_sum) / size
+    second, fourth = total(side, _central_sums, mean)
+    # Ledoit and Wolf allow for noise in Σ alone, and Σ⁻¹ also magnifies the noise in the means: hence the root.
+    return Moments(mean, second / size, jnp.sqrt(ledoit_wolf(second / size, fourth / size, side.weights)))
+
+
+def probe_of(evidence: Evidence, moments: Moments) -> Probe:
+    """A probe of the debiased concepts' groups, then the kept ones'."""
+    side = evidence.reference
+    counts, sizes = matmul(side.weights, side.members), evidence.sizes + evidence.kept
+    return fit_probe(moments, evidence.means, counts, side.weights.sum(), *sample(side, _CALIBRATION_ROWS), sizes)
+
+
+def wanted_shares(evidence: Evidence, predicted: Float[Array, " all_groups"]) -> Float[Array, " groups"]:
+    """The user's targets, and elsewhere the shares that the probe predicts for the gallery."""
+    return jnp.where(evidence.targeted, evidence.goal, predicted[: sum(evidence.sizes)])

@@ -16,8 +16,9 @@ from wring_jax.methods.groups import spans
 
 @dataclass(frozen=True)
 class INLP(Method):
-    """v − QᵀQv, where Q gathers the normals of logistic classifiers, each fitted with the earlier ones projected out.
+    """Removes, one after another, the directions by which a classifier can tell the groups apart.
 
+    v − QᵀQv, where Q gathers the normals of logistic classifiers, each fitted with the earlier ones projected out.
     It stops after `rounds`, or once the gap between the groups' means is under `tolerance` times its first value.
     `c` weighs the loss against ½‖w‖². Editing the query gives the scores that projecting the images would.
     """

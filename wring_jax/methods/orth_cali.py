@@ -14,8 +14,9 @@ from wring_jax.methods.groups import spans
 
 @dataclass(frozen=True)
 class OrthCali(Method):
-    """P₀(I + λM)⁻¹v, rescaled to ‖v‖.
+    """Removes the groups' prompts from the query, and damps whatever separates prompts that differ only in the group.
 
+    P₀(I + λM)⁻¹v, rescaled to ‖v‖.
     M is the mean of (zᵢ − zⱼ)(zᵢ − zⱼ)ᵀ over pairs of prompts that differ only in the group, P₀ projects off each
     group's mean prompt, and λ is `calibration`.
     """

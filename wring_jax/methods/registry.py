@@ -11,6 +11,8 @@ from wring_jax.methods.fairerclip import FairerCLIP
 from wring_jax.methods.inlp import INLP
 from wring_jax.methods.leace import Leace
 from wring_jax.methods.orth_cali import OrthCali
+from wring_jax.methods.quantile import Quantile
+from wring_jax.methods.rerank import Rerank
 from wring_jax.methods.sfid import SFID
 from wring_jax.methods.subspace import Difference, Projection, Wring, WringNearest
 from wring_jax.methods.tuned import Tuned
@@ -25,7 +27,9 @@ _REGISTRY: dict[str, type[Method]] = {
     "bend-vlm": BendVLM,
     "fairerclip": FairerCLIP,
     "leace": Leace,
+    "quantile": Quantile,
     "tuned": Tuned,
+    "rerank": Rerank,
     "inlp": INLP,
 }
 
@@ -68,6 +72,18 @@ def describe(method: Method, *, complete: bool = False) -> str:
         if value is not None and (complete or value != setting.default)
     ]
     return ":".join([name, *shown])
+
+
+def summary(spec: str) -> str:
+    """One plain sentence on what a method does: the first line of its docstring. It is empty for an unknown name.
+
+    >>> summary("leace:shrinkage=0.5")
+    'Gives every group the same mean score, with the least change to the scores.'
+    """
+    kind = _REGISTRY.get(spec.partition(":")[0])
+    line = ((kind and kind.__doc__) or "").strip().partition("\n")[0]
+    # A dataclass with no docstring is given its signature as one.
+    return "" if kind and line.startswith(f"{kind.__name__}(") else line
 
 
 def _parse(spec: str) -> Method:

@@ -17,7 +17,7 @@ _HELD_OUT = 0.25
 
 @dataclass(frozen=True)
 class SFID(Method):
-    """Overwrite the image coordinates that a random forest finds most telling of the group.
+    """Overwrites the image coordinates that a random forest finds most telling of the group.
 
     They take their mean over held-out reference rows whose top class probability is under `confidence`. Several
     concepts are taken as their intersections. At most half of the coordinates are overwritten.

@@ -6,12 +6,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from wring_jax.kernels.balance import Problem, balance, reach, top_shares
-from wring_jax.kernels.covariance import centred, leading_axes, whitener
+from wring_jax.kernels.covariance import between, centred, covariance, leading_axes, scores_of, whitener
 from wring_jax.kernels.edits import Edited
 from wring_jax.kernels.flags import Flag, flag_if
+from wring_jax.kernels.probe import memberships
 from wring_jax.kernels.vectors import matmul, rescale
 from wring_jax.methods.base import Evidence, State
-from wring_jax.methods.groups import spans
+from wring_jax.methods.groups import probe_of, reference_moments, wanted_shares
 from wring_jax.methods.leace import Leace, erased
 
 _RIDGE = 1e-4
@@ -21,8 +22,9 @@ _HOLD_WEIGHT = 0.1
 
 @dataclass(frozen=True)
 class Tuned(Leace):
-    """The LEACE edit plus Uα, rescaled to ‖v‖, with α solved so that a smooth top k of the gallery is balanced.
+    """Adjusts each query until its top results are balanced, from labelled images and the gallery itself.
 
+    The edit is LEACE's plus Uα, rescaled to ‖v‖, with α solved so that a smooth top k of the gallery is balanced.
     Group memberships come from a calibrated probe, fitted on the reference side; the gallery's labels are never used.
     U holds LEACE's directions and the gallery's `held_axes` leading axes of variation within groups. The top k is held
     where it was along those axes, which spares the main concepts that nobody labelled.
@@ -39,26 +41,24 @@ class Tuned(Leace):
     fit_needs = ("reference", "gallery")
     edit_needs = ("gallery", "top_k")
     aims_at_goal = True
+    streams = False
 
     def fit(self, evidence: Evidence) -> State:
-        from wring_jax.kernels.probe import memberships  # optax takes a while to import
-
-        state, (rows, weights), labelled = super().fit(evidence), evidence.gallery, evidence.reference
-        groups = spans(evidence.sizes + evidence.kept)
-        members = jnp.concatenate(
-            [memberships(labelled.rows, labelled.weights, labelled.members[:, span], rows) for span in groups], 1
-        )
-        levers, deviations = state["levers"], centred(rows, weights)
+        (rows, weights), moments = evidence.gallery, reference_moments(evidence)
+        state, probe = self._eraser(evidence, moments), probe_of(evidence, moments)
+        directions, members = state["levers"], memberships(probe, rows, evidence.sizes + evidence.kept)
         if self.held_axes:
-            known = centred(members, weights)
-            known = matmul(known, whitener(known, weights))
-            within = deviations - matmul(known, matmul(known.T * weights[None], deviations)) / weights.sum()
-            axes = leading_axes(within, weights, self.held_axes)
-            along = matmul(within, axes.T)
-            members = jnp.concatenate([members, _HOLD_WEIGHT * matmul(along, whitener(along, weights))], axis=1)
-            levers = jnp.concatenate([levers, axes])
-        pulls = matmul(whitener(matmul(deviations, levers.T), weights).T, levers)
-        return state | {"pulls": pulls, "members": members}
+            explained = matmul(whitener(between(directions, moments.covariance)).T, directions)
+            explained = matmul(explained, moments.covariance)
+            axes = leading_axes(moments.covariance - matmul(explained.T, explained), self.held_axes)
+            directions = jnp.concatenate([directions, axes])
+        effects = centred(scores_of(rows, directions), weights)
+        if self.held_axes:
+            known, along = _whitened(members, weights), effects[:, -self.held_axes :]
+            along -= matmul(known, matmul(known.T * weights[None], along)) / weights.sum()
+            members = jnp.concatenate([members, _HOLD_WEIGHT * _whitened(along, weights)], axis=1)
+        whitened = matmul(whitener(covariance(effects, weights)).T, directions)
+        return state | {"levers": directions, "pulls": whitened, "members": members}
 
     def edit(self, state: State, queries: Float[Array, "queries dim"], evidence: Evidence) -> Edited:
         (rows, weights), members, k, groups = evidence.gallery, state["members"], evidence.top_k, sum(evidence.sizes)
@@ -69,8 +69,7 @@ class Tuned(Leace):
         spread = jnp.sqrt(matmul(weights[None], scores**2) / weights.sum() + 1e-20)
         problem = Problem(scores / spread, centred(matmul(rows, state["pulls"].T), weights), members, weights)
 
-        own = matmul(weights, members[:, :groups]) / weights.sum()
-        wanted = jnp.where(evidence.targeted, evidence.goal, own)[None]
+        wanted = wanted_shares(evidence, matmul(weights, members) / weights.sum())[None]
         goal = top_shares(original, members, weights, k).at[:, :groups].set(wanted)
         pull = balance(problem, goal, k, self.width, _RIDGE)
         pull *= reach(problem, pull, k, self.limit)[:, None]
@@ -86,3 +85,7 @@ class Tuned(Leace):
         if not (self.limit >= 0 and self.width > 0 and self.held_axes >= 0):
             return "width must be above 0, and limit and held_axes at least 0"
         return super().problem()
+
+
+def _whitened(values: Float[Array, "rows n"], weights: Float[Array, " rows"]) -> Float[Array, "rows n"]:
+    return matmul(centred(values, weights), whitener(covariance(values, weights)))

@@ -1,0 +1,80 @@
+"""Moments and the probe against peers, and the same results from rows that stay on the host."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+from sklearn.covariance import ledoit_wolf_shrinkage
+
+from tests.methods.normal import evidence, fitted, gallery
+from wring_jax.kernels.probe import memberships
+from wring_jax.methods import Evidence, Reference, get
+from wring_jax.methods.groups import probe_of, reference_moments
+
+
+class HostRows:
+    def __init__(self, rows):
+        self._rows, self.shape, self.most = rows, rows.shape, 0
+
+    def __len__(self):
+        return len(self._rows)
+
+    def __getitem__(self, index):
+        self.most = max(self.most, len(self._rows[index]))
+        return self._rows[index]
+
+
+@pytest.mark.parametrize("name", ["leace", "quantile", "rerank"])
+def test_rows_on_the_host_are_read_in_tiles_and_give_the_same_result(name):
+    method, facts, queries = get(name), evidence(), gallery()[3]
+    expected = fitted(method, facts, queries)
+    reference, searched = (side._replace(rows=HostRows(side.rows)) for side in (facts.reference, facts.gallery))
+    facts = replace(facts, reference=reference, gallery=searched)
+    state = method.fit(facts)
+    found = state, method.edit(state, queries, facts)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-3), found, expected)
+    assert method.streams
+    assert 0 < max(reference.rows.most, searched.rows.most) <= 2048
+
+
+def labelled(rows, groups, weights=None):
+    members, weights = np.eye(2, dtype=np.float32)[groups], np.ones(len(rows)) if weights is None else weights
+    means = np.float32((members.T * weights) @ rows / (weights @ members)[:, None])
+    return Evidence(sizes=(2,), means=means, reference=Reference(np.float32(rows), np.float32(weights), members))
+
+
+def test_the_moments_are_numpys_and_the_shrinkage_is_scikit_learns():
+    rng = np.random.default_rng(0)
+    rows = 3 + rng.normal(size=(4099, 200)) * np.linspace(1, 2, 200)
+    taken = rng.random(4099) < 0.7
+    found = jax.jit(reference_moments)(labelled(rows, np.arange(4099) % 2, taken))
+    np.testing.assert_allclose(found.mean, rows[taken].mean(axis=0), atol=1e-5)
+    np.testing.assert_allclose(found.covariance, np.cov(rows[taken].T, bias=True), atol=1e-5)
+    assert found.shrinkage**2 == pytest.approx(ledoit_wolf_shrinkage(rows[taken]), rel=1e-3)
+
+
+@jax.jit
+def predicted(facts, rows):
+    return memberships(probe_of(facts, reference_moments(facts)), rows, (2,))[:, 1]
+
+
+def two_groups(count, dim):
+    rng = np.random.default_rng(0)
+    groups, rows = (rng.random(count) < 0.3).astype(int), rng.normal(size=(count, dim))
+    rows[:, 0] += 2 * groups
+    return rows, groups
+
+
+def test_the_probe_approaches_the_true_posterior_and_ignores_noise():
+    rows, groups = two_groups(2000, 16)
+    posterior = 1 / (1 + np.exp(-(2 * rows[:, 0] - 2 + np.log(0.3 / 0.7))))
+    assert np.abs(predicted(labelled(rows, groups), rows) - posterior).mean() < 0.04
+    assert np.std(predicted(labelled(rows, np.random.default_rng(1).permutation(groups)), rows)) < 0.03
+
+
+def test_the_probe_is_calibrated_on_new_rows_when_dimensions_outnumber_labels():
+    rows, groups = two_groups(6000, 400)
+    chances = np.asarray(predicted(labelled(rows[:300], groups[:300]), rows[300:]))
+    assert chances.std() > 0.15
+    assert np.polyfit(chances, groups[300:], 1)[0] == pytest.approx(1, abs=0.2)

@@ -1,0 +1,129 @@
+"""`quantile`: LEACE, then a per-query correction for the groups' different spreads of scores."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from wring_jax.kernels.covariance import between, scatter, scores_of, whitener
+from wring_jax.kernels.edits import Edited
+from wring_jax.kernels.flags import Flag, flag_if
+from wring_jax.kernels.probe import Probe, memberships
+from wring_jax.kernels.quantile import Model, Scores, equalise, model_of
+from wring_jax.kernels.vectors import matmul, rescale
+from wring_jax.methods.base import Evidence, Method, Need, Searched, State
+from wring_jax.methods.groups import probe_of, reference_moments, wanted_shares
+from wring_jax.methods.leace import Leace, erased
+from wring_jax.methods.streaming import total
+
+
+@dataclass(frozen=True)
+class Quantile(Leace):
+    """Balances the top results from each group's mean and spread of scores, without keeping the gallery.
+
+    Each group's scores are taken as normal. From the LEACE edit, the query moves along LEACE's directions until one
+    threshold admits the wanted share of every group. The groups' moments come from one pass over the gallery, weighted
+    by a probe's memberships; the gallery's labels are never used.
+
+    The move stops where the top k's mean LEACE score, which stands for relevance, would fall by more than `limit`
+    standard deviations. A query that is then still off parity is flagged as stopped short.
+
+    With `stored`, which a debiaser sets, the fit keeps each group's covariance. Otherwise the edit reads the gallery,
+    which gives the same result sooner when the queries are few.
+    """
+
+    limit: float = 0.035
+    stored: bool = False
+
+    aims_at_goal = True
+
+    @property
+    def fit_needs(self) -> tuple[Need, ...]:  # type: ignore[override]
+        return ("reference", "gallery", "top_k") if self.stored else ("reference",)
+
+    @property
+    def edit_needs(self) -> tuple[Need, ...]:  # type: ignore[override]
+        return ("top_k",) if self.stored else ("gallery", "top_k")
+
+    def fit(self, evidence: Evidence) -> State:
+        moments = reference_moments(evidence)
+        state = self._eraser(evidence, moments) | probe_of(evidence, moments)._asdict()
+        directions = state["levers"]
+        spread = between(directions, moments.covariance)
+        whitening = whitener(spread)
+        state["whitened_directions"] = matmul(whitening.T, directions)
+        # The LEACE edit as a move along the whitened directions.
+        state["erasure"] = -matmul(matmul(spread, whitening)[: len(state["gaps"])].T, state["gaps"])
+        state["mean"] = moments.mean
+        return _with_covariances(state, evidence) if self.stored else state
+
+    def for_service(self, state: State, evidence: Evidence) -> tuple[Method, State]:
+        return (self, state) if self.stored else (replace(self, stored=True), _with_covariances(state, evidence))
+
+    def edit(self, state: State, queries: Float[Array, "queries dim"], evidence: Evidence) -> Edited:
+        model, scores = _from_covariances(state, queries) if self.stored else _from_gallery(state, queries, evidence)
+        move, gaps, cut = equalise(model, scores, matmul(queries, state["erasure"].T), self.limit, evidence.sizes[0])
+        # Half of 1/√k is the most that chance alone moves a share, in standard deviations.
+        short = cut & (jnp.abs(gaps[:, : sum(evidence.sizes)]).max(axis=1) > 0.5 / evidence.top_k**0.5)
+        edited = erased(state, queries) + matmul(move, state["whitened_directions"])
+        return Edited(rescale(edited, queries), flag_if(short, Flag.STOPPED_SHORT))
+
+    def problem(self) -> str | None:
+        return "limit must be at least 0" if self.limit < 0 else super().problem()
+
+
+def _weighted_members(tile: Searched, state: State, sizes: tuple[int, ...]) -> Float[Array, "rows groups"]:
+    return memberships(Probe(state["slopes"], state["intercepts"]), tile.rows, sizes) * tile.weights[:, None]
+
+
+def _score_sums(tile: Searched, state: State, queries: Array, sizes: tuple[int, ...]) -> tuple[Array, ...]:
+    """Within each group, the sums of [1, effects] times itself and times the scores, and of the squared scores."""
+    members, directions = _weighted_members(tile, state, sizes), state["whitened_directions"]
+    # The queries' scores are the same in every replicate, so a vmap over replicates computes them once.
+    scores = scores_of(tile.rows, queries) - matmul(queries, state["mean"])[None]
+    effects = scores_of(tile.rows, directions) - matmul(directions, state["mean"])[None]
+    terms = jnp.concatenate([jnp.ones_like(effects[:, :1]), effects], axis=1)
+    weighted = (members[:, :, None] * terms[:, None]).reshape(len(terms), -1).T
+    shape = (members.shape[1], terms.shape[1], -1)
+    return matmul(weighted, terms).reshape(shape), matmul(weighted, scores).reshape(shape), matmul(members.T, scores**2)
+
+
+def _from_gallery(state: State, queries: Array, evidence: Evidence) -> tuple[Model, Scores]:
+    own, mixed, squares = total(evidence.gallery, _score_sums, state, queries, sizes=evidence.sizes + evidence.kept)
+    counts = jnp.maximum(own[:, 0, 0], 1e-6)
+    own, mixed, squares = own / counts[:, None, None], mixed / counts[:, None, None], squares / counts[:, None]
+    effects, mean = own[:, 0, 1:], mixed[:, 0]
+    covariance = (mixed[:, 1:] - effects[..., None] * mean[:, None]).transpose(2, 0, 1)
+    model = _model(evidence, counts, effects, own[:, 1:, 1:] - effects[:, None] * effects[..., None])
+    return model, Scores(mean.T, (squares - mean**2).T, covariance)
+
+
+def _row_sums(tile: Searched, state: State, sizes: tuple[int, ...]) -> tuple[Array, ...]:
+    members, deviations = _weighted_members(tile, state, sizes), tile.rows - state["mean"][None]
+    return members.sum(axis=0), matmul(members.T, deviations), jax.lax.map(partial(scatter, deviations), members.T)
+
+
+def _with_covariances(state: State, evidence: Evidence) -> State:
+    counts, sums, scatters = total(evidence.gallery, _row_sums, state, sizes=evidence.sizes + evidence.kept)
+    counts, directions = jnp.maximum(counts, 1e-6), state["whitened_directions"]
+    means = sums / counts[:, None]
+    covariances = scatters / counts[:, None, None] - means[:, None] * means[..., None]
+    model = _model(evidence, counts, matmul(means, directions.T), jax.vmap(between, (None, 0))(directions, covariances))
+    stored = {f"model_{name}": array for name, array in model._asdict().items()}
+    return state | stored | {"group_means": means, "group_covariances": covariances}
+
+
+def _from_covariances(state: State, queries: Array) -> tuple[Model, Scores]:
+    groups, dim = state["group_means"].shape
+    turned = matmul(queries, state["group_covariances"].reshape(-1, dim).T).reshape(-1, groups, dim)
+    variance, covariance = jnp.sum(turned * queries[:, None], axis=2), matmul(turned, state["whitened_directions"].T)
+    model = Model(*(state[f"model_{name}"] for name in Model._fields))
+    return model, Scores(matmul(queries, state["group_means"].T), variance, covariance)
+
+
+def _model(evidence: Evidence, counts: Array, effect_means: Array, effect_covariances: Array) -> Model:
+    size, sizes = evidence.gallery.weights.sum(), evidence.sizes + evidence.kept
+    wanted = wanted_shares(evidence, counts / size)
+    return model_of(counts / size, effect_means, effect_covariances, wanted, evidence.top_k / size, sizes)
