@@ -1,4 +1,9 @@
-"""Logistic regression under jit and vmap: the w that minimises ½‖w‖² + C Σ loss, with a free intercept."""
+"""Logistic regression under jit and vmap: the w that minimises ½‖w‖² + C Σ loss, with a free intercept.
+
+This is for images, whose replicates are fitted together; words use scikit-learn. optax's L-BFGS gave the same INLP edit
+(cosine 0.99995), but took 1.4 to 1.5 times as long and compiled more slowly, for two replicates of 2,000 FairFace rows
+on one CPU core.
+"""
 
 import jax
 import jax.numpy as jnp
