@@ -20,7 +20,7 @@ lint: $(VENV)/.lint
 	$(BIN)/lint-imports
 
 docs: $(VENV)/.test
-	$(BIN)/mkdocs build --strict
+	$(BIN)/zensical build --strict
 
 bench: $(VENV)/.test
 	status=0; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status

@@ -1,20 +1,23 @@
 site_name: wring_jax
 site_description: Measure the bias of vision-language and word embeddings, remove it, and see what else moved.
-# The built site opens from a folder, with no server and no network.
-use_directory_urls: false
+# Zensical builds the site, which opens from a folder, with no server and no network.
 theme:
-  name: readthedocs
-  highlightjs: false
+  font: false
+  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight, toc.integrate]
+extra:
+  polyfills: [assets/iframe-worker.js]
+extra_css: [assets/site.css]
 exclude_docs: |
   *.py
   __pycache__/
 validation:
-  omitted_files: warn
-  absolute_links: warn
-  unrecognized_links: warn
-  anchors: warn
+  invalid_links: true
+  invalid_link_anchors: true
 plugins:
-  - search
+  - search:
+      # A colon inside a word does not split it, so that wring:text is found whole.
+      separator: '[\s\-_,!=\[\]()"`/]+|:(?!\w)|\.(?!\d)|&[lg]t;'
+  - offline
   - mkdocstrings:
       handlers:
         python:
@@ -28,32 +31,35 @@ plugins:
             merge_init_into_class: true
             filters: ["!^_"]
 nav:
-  - index.md
-  - explorer.md
-  - Images and text:
+  - Start: index.md
+  - Audit my model:
       - data.md
       - embedding.md
       - audit.md
+      - classification.md
+      - explorer.md
+  - Fix my search:
       - methods.md
       - deploying.md
-      - classification.md
+  - Write a method:
+      - adding-a-method.md
+  - Reproduce the papers:
       - experiments.md
       - results.md
       - theory.md
+      - words-results.md
   - Words:
       - words.md
       - words-measures.md
       - words-files.md
-      - words-results.md
       - words-contextual.md
       - words-training.md
   - Reference:
       - api.md
       - limits.md
       - performance.md
-      - adding-a-method.md
       - architecture.md
-  - File formats:
-      - formats/store.md
-      - formats/results.md
-      - formats/debiaser.md
+      - File formats:
+          - formats/store.md
+          - formats/results.md
+          - formats/debiaser.md
