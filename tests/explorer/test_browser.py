@@ -120,6 +120,8 @@ def test_the_address_restores_every_view(view):
     for name, panel in panels.items():
         press(page, name)
         expect(page.locator(panel)).to_have_text(texts[name])
+        expect(page.locator(panel)).to_be_visible()
+        expect(page.locator(".view:visible")).to_have_count(1)
 
 
 def test_a_slow_fit_shows_progress_blocks_no_other_tab_and_skips_superseded_choices(view, address, gate):

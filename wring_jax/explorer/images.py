@@ -92,10 +92,11 @@ class ImagesView(View[ImagesState, Shown]):
         self._comparison = panel("results")
         drawn = " They are drawn by a program." * (search.store.source == DRAWN)
         about = fragments.aside(f"Searching {len(search.store):,} images: {search.store.name}.{drawn} {_ABOUT}")
+        concept.layout.children = [*concept.layout.children, panel("columns", fragments.left_out(search.left_out))]
         fields = (self._listed, query, concept, self._method, self._directions, strength, self._override)
         self.arrange(
-            [*(field.layout for field in fields), panel("about", about + fragments.left_out(search.left_out))],
-            [self._comparison, self.field("export", box("row", *saves)).layout],
+            [field.layout for field in fields],
+            [self._comparison, self.field("export", box("row", *saves)).layout, panel("about", about)],
         )
 
     def _choose_listed(self, attr: str, old: str, new: str) -> None:

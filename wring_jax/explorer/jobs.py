@@ -49,8 +49,9 @@ class Job:
         except InputError as error:
             self.messages[control] = Message(str(error).replace(", or pass --drop-missing", ""), problem=True)
             raise Refused from error
-        if heard:
-            self.messages[control] = Message(" ".join(dict.fromkeys(heard)))
+        said = {line for message in self.messages.values() for line in message.text.splitlines()}
+        if heard := [text for text in heard if text not in said]:
+            self.messages[control] = Message("\n".join(dict.fromkeys(heard)))
 
 
 class _Listener:

@@ -65,7 +65,8 @@ class View(Generic[S, R]):
 
     def arrange(self, controls: list[Any], results: list[Any]) -> None:
         self._results.children = results
-        self.layout = box("view", box("controls", *controls), box("main", self._status, self._results))
+        # Bokeh cannot hide a grid, so the page hides the box around it.
+        self.layout = box("", box("view", box("controls", *controls), box("main", self._status, self._results)))
         self.go(self.state)
 
     def go(self, state: S) -> None:
