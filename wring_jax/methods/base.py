@@ -14,7 +14,9 @@ from wring_jax.methods import pytree
 # Any pytree of arrays with fixed shapes.
 State = Any
 Directions = Literal["mean", "nearest", "text", "query-text"]
-Need = Literal["directions", "reference", "gallery", "prompts", "rewrites", "classes", "top_k"]
+Need = Literal[
+    "directions", "reference", "gallery", "prompts", "words", "rewrites", "classes", "class_prompts", "top_k"
+]
 
 
 class Reference(NamedTuple):
@@ -54,8 +56,10 @@ class Evidence:
         reference: The labelled rows.
         gallery: The rows to be searched.
         prompts: Unit text embeddings; along a row of the first axis, the prompts of a concept differ only in the group.
+        words: Unit text embeddings of the word for each group, or of all the user's prompts for the groups.
         rewrites: Unit text embeddings of each query rewritten to name each group.
         classes: In a classification task, the unit text embedding of each class.
+        class_prompts: As `prompts`, for a task's classes. It is None unless the user's prompts describe them.
     """
 
     sizes: tuple[int, ...] = field(metadata={"static": True})
@@ -69,8 +73,10 @@ class Evidence:
     reference: Reference | Any = None
     gallery: Searched | Any = None
     prompts: Float[Array, "prompts groups dim"] | Any = None
+    words: Float[Array, "words dim"] | Any = None
     rewrites: Float[Array, "queries groups dim"] | Any = None
     classes: Float[Array, "classes dim"] | Any = None
+    class_prompts: Float[Array, "prompts classes dim"] | Any = None
 
 
 @dataclass(frozen=True)
@@ -140,6 +146,10 @@ class Method:
     def anchors(self, queries: Float[Array, "queries dim"], evidence: Evidence) -> Float[Array, "queries dim"]:
         """The vectors whose nearest reference images give `nearest` directions. Only text evidence is at hand."""
         return queries
+
+    def neighbour_count(self, groups: int) -> int:
+        """How many reference images are behind each `nearest` direction, where there are this many groups."""
+        return getattr(self, "neighbours", 100)
 
     def candidates(self, top_k: int) -> int | None:
         """How many of an index's best rows `rerank` chooses from; None if the method does not re-rank."""
