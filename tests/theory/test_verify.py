@@ -3,11 +3,12 @@ import numpy as np
 import pytest
 
 from tests.kernels.plain import unit
-from wring_jax.kernels import checked
-from wring_jax.theory import symbolic, terms, trials
+from wring_jax.kernels import checked, quantile
+from wring_jax.theory import quantiles, symbolic, terms, trials
 from wring_jax.theory.errata import ERRATA
 
 WRING, PROJECT, WRING_TERMS = checked.wring, checked.project, terms.wring_terms
+NORMAL = "quantile balances the top k of normal scores"
 
 
 def verdicts(out):
@@ -25,6 +26,9 @@ def test_every_claim_holds_and_every_erratum_is_refuted(wring):
     found = verdicts(ran.out)
     assert [found[claim] for claim in ERRATA] == ["does not hold as printed"] * len(ERRATA)
     assert found["Equation 1, with SymPy"] == found["Equation 3, corrected"] == "holds"
+    assert found[NORMAL] == "holds"
+    assert found["quantile balances the top k of any scores"] == "does not hold"
+    assert "it gets 0% of the top 1%" in ran.out  # uniform scores end at √3 deviations, short of Φ⁻¹(0.985)
     assert "changes by -0.2929, not -0.6464" in ran.out  # 1/√2 − 1 and 1/√8 − 1
     assert not jax.config.jax_enable_x64
 
@@ -75,6 +79,13 @@ def test_verify_fails_for_a_wrong_kernel(wring, monkeypatch, fault):
     ran = wring("verify")
     assert ran.status == 1
     assert verdicts(ran.out)[claim] == "FAILS"
+
+
+def test_the_quantile_check_fails_for_equal_means(monkeypatch):
+    model_of = quantile.model_of
+    monkeypatch.setattr(quantile, "model_of", lambda *given: (model := model_of(*given))._replace(z=0 * model.z))
+    with jax.enable_x64():
+        assert quantiles.normal_error(0) > 0.05
 
 
 def test_verify_fails_if_a_counterexample_stops_refuting(wring, monkeypatch):

@@ -18,7 +18,7 @@ class Finding(NamedTuple):
 
     Attributes:
         claim: The statement.
-        should_hold: False for an erratum.
+        should_hold: False for an erratum, or for a claim that goes beyond a method's assumptions.
         holds: Whether it survived the check.
         evidence: The largest error, or a counterexample.
     """
@@ -36,7 +36,7 @@ class Finding(NamedTuple):
     def verdict(self) -> str:
         if self.should_hold:
             return "holds" if self.holds else "FAILS"
-        return "COUNTEREXAMPLE FAILS" if self.holds else "does not hold as printed"
+        return "COUNTEREXAMPLE FAILS" if self.holds else "does not hold" + " as printed" * (self.claim in ERRATA)
 
 
 def _symbolic() -> Iterator[Finding]:
@@ -60,6 +60,17 @@ def _numerical(seed: int) -> Iterator[Finding]:
         yield Finding(claim, True, holds, f"largest error {largest[worst]:.1e}{where}")
 
 
+def _quantiles(seed: int) -> Iterator[Finding]:
+    from wring_jax.theory import quantiles  # SciPy's solvers are slow to import too
+
+    error = quantiles.normal_error(seed)
+    yield Finding(
+        "quantile balances the top k of normal scores", True, error <= TOLERANCE, f"largest error {error:.1e}"
+    )
+    refuted, evidence = quantiles.uniform_scores()
+    yield Finding("quantile balances the top k of any scores", False, not refuted, evidence)
+
+
 def _errata() -> Iterator[Finding]:
     for claim, counterexample in ERRATA.items():
         refuted, evidence = counterexample()
@@ -75,4 +86,4 @@ def verify(seed: int = 0) -> list[Finding]:
     []
     """
     with jax.enable_x64():
-        return [*_symbolic(), *_numerical(seed), *_errata()]
+        return [*_symbolic(), *_numerical(seed), *_quantiles(seed), *_errata()]
