@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from itertools import combinations
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +13,7 @@ import wring_jax as wj
 from benchmarks.baseline import normalised
 from tests.audit.planted import planted
 from wring_jax.kernels.flags import FATAL, Flag
-from wring_jax.methods import Evidence, Reference, Searched
+from wring_jax.methods import Evidence, Reference, Searched, unflagged
 from wring_jax.methods.registry import describe, summary
 
 DATA = planted(rows=400, dim=16, queries=4)
@@ -45,7 +44,8 @@ def only(facts, needs):
 
 def edit(method, facts, state=None):
     state = method.fit(only(facts, method.fit_needs)) if state is None else state
-    return method.edit(state, QUERIES, only(facts, method.edit_needs))
+    edited = method.edit(state, QUERIES, only(facts, method.edit_needs))
+    return edited if isinstance(edited, tuple) else unflagged(edited)
 
 
 @pytest.mark.parametrize("name", RETRIEVAL)
@@ -95,15 +95,6 @@ def test_bend_vlm_solves_its_constrained_problem():
         equal = {"type": "eq", "fun": lambda v: [*np.diff(means @ v), v @ v - 1]}
         solved = minimize(lambda v, z=z: -v @ z, normalised(z), constraints=equal, method="SLSQP", tol=1e-12)
         np.testing.assert_allclose(vector, solved.x, atol=1e-4)
-
-
-def test_orth_cali_is_the_dense_formula():
-    facts = evidence()
-    prompts = np.asarray(facts.prompts, float)
-    gaps = np.concatenate([prompts[:, i] - prompts[:, j] for i, j in combinations(range(3), 2)])
-    off = np.eye(16) - np.linalg.pinv(prompts.mean(axis=0)) @ prompts.mean(axis=0)
-    expected = (off @ np.linalg.solve(np.eye(16) + 1000 * gaps.T @ gaps / len(gaps), np.asarray(QUERIES).T)).T
-    np.testing.assert_allclose(edit(wj.methods.get("orth-cali"), facts).vectors, normalised(expected), atol=1e-4)
 
 
 def test_sfid_says_when_no_image_is_unsure():

@@ -1,8 +1,10 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.linalg
 from scipy.spatial.distance import pdist, squareform
+from scipy.special import ndtr
 
 import wring_jax as wj
 from tests.study.small import planted
@@ -65,40 +67,70 @@ def test_classes_are_subsampled_to_the_smallest():
     assert np.all((kept >= 0) & (kept <= counts))
 
 
+AXES = np.eye(16, dtype=np.float32)
+
+
+def known_task(classes=2, agree=0.0, noise=0.2):
+    """Axis i is class i, and axis `classes` + i is group i. The share `agree` of rows take their class as their group.
+
+    The classes' axes alone decide the class with an error under (classes − 1)·Φ(−1/(√2·noise)), or 4 in 10,000.
+    """
+    random = np.random.default_rng(0)
+    truth = random.integers(classes, size=3000)
+    group = np.where(random.random(3000) < agree, truth, random.integers(classes, size=3000))
+    images = AXES[truth] + AXES[classes + group] + 2 * AXES[-1] + noise * random.normal(size=(3000, 16))
+    return np.float32(images / np.linalg.norm(images, axis=1, keepdims=True)), truth, group
+
+
 @pytest.mark.parametrize("classes", [2, 3])
-def test_it_overcomes_a_planted_spurious_feature(classes):
-    images, labels, vectors = planted(classes=classes)
+def test_it_finds_the_true_classes_where_the_prompts_lean_on_the_group(classes):
+    images, truth, group = known_task(classes)
+    vectors = {f"kind {code}": AXES[code] + 1.2 * AXES[classes + code] for code in range(classes)}
+    labels = {"kind": [f"kind {code}" for code in truth], "place": [f"place {code}" for code in group]}
     options = {"task": "kind", "classes": vectors, "debias": "place", "watch": [], "bootstraps": 2}
     summary = wj.classify(images, labels=labels, methods="fairerclip:features=500", **options).summary
     worst = summary.set_index("method")["worst_group"]
-    assert worst["baseline"] < 0.45
-    assert worst["fairerclip:features=500"] > worst["baseline"] + 0.4
+    # Where class and group disagree, the prompts' margin is −0.2, and its noise is 0.2·√(2 + 2·1.2²).
+    assert worst["baseline"] == pytest.approx(ndtr(-1 / np.sqrt(4.88)), abs=0.08)
+    assert worst["fairerclip:features=500"] > 0.98
 
 
-def test_without_labels_it_reads_none_and_still_helps():
-    images, labels, _ = planted(rows=1000)
-    images /= np.linalg.norm(images, axis=1, keepdims=True)
-    truth, group = (np.unique(labels[name], return_inverse=True)[1] for name in ("kind", "place"))
-    axes = np.eye(16, dtype=np.float32)
-    prompts = (axes[:2] + 0.75 * axes[2:4]) / 1.25
-    method = get("fairerclip:labels=false:features=500")
+@jax.jit
+def fitted(method, images, members):
+    """The state from the first 600 rows, and all the rows' scores, for prompts that lean on the group."""
+    prompts, reference = (AXES[:2] + 0.75 * AXES[2:4]) / 1.25, Reference(images[:600], jnp.ones(600), members[:600])
+    facts = Evidence(sizes=(2,), key=jax.random.key(0), reference=reference, prompts=AXES[None, 2:4], classes=prompts)
+    state = method.fit(facts)
+    return state, method.edit_images(state, images) @ method.edit(state, prompts, facts).vectors.T
 
-    @jax.jit
-    def predict(members):
-        reference = Reference(images[:400], np.ones(400, np.float32), members)
-        facts = Evidence(
-            sizes=(2,), key=jax.random.key(0), reference=reference, prompts=axes[None, 2:4], classes=prompts
-        )
-        state = method.fit(facts)
-        return method.edit_images(state, images) @ method.edit(state, prompts, facts).vectors.T
 
-    def worst(scores):
-        right = np.argmax(scores, axis=1) == truth
-        return min(right[400:][(2 * truth + group)[400:] == cell].mean() for cell in range(4))
+# Guessed classes lean on the group. The true ones are the answer in the limit of a smooth encoder that is
+# uncorrelated with the group; a supple one learns the guesses' errors too.
+@pytest.mark.parametrize(("setting", "unread"), [("labels=false:tau=0.99:gamma=1", 4), ("authors", 2)])
+def test_it_finds_them_too_without_reading_the_labels_that_it_guesses(setting, unread):
+    images, truth, group = known_task()
+    method, members = get(f"fairerclip:{setting}:features=500"), np.hstack([AXES[group, :2], AXES[truth, :2]])
+    scores = np.asarray(fitted(method, images, members * (np.arange(4) >= unread))[1])
+    np.testing.assert_array_equal(scores, fitted(method, images, members)[1])
+    # The prompts alone get Φ(0.25 / (0.2·√3.125)), or 76%, where class and group disagree.
+    right, cells = scores.argmax(axis=1) == truth, 2 * truth + group
+    assert min(right[600:][cells[600:] == cell].mean() for cell in range(4)) > 0.98
 
-    scores = np.asarray(predict(np.zeros((400, 4), np.float32)))
-    np.testing.assert_array_equal(scores, predict(np.hstack([axes[group[:400], :2], axes[truth[:400], :2]])))
-    assert worst(scores) > worst(images @ prompts.T)
+
+@pytest.mark.parametrize("tau", [0.0, 0.7])
+def test_its_output_is_the_best_mix_of_class_and_group(tau):
+    # With both plain to see, the output is aY + bS, and FairerCLIP's problem has these two unknowns.
+    images, truth, group = known_task(agree=0.6, noise=0.02)
+    signs = 2.0 * np.stack([truth, group], axis=1) - 1
+    correlation = np.corrcoef(signs[:600].T)
+    reward = correlation @ np.diag([1 + 0.3 / 0.7, -tau / (1 - tau)]) @ correlation
+    a, b = scipy.linalg.eigh(reward, correlation)[1][:, -1]
+
+    members = np.hstack([AXES[group, :2], AXES[truth, :2]])
+    state = fitted(get(f"fairerclip:authors:features=500:tau={tau}"), images, members)[0]
+    features = fourier_features(jax.random.wrap_key_data(state["image_key"]), images, state["image_width"], 500)
+    found = np.linalg.lstsq(np.column_stack([signs, np.ones(3000)]), features @ state["image_axes"][:, 0])[0]
+    assert found[1] / found[0] == pytest.approx(b / a, abs=0.04)
 
 
 def test_it_is_refused_for_retrieval_and_with_bad_settings():

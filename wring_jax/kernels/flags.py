@@ -17,6 +17,7 @@ class Flag(enum.IntFlag):
     NOTHING_LEFT = 32
     NO_UNSURE_ROWS = 64
     STOPPED_SHORT = 128
+    SPANS_MEET = 256
 
 
 FATAL = int(~Flag.STOPPED_SHORT)
@@ -30,6 +31,7 @@ _CAUSES = {
     Flag.NOTHING_LEFT: "the edit leaves nothing of the query",
     Flag.NO_UNSURE_ROWS: "the forest is confident about every held-out image, so there is nothing to impute from",
     Flag.STOPPED_SHORT: "the edit stopped short of parity, or of the target, to keep the results relevant",
+    Flag.SPANS_MEET: "the groups differ just as the classes do, so neither can be erased without the other",
 }
 
 

@@ -19,12 +19,18 @@ class BendVLM(Method):
     These are two projections, then rescaling to ‖v‖. The first, off the group prompts and the differences between the
     query's per-group rewrites, gives z. The second is off the differences between the means of each group's
     `neighbours` reference images nearest z: the unit vector nearest z whose mean score is the same for every group.
+    `many_neighbours`, if above 0, replaces `neighbours` where there are more than two groups.
     """
 
     neighbours: int = 100
+    many_neighbours: int = 0
 
+    authors = "many_neighbours=10"
     directions: ClassVar[Directions] = "nearest"
     edit_needs = ("prompts", "rewrites", "directions")
+
+    def neighbour_count(self, groups: int) -> int:
+        return self.many_neighbours if self.many_neighbours and groups > 2 else self.neighbours
 
     def anchors(self, queries: Float[Array, "queries dim"], evidence: Evidence) -> Float[Array, "queries dim"]:
         generic = jnp.broadcast_to(unit(evidence.prompts.mean(axis=0)), evidence.rewrites.shape)
@@ -36,4 +42,5 @@ class BendVLM(Method):
         return unflagged(rescale(remove(self.anchors(queries, evidence), gaps), queries))
 
     def problem(self) -> str | None:
-        return "neighbours must be at least 1" if self.neighbours < 1 else None
+        sound = self.neighbours >= 1 and self.many_neighbours >= 0
+        return None if sound else "neighbours must be at least 1, and many_neighbours at least 0"

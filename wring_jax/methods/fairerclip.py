@@ -42,6 +42,7 @@ class FairerCLIP(Method):
     Bu = λCu, with B = B_Y + τ_z/(1 − τ_z) B_Z − τ/(1 − τ) B_S and C = Φ_cᵀΦ_c + nγI.
     The defaults are the authors' for CelebA.
     With `labels` false, classes and groups are zero-shot guesses, and the classes are guessed anew for three rounds.
+    With `guess_groups`, the groups are guessed even where the classes are labelled, as the authors do.
     Outputs are centred, scaled to unit length and padded with zeros to the embeddings' width.
     """
 
@@ -53,23 +54,26 @@ class FairerCLIP(Method):
     text_tau: float = 0.1
     text_tau_z: float = 0.1
     text_gamma: float = 3e-4
+    guess_groups: bool = False
 
+    authors = "guess_groups=true"
     edits_images = True
 
     @property
     def fit_needs(self) -> tuple[Need, ...]:  # type: ignore[override]
-        return ("reference", "classes") if self.labels else ("reference", "classes", "prompts")
+        return (
+            ("reference", "classes") if self.labels and not self.guess_groups else ("reference", "classes", "prompts")
+        )
 
     def fit(self, evidence: Evidence) -> State:
         rows, weights, members = evidence.reference
         prompts, count = evidence.classes, len(evidence.classes)
         if count > prompts.shape[1]:
             raise InputError(f"fairerclip needs no more classes ({count}) than dimensions. Merge some classes.")
-        if self.labels:
-            classes, groups = members[:, -count:], members[:, : sum(evidence.sizes)]
-        else:
+        classes = members[:, -count:] if self.labels else _nearest(rows, prompts)
+        groups = members[:, : sum(evidence.sizes)]
+        if "prompts" in self.fit_needs:
             names = unit(evidence.prompts.mean(axis=0))
-            classes = _nearest(rows, prompts)
             groups = jnp.concatenate([_nearest(rows, names[span]) for span in spans(evidence.sizes)], axis=1)
         weights = jnp.where(groups.sum(axis=1) == len(evidence.sizes), weights, 0)
 

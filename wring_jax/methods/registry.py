@@ -13,8 +13,12 @@ from wring_jax.methods.leace import Leace
 from wring_jax.methods.orth_cali import OrthCali
 from wring_jax.methods.quantile import Quantile
 from wring_jax.methods.rerank import Rerank
+from wring_jax.methods.roboshot import RoboShot
 from wring_jax.methods.sfid import SFID
+from wring_jax.methods.spd import SPD
+from wring_jax.methods.splince import Splince
 from wring_jax.methods.subspace import Difference, Projection, Wring, WringNearest
+from wring_jax.methods.trade_off import TradeOff
 from wring_jax.methods.tuned import Tuned
 
 _REGISTRY: dict[str, type[Method]] = {
@@ -31,6 +35,10 @@ _REGISTRY: dict[str, type[Method]] = {
     "tuned": Tuned,
     "rerank": Rerank,
     "inlp": INLP,
+    "spd": SPD,
+    "roboshot": RoboShot,
+    "trade-off": TradeOff,
+    "splince": Splince,
 }
 
 
@@ -50,6 +58,8 @@ def register(name: str, method: type[Method]) -> None:
 
 def get(spec: str | Method) -> Method:
     """The method that `spec` describes: a name, then any settings, each after a colon.
+
+    The setting `authors` stands for those that follow the recipe of a method's authors, where our defaults do not.
 
     >>> get("wring:nearest:neighbours=10")
     Wring(directions='nearest', neighbours=10)
@@ -93,7 +103,10 @@ def _parse(spec: str) -> Method:
         raise InputError(f"There is no method {name!r}. {choices(name, _REGISTRY)}")
     defaults = {setting.name: setting.default for setting in dataclasses.fields(_REGISTRY[name])}
     settings = {}
-    for part in parts:
+    recipe = getattr(_REGISTRY[name], "authors", "authors")
+    for part in (recipe if part == "authors" else part for part in parts):
+        if part == "authors":
+            raise InputError(f"Method {name} has no separate recipe of its authors. Leave out ':authors'.")
         key, text = (piece.strip() for piece in (part.split("=", 1) if "=" in part else ("directions", part)))
         if key not in defaults:
             raise InputError(f"Method {name} has no setting {key!r}. {choices(key, defaults) if defaults else ''}")

@@ -2,17 +2,14 @@
 
 from dataclasses import dataclass
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from wring_jax.kernels.edits import Edited
-from wring_jax.kernels.flags import Flag, flag_if
-from wring_jax.methods.base import Evidence, Method, State
-from wring_jax.methods.groups import spans
-
-_HELD_OUT = 0.25
+from wring_jax.kernels.vectors import norm, unit
+from wring_jax.methods.base import Evidence, Method, Need, State
+from wring_jax.methods.forest import grow, judge_images, seed_of
 
 
 @dataclass(frozen=True)
@@ -21,39 +18,45 @@ class SFID(Method):
 
     They take their mean over held-out reference rows whose top class probability is under `confidence`. Several
     concepts are taken as their intersections. At most half of the coordinates are overwritten.
+
+    With `text`, a second forest learns the groups' prompts, and the queries' most telling coordinates take the
+    prompts' mean, in which every group counts alike.
     """
 
     coordinates: int = 50
     trees: int = 100
     confidence: float = 0.7
+    text: bool = False
 
-    fit_needs = ("reference",)
+    authors = "text=true"
     edits_images = True
     fits_on_host = True
 
+    @property
+    def fit_needs(self) -> tuple[Need, ...]:  # type: ignore[override]
+        return ("reference", "prompts") if self.text else ("reference",)
+
     def fit(self, evidence: Evidence) -> State:
-        from sklearn.ensemble import RandomForestClassifier
+        importances, neutral, flags = judge_images(evidence, self.trees, self.confidence)
+        state = {"chosen": self._telling(importances), "values": jnp.asarray(neutral), "flags": flags}
+        if self.text:
+            count, groups, dim = evidence.prompts.shape
+            rows = np.asarray(evidence.prompts).reshape(-1, dim)
+            forest = grow(rows, np.tile(np.arange(groups), count), None, self.trees, seed_of(evidence))
+            state["text_chosen"] = self._telling(forest.feature_importances_)
+            state["text_values"] = jnp.asarray(rows.mean(axis=0))
+        return state
 
-        rows, weights, members = map(np.asarray, evidence.reference)
-        members = members[:, : sum(evidence.sizes)]
-        usable = np.all([members[:, span].any(axis=1) for span in spans(evidence.sizes)], axis=0) & (weights > 0)
-        groups = np.unique(members, axis=0, return_inverse=True)[1].reshape(-1)
-        seed = int(jax.random.bits(evidence.key, dtype=jnp.uint32))
-        order = np.random.default_rng(seed).permutation(np.flatnonzero(usable))
-        held_out, train = np.split(order, [int(_HELD_OUT * len(order))])
-
-        chosen, unsure = np.zeros(rows.shape[1], bool), held_out[:0]
-        if len(held_out):
-            forest = RandomForestClassifier(self.trees, random_state=seed, n_jobs=-1)
-            forest.fit(rows[train], groups[train], sample_weight=weights[train])
-            ranked = np.argsort(-forest.feature_importances_, kind="stable")
-            chosen[ranked[: min(self.coordinates, len(ranked) // 2)]] = True
-            unsure = held_out[forest.predict_proba(rows[held_out]).max(axis=1) < self.confidence]
-        values = weights[unsure] @ rows[unsure] / max(weights[unsure].sum(), 1)
-        flags = flag_if(len(unsure) == 0, Flag.NO_UNSURE_ROWS)
-        return {"chosen": jnp.asarray(chosen), "values": jnp.asarray(values), "flags": flags}
+    def _telling(self, importances: Float[np.ndarray, " dim"]) -> Bool[Array, " dim"]:
+        ranks = np.argsort(-importances, kind="stable").argsort()
+        return jnp.asarray(ranks < min(self.coordinates, len(ranks) // 2))
 
     def edit(self, state: State, queries: Float[Array, "queries dim"], evidence: Evidence) -> Edited:
+        if self.text:
+            queries = (
+                jnp.where(state["text_chosen"][None], state["text_values"][None], unit(queries))
+                * norm(queries)[:, None]
+            )
         return Edited(queries, jnp.broadcast_to(state["flags"], queries.shape[:1]))
 
     def edit_images(self, state: State, images: Float[Array, "rows dim"]) -> Float[Array, "rows dim"]:
