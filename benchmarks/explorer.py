@@ -66,7 +66,7 @@ def views(page: Any) -> dict[str, dict[str, tuple]]:
             "step": ("caption", lambda state: press(page, ["Back", "Next"][state])),
             "seeds": ("weat", lambda state: enter(page, "first", ["he, him", "he, man"][state])),
             "method": ("weat", lambda state: choose(page, "method", word_methods[state]), 4),
-            "word": ("neighbours", lambda state: choose(page, "word", index=state)),
+            "word": ("neighbours", lambda state: choose(page, "word", index=state + 1)),
             "example": ("weat", lambda state: choose(page, "example", index=state), 8),
         },
         "Geometry": {
@@ -86,6 +86,7 @@ def main() -> None:
         page.goto(address)
         for view, controls in views(page).items():
             press(page, view)
+            page.locator(".output table:visible").first.wait_for()
             times = {name: measure(page, *control) for name, control in controls.items()}
             detail = ", ".join(f"{name} {seconds:.2f} s" for name, seconds in times.items())
             show(f"{view}: slowest update over {TARGET} s", max(times.values()) / TARGET, detail, at_most=1)

@@ -106,7 +106,7 @@ class ImagesView(View[ImagesState, Shown]):
     def draw_controls(self, state: ImagesState) -> None:
         # Left blank for a typed query, so that any listed one can be chosen again.
         self._listed.widget.value = state.query if state.query in self._collection.listed else ""
-        self._method.explain((type(state.chosen).__doc__ or "").strip().partition("\n")[0].replace("`", ""))
+        self._method.explain(registry.summary(state.method))
         self._directions.layout.visible = hasattr(state.chosen, "directions")
         self._directions.explain(meanings.DIRECTIONS[state.directions])
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
 from wring_jax.kernels.vectors import unit
 from wring_jax.words.concepts import Concept, orthonormal_rows, principal_axes
 from wring_jax.words.debiasing import WordEdit, fit, group_subspace
+from wring_jax.words.float64 import float64_on_cpu
 from wring_jax.words.io.vectors import Words, WordVectors, as_vectors, as_words
 from wring_jax.words.padding import stack_sets
 
@@ -151,7 +151,7 @@ def _shown(vectors: WordVectors, lists: dict[str, list[str]]) -> dict[str, list[
 def still(vectors: WordVectors, words: list[str]) -> Frame:
     """Evaluation words as they are, on their first two principal components."""
     rows = np.asarray(unit(vectors.matrix[vectors.rows(words)]), np.float64)
-    with jax.enable_x64():
+    with float64_on_cpu():
         points = rows @ _widest(rows).T
     return Frame(
         {"evaluation": points}, {}, "No method is running. These are the vectors that the next run starts from.", True
@@ -194,7 +194,7 @@ def steps(vectors: Any, method: str, concept: Concept, *, evaluation: Words = ()
     if edit.normalize:
         before /= np.maximum(np.linalg.norm(before, axis=1, keepdims=True), np.finfo(float).tiny)
     ends = np.cumsum([len(group) for group in shown.values()])[:-1]
-    with jax.enable_x64():
+    with float64_on_cpu():
         scenes = list(_scenes(edit, before, after, np.array([vectors.words[row] in pairs for row in rows])))
     frames = tuple(
         Frame(
