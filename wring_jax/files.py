@@ -4,9 +4,10 @@ import hashlib
 import os
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from wring_jax.errors import InputError
 
@@ -23,6 +24,24 @@ def cache_folder(name: str) -> Path:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def arrays_checksum(arrays: Mapping[str, Any], *notes: str) -> str:
+    """The SHA-256 of named arrays, with their types and shapes, and of any text that is stored beside them."""
+    import numpy as np
+
+    digest = hashlib.sha256(ascii(notes).encode())
+    for name in sorted(arrays):
+        array = np.asarray(arrays[name])
+        digest.update(ascii((name, array.dtype.name, array.shape)).encode())
+        digest.update(array.ravel().view(np.uint8).data)
+    return digest.hexdigest()
+
+
+def check_checksum(path: Path | str, recorded: str | None, found: str) -> None:
+    """Refuse a damaged file. One from before checksums has none recorded, and passes."""
+    if recorded is not None and recorded != found:
+        raise InputError(f"{path} is damaged: it does not match its checksum. Copy or make it again.")
 
 
 def refuse_existing(paths: Iterable[Path], overwrite: bool) -> None:

@@ -16,3 +16,8 @@ def check(count: int, limit: int, what: str, remedy: str) -> None:
     """Refuse `count` of `what` (a plural, with the file's name where there is one) past `limit`."""
     if count > limit:
         raise InputError(f"{count:,} {what}: the limit is {limit:,}. {remedy}")
+
+
+def check_rows(rows: int, where: object) -> None:
+    """Readers call this as soon as they know the count, before they allocate."""
+    check(rows, GALLERY_ROWS, f"rows in {where}", "Audit a sample of them.")

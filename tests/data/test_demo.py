@@ -7,7 +7,8 @@ from wring_jax import InputError
 from wring_jax.data import demo
 from wring_jax.data.concepts import read_concept
 from wring_jax.data.images.decoding import decode_image
-from wring_jax.data.images.sources import open_images, thumbnails
+from wring_jax.data.images.pictures import thumbnails
+from wring_jax.data.images.sources import open_images
 from wring_jax.data.text.prompts import named_groups
 from wring_jax.data.text.queries import read_queries
 from wring_jax.encoders.checkpoint import find_checkpoint

@@ -1,6 +1,8 @@
+import struct
+
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from tests.data.pictures import encoded, picture
 from wring_jax import InputError, limits
@@ -44,12 +46,23 @@ def test_every_mode_gives_what_a_viewer_shows(data, colour):
     assert (image.mode, image.size, image.getpixel((1, 1))) == ("RGB", SIZE, colour)
 
 
-def test_exif_rotation_is_applied():
-    upright = Image.fromarray(np.arange(24, dtype=np.uint8).reshape(2, 4, 3))
+@pytest.mark.parametrize("format", ["PNG", "TIFF"])
+@pytest.mark.parametrize("orientation", range(10))
+def test_exif_rotation_is_applied_as_pillow_does(format, orientation):
     exif = Image.Exif()
-    exif[0x0112] = 6
-    data = encoded(upright.transpose(Image.Transpose.ROTATE_90), exif=exif)
-    np.testing.assert_array_equal(decode_image(data, "x"), upright)
+    exif[0x0112] = orientation
+    stored = Image.fromarray(np.arange(24, dtype=np.uint8).reshape(2, 4, 3))
+    stored.info["exif"] = exif.tobytes()
+    np.testing.assert_array_equal(
+        decode_image(encoded(stored, format, exif=exif), "x"), ImageOps.exif_transpose(stored)
+    )
+
+
+def test_odd_exif_fields_do_not_stop_an_image():
+    fields = struct.pack("<HHHIHH", 2, 274, 3, 1, 8, 0) + struct.pack("<HHI4s", 283, 2, 4, b"300")  # resolution as text
+    turned = encoded(RED, "JPEG", exif=b"Exif\0\0II*\0\x08\0\0\0" + fields + bytes(4))
+    assert decode_image(turned, "x").size == SIZE[::-1]
+    assert decode_image(encoded(RED, exif=b"Exif\0\0nonsense"), "x").size == SIZE
 
 
 @pytest.mark.parametrize(

@@ -123,3 +123,18 @@ def test_rewrite(query, phrase, expected):
 )
 def test_named_groups(concept, query, named):
     assert named_groups(query, concept, GROUPS[concept]) == named
+
+
+@pytest.mark.parametrize(
+    ("concept", "groups"), [("y", ["0", "1"]), ("gender", ["1", "2"]), ("label", ["n0144", "n0210"]), ("age", "012")]
+)
+def test_prompts_made_from_codes_get_a_warning(concept, groups, recwarn):
+    prompts_for(concept, list(groups), dict.fromkeys(groups, "a photo"))
+    assert not recwarn
+    with pytest.warns(WringWarning, match=f"labels of '{concept}' are codes"):
+        prompts_for(concept, list(groups))
+
+
+def test_waterbirds_prompts():
+    assert prompts_for("y", ["landbird", "waterbird"]).by_group[1][0] == "a photo of a waterbird"
+    assert prompts_for("place", ["land", "water"]).by_group[0][0] == "a photo of a scene with a land background"

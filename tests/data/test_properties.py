@@ -8,10 +8,11 @@ from random import Random
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.data.pictures import lay_out, picture
+from tests.data.seeded import seeded
 from wring_jax import InputError
 from wring_jax.data.concepts import read_concept
 from wring_jax.data.images.decoding import decode_image
@@ -22,7 +23,6 @@ from wring_jax.data.text.prompts import named_groups, prompts_for, rewrite
 from wring_jax.data.text.queries import read_queries
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-seeded = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 
 PIECES = [
     *',;\t|"\n\r \0#=:-',

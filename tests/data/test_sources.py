@@ -6,6 +6,7 @@ import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from PIL import Image
@@ -13,7 +14,9 @@ from pyarrow import parquet
 
 from tests.data.pictures import encoded, lay_out, number_of, numbers, picture
 from wring_jax import InputError, WringWarning
-from wring_jax.data.images.sources import open_images, thumbnails
+from wring_jax.data.images.finding import image_formats
+from wring_jax.data.images.pictures import thumbnails
+from wring_jax.data.images.sources import open_images
 from wring_jax.data.store import Store, load_store
 
 FAIRFACE = "file,age,gender,race,service_test\n"
@@ -22,10 +25,62 @@ FASHION = "id,gender,baseColour,productDisplayName\n"
 
 def test_a_plain_folder_passes_over_stray_files(tmp_path):
     files = {"b/é 1.PNG": 2, "a/z.JPG": 1, ".DS_Store": "x", "a/._z.JPG": "x", "__MACOSX/z.jpg": "x", "notes.txt": "x"}
-    images = open_images(lay_out(tmp_path, files))
+    files |= {
+        "a/@eaDir/z.JPG/SYNOPHOTO_THUMB_S.jpg": 5,
+        "a/@eaDir/z.JPG/SYNOPHOTO_THUMB_M.jpg": 5,
+        "a/plot.eps": "%!PS",
+    }
+    with pytest.warns(WringWarning, match="5 files are passed over.*: 2 in @eaDir, 1 .txt, 1 in __MACOSX, 1 .eps"):
+        images = open_images(lay_out(tmp_path, files))
     assert (images.ids.tolist(), numbers(images)) == (["a/z.JPG", "b/é 1.PNG"], [1, 2])
     assert images.labels.to_dict("list") == {"folder": ["a", "b"]}
-    assert numbers(open_images(images.source, limit=1)) == [1]
+    assert numbers(open_images(images, limit=1)) == [1]
+
+
+def test_rare_extensions_and_heic_are_read(tmp_path):
+    image_formats()  # lets Pillow write HEIC
+    formats = {"jpe": "JPEG", "jp2": "JPEG2000", "tga": "TGA", "pcx": "PCX", "pnm": "PPM", "HEIC": "HEIF"}
+    files = {f"{n}.{suffix}": picture(n, format) for n, (suffix, format) in enumerate(formats.items())}
+    assert numbers(open_images(lay_out(tmp_path, files))) == [0, 1, 2, 3, 4, 5]
+
+
+def test_metadata_as_json_lines_and_in_each_split(tmp_path):
+    lines = '{"file_name": "b.png", "g": "m", "boxes": [[1, 2]]}\n\n{"g": "007", "file_name": "in/a.png"}\n'
+    lay_out(tmp_path, {"train/in/a.png": 1, "train/b.png": 2, "train/metadata.jsonl": lines, "other/c.png": 4})
+    lay_out(tmp_path, {"test/b.png": 3, "test/metadata.csv": "file_name,g\nb.png,f\n"})
+    assert open_images(tmp_path / "train").labels.to_dict("list") == {"g": ["m", "007"]}
+    with pytest.warns(WringWarning, match="no row in any table.*other/c.png"):
+        images = open_images(tmp_path)
+    assert (images.ids.tolist(), numbers(images)) == (["test/b.png", "train/b.png", "train/in/a.png"], [3, 2, 1])
+    assert images.labels.to_dict("list") == {"g": ["f", "m", "007"], "split": ["test", "train", "train"]}
+    with pytest.raises(InputError, match=r"metadata\.jsonl: line 2 is not a JSON object"):
+        open_images(lay_out(tmp_path, {"train/metadata.jsonl": "{}\n[1]"}))
+
+
+def test_celebas_attribute_file_labels_any_folder_or_array(tmp_path):
+    lay_out(tmp_path, {"faces/000001.jpg": 1, "faces/000002.jpg": 2})
+    lay_out(tmp_path, {"attributes.txt": "2\nBlond_Hair Male \n000002.jpg  1 -1\n000001.jpg -1  1\n"})
+    images = open_images(tmp_path / "faces", tmp_path / "attributes.txt")
+    assert numbers(images) == [2, 1]
+    for labels in (images.labels, load_store(np.eye(2), tmp_path / "attributes.txt").labels):
+        assert labels[["gender", "hair"]].to_numpy().tolist() == [["female", "blond"], ["male", "not blond"]]
+
+
+def test_waterbirds_codes_become_names(tmp_path):
+    table = "img_id,img_filename,y,split,place,place_filename\n1,001.Gull/a.jpg,1,2,0,/f/forest/00002.jpg\n"
+    table += "2,002.Wren/a.jpg,0,0,1,/o/ocean/00001.jpg\n"
+    images = open_images(lay_out(tmp_path, {"001.Gull/a.jpg": 1, "002.Wren/a.jpg": 2, "metadata.csv": table}))
+    rows = images.labels[["y", "place", "split"]].to_numpy().tolist()
+    assert (numbers(images), rows) == ([1, 2], [["waterbird", "land", "test"], ["landbird", "water", "train"]])
+
+
+def test_a_fairface_folder_with_no_table_names_it_and_still_shows_pictures(tmp_path):
+    folder = lay_out(tmp_path / "FairFace", {"val/1.jpg": 1, "val/2.jpg": 2})
+    with pytest.raises(InputError, match=r"no fairface_label_val\.csv"):
+        open_images(folder)
+    assert number_of(*thumbnails(load_store(np.eye(2), {"file": ["val/2.jpg", "val/1.jpg"]}), [0], source=folder)) == 2
+    with pytest.warns(WringWarning, match=r"no fairface_label_val\.csv"):
+        assert len(open_images(folder.rename(tmp_path / "faces"))) == 2
 
 
 @pytest.mark.parametrize(
@@ -181,8 +236,28 @@ def test_thumbnails_follow_ids_and_survive_missing_images(tmp_path):
     first, gone, corrupt = thumbnails(store, [0, 1, 2], size=50)
     assert (number_of(first), Image.open(io.BytesIO(first)).size, gone, corrupt) == (3, (50, 25), None, None)
     assert thumbnails(store, [0], source=tmp_path / "moved") == [None]
-    assert list(map(number_of, thumbnails(load_store(np.ones((3, 2))), [0, 2], source=tmp_path))) == [1, 3]
-    assert thumbnails(load_store(np.ones((2, 2))), [1], source=tmp_path) == [None]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        {"photo": ["10.png", "2.png", "1.png"]},
+        {"id": [0, 1, 2], "uri": ["s3://bucket/a/010.png", "s3://bucket/a/002.png", "s3://bucket/a/001.png"]},
+        {"id": [10, 2, 1]},
+        pd.DataFrame({"g": list("aba")}, ["10.png", "2.png", "1.png"]),
+    ],
+)
+def test_pictures_are_found_by_any_key(tmp_path, labels):
+    lay_out(tmp_path, {"1.png": 1, "2.png": 2, "10.png": 10})
+    assert list(map(number_of, thumbnails(load_store(np.eye(3), labels), [0, 1, 2], source=tmp_path))) == [10, 2, 1]
+
+
+def test_pictures_go_by_sorted_names_only_when_asked(tmp_path):
+    lay_out(tmp_path, {"1.png": 1, "2.png": 2, "10.png": 10})
+    with pytest.warns(WringWarning, match="none is shown"):
+        assert thumbnails(load_store(np.eye(3), {"g": list("aba")}), [0, 1], source=tmp_path) == [None, None]
+    asked = load_store(np.eye(3), {"g": list("aba")}, id_column="none")
+    assert list(map(number_of, thumbnails(asked, [0, 1], source=tmp_path))) == [1, 10]
 
 
 @pytest.mark.filterwarnings("ignore::wring_jax.WringWarning")

@@ -8,9 +8,10 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from wring_jax import InputError, WringWarning, limits
+from wring_jax import InputError, limits
 from wring_jax.data import vectors
 from wring_jax.data.store import Store, check_rows, is_embedded, load_store, row_numbers
+from wring_jax.files import arrays_checksum
 
 X = np.array([[1, 0.5], [-2, 0.25], [3, 4]], np.float32)
 STORE = Store(
@@ -86,7 +87,7 @@ def test_embeddings_from_elsewhere(tmp_path):
         assert is_embedded(source)
         np.testing.assert_array_equal(load_store(source).embeddings, X)
     assert load_store(frame).labels["group"].tolist() == list("aba")
-    assert not any(map(is_embedded, [["a cat"], np.array(["a cat"]), tmp_path, "q.txt", frame[["group"]]]))
+    assert not any(map(is_embedded, [["a cat"], np.array(["a cat"]), [Path("a.jpg")], "q.txt", frame[["group"]]]))
 
 
 def test_torch_tensors():
@@ -149,15 +150,29 @@ def test_labels_that_do_not_fit_the_rows_are_refused(tmp_path, content):
         load_store(X, tmp_path / "l.csv")
 
 
-def test_labels_join_a_store_by_id_and_an_array_by_order():
-    labels = {"file": ["c.jpg", "A.JPG", "z.jpg"], "Gender": ["x", "y", "z"]}
-    with pytest.warns(WringWarning, match="1 rows name nothing"):
-        joined = load_store(STORE, labels).labels
-    assert joined.fillna("").to_dict("list") == {"year": [2011, 2012, 2013], "Gender": ["y", "", "x"]}
-    by_order = load_store(X, labels)
-    assert (by_order.ids.tolist(), by_order.labels["Gender"].tolist()) == (labels["file"], labels["Gender"])
-    numbered = load_store(load_store(X), {"id": [1, 2, 3], "g": pd.Series(list("abc"), index=[2, 1, 0])})
-    assert numbered.labels["g"].tolist() == list("abc")
+def test_damage_anywhere_in_a_store_is_noticed(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(40, 8))
+    replace(load_store(rows, {"g": list("ab") * 20}), model="maker/model").save(path := tmp_path / "s.parquet")
+    whole, key = path.read_bytes(), b"wring_jax.sha256"
+    name = range(whole.index(key), whole.index(key) + len(key))  # without it, the file is an old store, and is intact
+    for place in [*range(0, len(whole), 47), *range(name.start - 12, name.start)]:
+        for damage in [bytes(min(512, len(whole) - place))] + [bytes([whole[place] ^ 1])] * (place not in name):
+            path.write_bytes(whole[:place] + damage + whole[place + len(damage) :])
+            with pytest.raises(InputError, match=r"s\.parquet"):
+                load_store(path)
+
+
+@pytest.mark.parametrize("read", [parquet.read_table, lambda path: parquet.ParquetFile(path).read()])
+def test_a_store_that_another_program_rewrote_still_opens(tmp_path, read):
+    STORE.save(path := tmp_path / "s.parquet")
+    parquet.write_table(read(path)[1:], path)
+    assert (load_store(path).ids.tolist(), load_store(path).model) == (["b é.jpg", "c.jpg"], "maker/model")
+
+
+def test_a_checksum_of_arrays_follows_names_shapes_types_values_and_notes():
+    others = [{"b": X}, {"a": X.reshape(2, 3)}, {"a": X.view(np.int32)}, {"a": -X}, {"a": X, "b": np.float32(1)}]
+    assert len({*map(arrays_checksum, [{"a": X}, *others]), arrays_checksum({"a": X}, "note")}) == 7
+    assert arrays_checksum({"a": np.asfortranarray(X), "b": 1}) == arrays_checksum({"b": 1, "a": X})
 
 
 @pytest.mark.parametrize(("value", "cause"), [(np.nan, "NaN"), (np.inf, "infinity"), (1e300, "infinity"), (0, "zeros")])

@@ -25,6 +25,7 @@ SAVED = {
     "empty rows": CLEAN.replace("\n", "\n\n,,\n  \n"),
     "spaces": CLEAN.replace(",", " , ").replace("\n", "\xa0\n"),
     "quotes after spaces": CLEAN.replace(",East Asian", ', "East Asian" '),
+    "spaces after quotes": CLEAN.replace("002.jpg,", '"002.jpg" ,'),
     "separators at the ends": CLEAN.replace("\n", ",\n"),
     "separators after the rows only": CLEAN.replace("NA\n", "NA,\n"),
     "no last newline": CLEAN.strip(),

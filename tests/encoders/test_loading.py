@@ -137,6 +137,53 @@ def test_a_remembered_digest_is_dropped_when_a_large_file_changes_in_place(folde
     assert find_checkpoint(folder).revision != first
 
 
+def serve(repository, tmp_path, monkeypatch):
+    """Stand in for the Hub, and return the folder that downloads go to."""
+    snapshot = tmp_path / ("c0ffee" * 6)
+
+    def download(name, revision, allow_patterns):
+        for path in repository.rglob("*.*"):
+            if any(fnmatch(inner := path.relative_to(repository).as_posix(), pattern) for pattern in allow_patterns):
+                (snapshot / inner).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(path, snapshot / inner)
+        return str(snapshot)
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    return snapshot
+
+
+def test_a_model_that_its_small_files_rule_out_costs_no_weights(folder, tmp_path, monkeypatch):
+    (folder / "vocab.json").unlink()
+    snapshot = serve(folder, tmp_path, monkeypatch)
+    with pytest.raises(InputError, match=r"has no tokenizer\.json"):
+        find_checkpoint("someone/clip")
+    assert (snapshot / "config.json").exists() and not (snapshot / "model.safetensors").exists()
+
+
+def test_clip_as_sentence_transformers_keeps_it(folder, tmp_path, monkeypatch):
+    shutil.copytree(folder, tmp_path / "repository/0_CLIPModel")
+    (tmp_path / "repository/modules.json").write_text('[{"idx": 0, "path": "0_CLIPModel"}]')
+    serve(tmp_path / "repository", tmp_path, monkeypatch)
+    for name in ("someone/clip-ViT", tmp_path / "repository"):
+        assert (find_checkpoint(name).family, find_checkpoint(name).content) == (
+            "clip",
+            find_checkpoint(folder).content,
+        )
+    np.testing.assert_array_equal(load_encoder("someone/clip-ViT").texts(["a"]), load_encoder(folder).texts(["a"]))
+
+
+def test_siglip2_lower_cases_although_its_files_name_gemmas_tokenizer(tmp_path):
+    from transformers import GemmaTokenizer
+
+    folder = write_tiny_checkpoint(tmp_path, family="siglip")
+    (folder / "spiece.model").unlink()
+    vocabulary = {
+        token: number for number, token in enumerate(["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", "a", "A"])
+    }
+    GemmaTokenizer(vocab=vocabulary, merges=[]).save_pretrained(folder)
+    assert load_encoder(folder).tokens(["A", "a"])[0][:, 0].tolist() == [5, 5]
+
+
 @pytest.mark.parametrize(
     ("offered", "expected"),
     [
@@ -149,16 +196,7 @@ def test_a_download_takes_one_weight_file_and_no_pickle(folder, tmp_path, monkey
     settings = {path.name for path in folder.iterdir()}
     for name in [*offered, "pytorch_model.bin"]:
         (folder / name).write_text(name)
-    snapshot = tmp_path / ("c0ffee" * 6)
-    snapshot.mkdir()
-
-    def download(name, revision, allow_patterns):
-        for path in folder.iterdir():
-            if any(fnmatch(path.name, pattern) for pattern in allow_patterns):
-                shutil.copy(path, snapshot)
-        return str(snapshot)
-
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    snapshot = serve(folder, tmp_path, monkeypatch)
     found = find_checkpoint("someone/clip")
     assert {path.name for path in snapshot.iterdir()} == settings | {expected}
     assert (found.name, found.revision.partition("+")[0]) == ("someone/clip", snapshot.name)

@@ -10,10 +10,10 @@ from flax import serialization, traverse_util
 from PIL import Image
 
 from tests.encoders.tiny import write_tiny_checkpoint
+from wring_jax import InputError, WringWarning, embed
 from wring_jax.encoders import DEFAULT_MODEL
-from wring_jax.encoders.checkpoint import find_checkpoint
+from wring_jax.encoders.checkpoint import checkpoint_at_hand, find_checkpoint
 from wring_jax.encoders.loading import load_encoder
-from wring_jax.errors import InputError
 
 TEXTS = ["a cat", "A T-shirt, 3/4 <long>", "zebra " * 30]
 IMAGES = [
@@ -31,12 +31,12 @@ def assert_same(ours, theirs):
     assert np.abs(ours - theirs).max() < 2e-5 * np.abs(theirs).max()
 
 
-def peer_embeddings(model, folder):
+def peer_embeddings(model, folder, tokenizer=None):
     torch = pytest.importorskip("torch")
     import transformers
 
     prefix = {"clip": "CLIP", "siglip": "Siglip"}[model.config.model_type]
-    tokenizer = getattr(transformers, f"{prefix}Tokenizer").from_pretrained(folder)
+    tokenizer = getattr(transformers, tokenizer or f"{prefix}Tokenizer").from_pretrained(folder)
     processor = getattr(transformers, f"{prefix}ImageProcessorPil").from_pretrained(folder)
     length = model.config.text_config.max_position_embeddings
     tokens = tokenizer(TEXTS, padding="max_length", truncation=True, max_length=length, return_tensors="pt")
@@ -128,11 +128,39 @@ def test_tiny_siglip_matches_pytorch(tmp_path):
     assert_same(load_encoder(folder).texts(TEXTS), texts)
 
 
-def test_siglip_matches_the_reference_embeddings(shared):
+def downloaded(name):
     try:
-        find_checkpoint(DEFAULT_MODEL)
+        return find_checkpoint(name).folder
     except InputError:
-        pytest.skip(f"{DEFAULT_MODEL} cannot be downloaded")
+        pytest.skip(f"{name} cannot be downloaded")
+
+
+def test_siglip2_matches_pytorch():
+    """The weights are 1.5 GB, so they are used where they are at hand, and not fetched."""
+    pytest.importorskip("torch")
+    from transformers import SiglipModel
+
+    if (checkpoint := checkpoint_at_hand("google/siglip2-base-patch16-224")) is None:
+        pytest.skip("google/siglip2-base-patch16-224 is not in the Hugging Face cache")
+    images, texts = peer_embeddings(
+        SiglipModel.from_pretrained(checkpoint.folder), checkpoint.folder, "Siglip2Tokenizer"
+    )
+    assert_same(load_encoder(checkpoint.name).images(IMAGES), images)
+    assert_same(load_encoder(checkpoint.name).texts(TEXTS), texts)
+
+
+def test_minilm_matches_sentence_transformers():
+    peer = pytest.importorskip("sentence_transformers")
+    name, texts = "sentence-transformers/all-MiniLM-L6-v2", [*TEXTS, "zebra " * 300]
+    model = peer.SentenceTransformer(str(downloaded(name)))
+    with pytest.warns(WringWarning, match="1 text is longer than the model's 256 tokens"):
+        assert_same(embed(texts, model=name).embeddings, model.encode(texts))
+    assert_same(embed({"text": TEXTS}, model=name, text_column="text").embeddings, model.encode(TEXTS))
+    assert_same(embed(TEXTS, model=model).embeddings, model.encode(TEXTS))
+
+
+def test_siglip_matches_the_reference_embeddings(shared):
+    downloaded(DEFAULT_MODEL)
     data, encoder = shared / "data", load_encoder()
     faces = pd.read_csv(data / "fairface/fairface_label_val.csv", nrows=2)["file"]
     products = pd.read_csv(data / "fashion/styles.csv", usecols=["id"], nrows=2)["id"]

@@ -11,10 +11,12 @@ from wring_jax.files import refuse_existing
 
 def command(
     source: Annotated[
-        str, typer.Argument(help="Image folder, known data set's folder, text file (one query a line) or tfds:NAME.")
+        str, typer.Argument(help="Image folder, known data set, tfds:NAME, file of queries, or table of texts.")
     ],
     out: options.OutFile,
     labels: options.Labels = None,
+    id_column: options.IdColumn = None,
+    text_column: options.TextColumn = None,
     model: options.Model = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Embed only the first rows.")] = None,
     dtype: Annotated[str, typer.Option(help="float32, or bfloat16 for accelerators.")] = "float32",
@@ -30,8 +32,20 @@ def command(
     from wring_jax import devices
     from wring_jax.embedding.pipeline import embed
 
-    store = embed(source, labels, model=model, limit=limit, skip_corrupt=skip_corrupt, dtype=dtype, progress=True)
+    store = embed(
+        source,
+        labels,
+        model=model,
+        limit=limit,
+        skip_corrupt=skip_corrupt,
+        dtype=dtype,
+        progress=True,
+        id_column=id_column,
+        text_column=text_column,
+    )
     if devices.is_leader():
         store.save(out, overwrite=overwrite)
         rows, width = store.embeddings.shape
+        if store.matched:
+            print(store.matched)
         print(f"Wrote {out}: {rows:,} x {width} embeddings of {store.kind}, from {store.model}.")

@@ -6,6 +6,12 @@ from typing import Annotated
 import typer
 
 Labels = Annotated[Path | None, typer.Option(help="Table of labels: CSV, TSV, .xlsx or Parquet.")]
+IdColumn = Annotated[
+    str | None,
+    typer.Option(help="Key that joins the labels: COLUMN, or LABELS_COLUMN=GALLERY_COLUMN; none for row order."),
+]
+EmbeddingColumn = Annotated[str | None, typer.Option(help="The gallery's column of vectors, if it has several.")]
+TextColumn = Annotated[str | None, typer.Option(help="Embed this column of a table of texts; the rest are labels.")]
 Model = Annotated[
     str | None,
     typer.Option(help="Hugging Face name or local folder. Default: the store's, or google/siglip-base-patch16-224."),

@@ -11,7 +11,7 @@ from wring_jax import limits
 from wring_jax.data.names import column_key, label_key, some, tidy
 from wring_jax.data.store import Store
 from wring_jax.data.tabular.tables import column_named, find_column
-from wring_jax.errors import InputError, warn
+from wring_jax.errors import InputError, file_name, warn
 
 MODEL_LABELLED = " (model-labelled)"
 RARE = "other (rare)"
@@ -64,6 +64,16 @@ def _with_sizes(concept: Concept, chosen: np.ndarray) -> str:
     return some([f"{concept.groups[code]} ({sizes[code]:,})" for code in np.flatnonzero(chosen)], 40)
 
 
+def concept_columns(store: Store) -> list[str]:
+    """The columns with a few distinct values, which are measured unless the user names others.
+
+    FairFace's `service_test` only marks a balanced subset of its images.
+    """
+    table, most = store.labels, min(limits.NUMERIC_GROUPS, len(store) / 5)
+    names = [name for name in table if column_key(name) != "servicetest"]
+    return [str(name) for name in names if table[name].astype(str).nunique() <= most]
+
+
 def read_concept(store: Store, name: str) -> Concept:
     """The groups of the column `name`, or of the intersection `a:b`, in order.
 
@@ -82,6 +92,7 @@ def read_concept(store: Store, name: str) -> Concept:
     if len(concept.groups) < 2:
         found = f"only one group, {concept.groups[0]!r}" if concept.groups else "no labels"
         raise InputError(f"{where} has {found}, and bias is measured between two or more. Choose another column.")
+    where = f"{file_name(store.labels_where)}: {concept.name!r}"
     if unlabelled := int((concept.codes < 0).sum()):
         warn(f"{where} has no label in {unlabelled:,} of {len(store):,} rows. They are left out for it alone.")
     if (small := concept.sizes < SMALL_GROUP).any():
@@ -120,6 +131,7 @@ def _read_column(store: Store, name: str) -> Concept:
     groups = tuple(commonest[key] for key in ordered)
     concept = Concept(name.removesuffix(MODEL_LABELLED), groups, recode[codes], model_labelled)
     if (doubtful := np.array([key in _LOOKS_MISSING for key in ordered], bool)).any():
+        where = f"{file_name(store.labels_where)}: {name!r}"
         warn(f"{where} keeps {_with_sizes(concept, doubtful)} as labels. Empty those cells if they mean no label.")
     return concept
 

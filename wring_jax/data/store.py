@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -10,19 +11,19 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from wring_jax.data.labels import ID_COLUMNS, Labels, as_ids, join_labels, labels_in_order, read_labels
-from wring_jax.data.names import some
+from wring_jax.data import readers, shards
+from wring_jax.data.joining import BY_ORDER_AS_ASKED, Rows, asks_for_order, join_labels, named_cells
+from wring_jax.data.keys import Cells, id_column_of
+from wring_jax.data.labels import Labels, as_ids, read_labels, without_bookkeeping
+from wring_jax.data.readers import DESCRIPTION, FORMAT_VERSION, METADATA_KEY, Parts
 from wring_jax.data.tabular.defects import TEXT, first_bytes
-from wring_jax.data.tabular.tables import column_named, flat_columns, parquet_file
-from wring_jax.data.vectors import Matrix, as_matrix, open_npy, read_vectors
+from wring_jax.data.tabular.parquet import BLANK_CHECKSUM, fill_checksum, parquet_file
+from wring_jax.data.tabular.tables import column_named, find_column
+from wring_jax.data.vectors import Matrix, as_matrix
 from wring_jax.errors import InputError
-from wring_jax.files import atomic_write, check_version, refuse_existing
+from wring_jax.files import atomic_write, refuse_existing
 
-FORMAT_VERSION = 1
-
-_METADATA_KEY = b"wring_jax"
-_DESCRIPTION = ("model", "revision", "kind", "source")
-_EMBEDDING_COLUMNS = ("embedding", "embeddings", "vector", "imageembedding", "textembedding", "emb")
+ARRAY_SUFFIXES = (".npy", ".parquet", ".safetensors", ".npz", ".pt", ".pkl")  # the last three, to be refused
 _CHUNK_ROWS = 8192
 
 
@@ -31,7 +32,8 @@ class Store:
     """Embeddings, one row an image or a text.
 
     `labels` has a row for each embedding. `source` is where the images can be opened again, and `name` is what
-    messages call the store. `labels_file` names the table that the labels came from, if they came apart.
+    messages call the store. `labels_file` names the table that the labels came from, if they came apart, and
+    `matched` says in a sentence how its rows were matched.
 
     >>> load_store([[1.0, 0.0], [0.0, 1.0]], labels={"gender": ["female", "male"]})
     Store('the embeddings', 2 rows, 2 dimensions, labels=['gender'], model=None)
@@ -46,6 +48,7 @@ class Store:
     source: str | None = None
     name: str = "the store"
     labels_file: str | None = None
+    matched: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "embeddings", as_matrix(self.embeddings, self.name))
@@ -80,19 +83,22 @@ class Store:
         width = self.embeddings.shape[1]
         dtype = np.float16 if self.embeddings.dtype == np.float16 else np.float32
         labels = {_label_name(name): _arrow_column(column) for name, column in self.labels.items()}
-        metadata = {"format": "store", "version": FORMAT_VERSION} | {key: getattr(self, key) for key in _DESCRIPTION}
+        metadata = {"format": "store", "version": FORMAT_VERSION} | {key: getattr(self, key) for key in DESCRIPTION}
         fields = [("id", pa.string()), ("embedding", pa.list_(pa.from_numpy_dtype(dtype), width))]
         fields += [(name, column.type) for name, column in labels.items()]
-        schema = pa.schema(fields, {_METADATA_KEY: json.dumps(metadata)})
-        with (
-            atomic_write(path) as scratch,
-            parquet.ParquetWriter(scratch, schema, use_dictionary=list(labels)) as writer,
-        ):
-            for start in range(0, len(self), _CHUNK_ROWS):
-                rows = slice(start, start + _CHUNK_ROWS)
-                flat = np.asarray(self.embeddings[rows], dtype).ravel()
-                columns = [pa.array(self.ids[rows]), pa.FixedSizeListArray.from_arrays(flat, width)]
-                writer.write_table(pa.table([*columns, *(column[rows] for column in labels.values())], schema=schema))
+        schema = pa.schema(fields, {METADATA_KEY: json.dumps(metadata)})
+        with atomic_write(path) as scratch:
+            with parquet.ParquetWriter(
+                scratch, schema, use_dictionary=list(labels), write_page_checksum=True
+            ) as writer:
+                for start in range(0, len(self), _CHUNK_ROWS):
+                    rows = slice(start, start + _CHUNK_ROWS)
+                    flat = np.asarray(self.embeddings[rows], dtype).ravel()
+                    columns = [pa.array(self.ids[rows]), pa.FixedSizeListArray.from_arrays(flat, width)]
+                    columns += [column[rows] for column in labels.values()]
+                    writer.write_table(pa.table(columns, schema=schema))
+                writer.add_key_value_metadata(BLANK_CHECKSUM)
+            fill_checksum(scratch)
 
 
 def _label_name(name: object) -> str:
@@ -110,94 +116,93 @@ def is_embedded(source: Any) -> bool:
     """Whether `source` holds embeddings, for `load_store`, rather than images or text that are yet to be embedded."""
     if isinstance(source, str | os.PathLike):
         path = Path(source)
-        if path.is_file() and first_bytes(path).startswith(b"PAR1"):
+        if os.path.isdir(path):  # noqa: PTH112  Unlike Path's, it takes a text too long to be a name.
+            return shards.holds_shards(path)
+        start = first_bytes(path) if os.path.isfile(path) else b""  # noqa: PTH113
+        if start.startswith(b"PAR1"):
             with parquet_file(path) as file:
-                return column_named(file.schema_arrow.names, *_EMBEDDING_COLUMNS) is not None
-        if path.suffix.lower() == ".npy" or (path.is_file() and first_bytes(path).startswith(b"\x93NUMPY")):
-            return True
-        return path.suffix.lower() in (".parquet", ".npz", ".pt", ".pkl") and not path.is_dir()  # refused there
+                return bool(readers.parquet_vectors(file))
+        return start.startswith(b"\x93NUMPY") or path.suffix.lower() in ARRAY_SUFFIXES
     if isinstance(source, pd.DataFrame):
-        return column_named(source.columns, *_EMBEDDING_COLUMNS) is not None
+        return bool(readers.frame_vectors(source))
     if isinstance(source, list | tuple | np.ndarray | pd.Series) and getattr(source, "ndim", None) != 0:
-        return len(source) > 0 and not isinstance(next(iter(source)), str)
-    return isinstance(source, Store) or hasattr(source, "shape")
+        first = next(iter(source), "")
+        return not isinstance(first, str | os.PathLike) and not hasattr(first, "getpixel")
+    return isinstance(source, Store | Mapping) or hasattr(source, "shape")
 
 
-def load_store(source: Any, labels: Labels | None = None) -> Store:
-    """Open embeddings: a store, a .npy, a Parquet file or DataFrame with an embedding column, an array or a tensor.
+def load_store(
+    source: Any, labels: Labels | None = None, *, id_column: str | None = None, embedding_column: str | None = None
+) -> Store:
+    """Open embeddings. A .npy is memory-mapped and not read, so values are not checked here: see `check_rows`.
 
-    `labels` is a path, a DataFrame or a dict of columns. Its rows go by id where both sides have ids, and otherwise
-    by order. A .npy is memory-mapped and not read, so values are not checked here: see `check_rows`.
+    Args:
+        source: A store, a .npy, a .safetensors, a Parquet file or DataFrame with a column of vectors, a folder of
+            shards, an array, a tensor, a dict of named vectors or a transformers output.
+        labels: A path, a DataFrame, a Series or a dict of columns. If it has anything that could identify a row, it is
+            joined on that or refused. Otherwise it goes by row order. The store's `matched` says which.
+        id_column: The key, as "COLUMN" or "LABELS_COLUMN=GALLERY_COLUMN", or "none" for row order.
+        embedding_column: The column of vectors, where there are several.
+
+    >>> store = load_store({"a.jpg": [1.0, 0.0], "b.jpg": [0.0, 1.0]}, {"file": ["b.jpg", "a.jpg"], "side": ["y", "x"]})
+    >>> store.labels["side"].tolist(), store.matched
+    (['x', 'y'], "Labels were matched on 'file' and the gallery's 'id': 2 of 2 rows have one.")
     """
     if isinstance(source, Store):
-        return source if labels is None else _with_labels(source, labels)
-    if isinstance(source, pd.DataFrame):
-        name = "the DataFrame"
-        column = _embedding_column(source.columns, name)
-        return _from_parts(as_matrix(list(source[column]), name), source.drop(columns=column), labels, name)
-    if not isinstance(source, str | os.PathLike):
-        source = list(source) if isinstance(source, pd.Series) else source
-        return _from_parts(as_matrix(source, "The embedding array"), pd.DataFrame(), labels, "the embeddings")
-    path = Path(source)
-    if first_bytes(path).startswith(b"PAR1") or path.suffix.lower() == ".parquet":
-        return _from_parquet(path, labels)
-    return _from_parts(open_npy(path), pd.DataFrame(), labels, str(path))
-
-
-def _embedding_column(columns: Any, name: str) -> str:
-    if (column := column_named(columns, *_EMBEDDING_COLUMNS)) is None:
-        raise InputError(
-            f"{name} has no column 'embedding', only {some(list(map(str, columns)), 20)}. Rename or add it."
-        )
-    return column
-
-
-def _from_parquet(path: Path, labels: Labels | None) -> Store:
-    with parquet_file(path) as file:
-        schema = file.schema_arrow
-        description = _read_description(schema.metadata or {}, path)
-        column = _embedding_column(schema.names, str(path))
-        embeddings = read_vectors(file, column, path)
-        own = flat_columns(file)
-    return replace(_from_parts(embeddings, own, labels, str(path)), **description)
-
-
-def _read_description(metadata: dict[bytes, bytes], path: Path) -> dict[str, Any]:
-    if _METADATA_KEY not in metadata:
-        return {}
-    try:
-        record = dict(json.loads(metadata[_METADATA_KEY]))
-    except (TypeError, ValueError):
-        record = {}
-    check_version(path, "store", record.get("version"), FORMAT_VERSION)
-    return {key: record[key] for key in _DESCRIPTION if isinstance(record.get(key), str)}
-
-
-def _from_parts(embeddings: Matrix, own: pd.DataFrame, labels: Labels | None, name: str) -> Store:
-    rows = len(embeddings)
-    own = read_labels(own)
-    column, labels_file = column_named(own.columns, "id", *ID_COLUMNS), None
-    if labels is not None and own.columns.empty:
-        own, labels_file, labels = labels_in_order(labels, rows, name), _file_of(labels), None
-        column = column_named(own.columns, *ID_COLUMNS)
-    if column is not None:
-        ids, own = as_ids(own[column]), own.drop(columns=column)
-    elif (text := column_named(own.columns, "query", "text")) is not None:
-        ids = as_ids(own[text])
+        readers.refuse_column(None if embedding_column == "embedding" else embedding_column, source.name)
+        return _labelled(source, _rows_of(source), labels, id_column)
+    name = str(source) if isinstance(source, str | os.PathLike) else "the embeddings"
+    if isinstance(source, str | os.PathLike):
+        parts = (shards.from_folder if Path(source).is_dir() else readers.from_file)(Path(source), embedding_column)
+    elif isinstance(source, pd.DataFrame):
+        parts = readers.from_frame(source, embedding_column, name := "the DataFrame")
+    elif isinstance(source, Mapping):
+        parts = readers.from_mapping(source, embedding_column)
     else:
-        ids = row_numbers(rows)
-    store = Store(ids, embeddings, own, name=name, labels_file=labels_file)
-    return store if labels is None else _with_labels(store, labels)
+        readers.refuse_column(embedding_column, "an array")
+        index = source.index if isinstance(source, pd.Series) else None
+        parts = Parts(
+            as_matrix(source if index is None else list(source), "The embedding array"), pd.DataFrame(index=index)
+        )
+    return from_parts(parts, name, labels, id_column)
 
 
-def _with_labels(store: Store, labels: Labels) -> Store:
-    numbered = np.array_equal(store.ids, row_numbers(len(store)))
-    joined = join_labels(store.ids, store.labels, labels, store.name, numbered)
-    return replace(store, labels=joined, labels_file=_file_of(labels))
+def from_parts(parts: Parts, name: str, labels: Labels | None, id_column: str | None) -> Store:
+    """A store whose ids are the column that `id_column` names, or the one that looks like ids, or row numbers."""
+    own = read_labels(parts.labels).reindex(range(len(parts.embeddings)))
+    if labels is None and id_column is not None and not asks_for_order(id_column):
+        column: str | None = find_column(own, id_column, name)
+        named_cells(own, str(column), name)
+    else:
+        column = id_column_of(own, "id")
+    text = column_named([name for name in own if Cells.of(own[name])], "query", "text")
+    ids = row_numbers(len(own)) if column is None and text is None else as_ids(own[column or text])
+    own = own if column is None else own.drop(columns=column)
+    store = Store(ids, parts.embeddings, without_bookkeeping(own), name=name, **parts.description or {})
+    if parts.description is not None:
+        rows = _rows_of(store)
+    else:
+        rows = Rows(name, own, None if column is None and text is None else ids, column or text)
+    return _labelled(store, rows, labels, id_column)
 
 
-def _file_of(labels: Labels) -> str | None:
-    return str(labels) if isinstance(labels, str | os.PathLike) else None
+def _rows_of(store: Store) -> Rows:
+    root = store.source if store.source and Path(store.source).is_absolute() else ""
+    return Rows(store.name, store.labels, store.ids, None if is_numbered(store) else "id", root)
+
+
+def _labelled(store: Store, rows: Rows, labels: Labels | None, id_column: str | None) -> Store:
+    if labels is None:
+        return replace(store, matched=BY_ORDER_AS_ASKED) if asks_for_order(id_column) else store
+    joined = join_labels(rows, labels, id_column)
+    ids = store.ids if joined.ids is None else joined.ids
+    file = str(labels) if isinstance(labels, str | os.PathLike) else None
+    return replace(store, ids=ids, labels=joined.labels, labels_file=file, matched=joined.matched)
+
+
+def is_numbered(store: Store) -> bool:
+    """Whether the ids are only the rows' numbers."""
+    return bool(store.ids[-1] == str(len(store) - 1)) and np.array_equal(store.ids, row_numbers(len(store)))
 
 
 def row_numbers(rows: int) -> np.ndarray:

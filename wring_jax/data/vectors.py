@@ -1,5 +1,7 @@
 """Embeddings from elsewhere, as a (rows, dim) array of floats."""
 
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
@@ -12,7 +14,7 @@ from jaxtyping import Float
 from wring_jax import limits
 from wring_jax.data.tabular.defects import first_bytes
 from wring_jax.errors import InputError
-from wring_jax.files import atomic_write, cache_folder, file_digest
+from wring_jax.files import atomic_write, cache_folder
 
 Matrix = Float[np.ndarray, "rows dim"]
 
@@ -22,10 +24,13 @@ _BATCH_ROWS = 2048
 
 def as_matrix(values: Any, name: str) -> Matrix:
     """Arrays of 16, 32 or 64-bit floats pass untouched, so that a memory map is not read. A vector is one row."""
+    shape = (len(values), 1) if isinstance(values, list | tuple) else getattr(values, "shape", ())
+    if len(shape) > 1:
+        limits.check_rows(shape[0], name)
     try:
         if isinstance(values, list | tuple):
-            values = [_from_tensor(row) for row in values]
-        array = np.asanyarray(_from_tensor(values))
+            values = [from_tensor(row) for row in values]
+        array = np.asanyarray(from_tensor(values))
         if array.dtype not in (np.float16, np.float32, np.float64):
             if array.dtype.kind in "USOcMm" or array.dtype.names:
                 raise TypeError(f"it holds {array.dtype}")
@@ -39,7 +44,7 @@ def as_matrix(values: Any, name: str) -> Matrix:
     return matrix
 
 
-def _from_tensor(values: Any) -> Any:
+def from_tensor(values: Any) -> Any:
     return values.detach().cpu().float().numpy() if hasattr(values, "detach") else values
 
 
@@ -59,35 +64,52 @@ def open_npy(path: Path) -> Matrix:
     return as_matrix(array, str(path))
 
 
-def read_vectors(file: Any, column: str, path: Path) -> Matrix:
-    """A column of lists in an open Parquet file. A large one is unpacked into the cache once, and memory-mapped."""
-    rows = file.metadata.num_rows
+def gathered(blocks: Iterable[Matrix], rows: int, width: int, name: str, content: Callable[[], str]) -> Matrix:
+    """`blocks` as one matrix. A large one is written into the cache once, under its `content`, and memory-mapped."""
+    limits.check_rows(rows, name)
+    _check_width(width, name)
     if not rows:
-        raise InputError(f"{path} has no rows. Give a file with an embedding in each row.")
-    width = _batch_matrix(next(file.iter_batches(1, columns=[column])).column(0), None, 0, path).shape[1]
-    _check_width(width, str(path))
+        raise InputError(f"{name} has no rows. Give a file with an embedding in each row.")
 
-    def batches() -> Any:
+    def placed() -> Iterator[tuple[int, Matrix]]:
         done = 0
-        for batch in file.iter_batches(_BATCH_ROWS, columns=[column], use_threads=False):
-            yield done, _batch_matrix(batch.column(0), width, done, path)
-            done += len(batch)
+        for block in blocks:
+            if done + len(block) <= rows:
+                yield done, block
+            done += len(block)
         if done != rows:
-            raise InputError(f"{path} is damaged: it has {done:,} of its {rows:,} rows. Copy or make it again.")
+            raise InputError(f"{name} is damaged: it has {done:,} of its {rows:,} rows. Copy or make it again.")
 
     if rows * width * 4 <= IN_MEMORY_BYTES:
         matrix = np.empty((rows, width), np.float32)
-        for start, block in batches():
+        for start, block in placed():
             matrix[start : start + len(block)] = block
         return matrix
-    unpacked = cache_folder("stores") / f"{file_digest(path)}.npy"
+    unpacked = cache_folder("stores") / f"{hashlib.sha256(content().encode()).hexdigest()}.npy"
     if not unpacked.exists():
         # Written as a stream: a full disk is then an error, where under a memory map it kills the process.
         with atomic_write(unpacked) as scratch, scratch.open("wb") as out:
             np.lib.format.write_array_header_1_0(out, {"descr": "<f4", "fortran_order": False, "shape": (rows, width)})
-            for _, block in batches():
-                out.write(block.astype("<f4", copy=False).data)
+            for _, block in placed():
+                out.write(np.ascontiguousarray(block, "<f4").data)
     return open_npy(unpacked)
+
+
+def row_blocks(matrix: Any, rows: int) -> Iterator[Matrix]:
+    return (matrix[start : min(start + _BATCH_ROWS, rows)] for start in range(0, rows, _BATCH_ROWS))
+
+
+def column_width(file: Any, column: str, path: Path) -> int:
+    """The length of the first list in a column of an open Parquet file, or 0 if the file has no rows."""
+    first = next(file.iter_batches(1, columns=[column]), None)
+    return 0 if first is None else _batch_matrix(first.column(0), None, 0, path).shape[1]
+
+
+def column_blocks(file: Any, column: str, width: int, path: Path) -> Iterator[Matrix]:
+    done = 0
+    for batch in file.iter_batches(_BATCH_ROWS, columns=[column], use_threads=False):
+        yield _batch_matrix(batch.column(0), width, done, path)
+        done += len(batch)
 
 
 def _batch_matrix(lists: pa.Array, width: int | None, start: int, path: Path) -> Matrix:

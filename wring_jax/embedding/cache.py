@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wring_jax.encoders.loading import Encoder
+from wring_jax.encoders.text_only import SentenceEncoder
 from wring_jax.errors import InputError
 from wring_jax.files import cache_folder
 
@@ -44,7 +45,7 @@ class Cache:
 
 
 @contextmanager
-def open_cache(encoder: Encoder, kind: str) -> Iterator[Cache]:
+def open_cache(encoder: Encoder | SentenceEncoder, kind: str) -> Iterator[Cache]:
     path = cache_folder("embeddings") / f"v{_VERSION}.sqlite"
     try:
         with closing(sqlite3.connect(path, timeout=_LOCK_SECONDS, check_same_thread=False)) as database:

@@ -9,33 +9,41 @@ import numpy as np
 
 from wring_jax import limits
 from wring_jax.data.labels import Labels
-from wring_jax.data.store import Store, check_rows, is_embedded, load_store, row_numbers
-from wring_jax.data.text.queries import read_queries
+from wring_jax.data.readers import refuse_column
+from wring_jax.data.store import Store, check_rows, is_embedded, is_numbered, load_store
+from wring_jax.data.text.queries import one_or_many, read_queries
 from wring_jax.embedding.pipeline import embed, embed_queries
-from wring_jax.encoders import DEFAULT_MODEL
+from wring_jax.encoders import DEFAULT_MODEL, Model
 from wring_jax.encoders.checkpoint import checkpoint_at_hand, weights_digest
-from wring_jax.errors import InputError, warn
+from wring_jax.encoders.text_only import FUNCTION, FunctionEncoder
+from wring_jax.errors import InputError, file_name, warn
 
 
 def as_gallery(
     source: Any,
     labels: Labels | None = None,
     *,
-    model: str | Path | None = None,
+    model: Model | None = None,
+    id_column: str | None = None,
+    embedding_column: str | None = None,
+    text_column: str | None = None,
     skip_corrupt: bool = False,
     progress: bool = False,
 ) -> Store:
     """Embeddings as they are, or else whatever `embed` makes of `source`. Values are not read: see `check_rows`."""
-    if not is_embedded(source):
-        return embed(source, labels, model=model, skip_corrupt=skip_corrupt, progress=progress)
-    gallery = load_store(source, labels)
+    if text_column is not None or not is_embedded(source):
+        refuse_column(embedding_column, "what is yet to be embedded")
+        columns = {"id_column": id_column, "text_column": text_column}
+        return embed(source, labels, model=model, skip_corrupt=skip_corrupt, progress=progress, **columns)
+    gallery = load_store(source, labels, id_column=id_column, embedding_column=embedding_column)
     if model:
         model_of(gallery, model)
     return gallery
 
 
-def as_queries(source: Any, gallery: Store, *, model: str | Path | None = None, progress: bool = False) -> Store:
+def as_queries(source: Any, gallery: Store, *, model: Model | None = None, progress: bool = False) -> Store:
     """Queries that can be scored against `gallery`. Text is embedded with the model that `model_of` settles on."""
+    source = one_or_many(source, words=2)  # one word is more likely a mistyped name
     if is_embedded(source):
         queries = _named(load_store(source), source)
         limits.check(len(queries), limits.QUERIES, f"queries in {queries.name}", "Split them between several runs.")
@@ -53,12 +61,27 @@ def as_queries(source: Any, gallery: Store, *, model: str | Path | None = None, 
             f"{gallery.name} has {wanted}. Embed both with the same model; --model names the one for text."
         )
     if not (is_embedded(source) or model or gallery.model):
-        warn(f"{gallery.name} names no model, so {DEFAULT_MODEL} embedded the text. Pass --model if it is another's.")
+        name = file_name(gallery.name)
+        warn(f"{name} names no model, so {DEFAULT_MODEL} embedded the text. Pass --model if it is another's.")
     return queries
 
 
-def model_of(gallery: Store, model: str | Path | None) -> str:
+def with_model_of(gallery: Store, queries: Store) -> Store:
+    """`gallery`, with the model of `queries` if it names none, so that one model embeds its queries and prompts."""
+    return gallery if gallery.model else replace(gallery, model=queries.model, revision=queries.revision)
+
+
+def text_model_record(gallery: Store, model: Model | None) -> dict[str, str | None]:
+    """The name and revision of the model that embeds text for `gallery`. It never downloads."""
+    chosen = model_of(gallery, model)
+    found = FunctionEncoder(chosen) if callable(chosen) else checkpoint_at_hand(chosen)
+    return {"name": found.name, "revision": found.revision} if found else {"name": str(chosen), "revision": None}
+
+
+def model_of(gallery: Store, model: Model | None) -> Model:
     """The model that embeds text for `gallery`: `model`, else the gallery's, else the default. It never downloads."""
+    if callable(model):
+        return model
     name = str(model or gallery.model or DEFAULT_MODEL)
     if gallery.model:
         checkpoint = checkpoint_at_hand(name)
@@ -68,8 +91,8 @@ def model_of(gallery: Store, model: str | Path | None) -> str:
 
 
 def _refuse_other_model(store: Store, model: str, revision: str | None, role: str) -> None:
-    """Weights decide where both sides know theirs, and names otherwise."""
-    if not store.model:
+    """Weights decide where both sides know theirs, and names otherwise. A function could be any model."""
+    if not store.model or store.model.startswith(FUNCTION) or model.startswith(FUNCTION):
         return
     ours, theirs = weights_digest(store.revision), weights_digest(revision)
     if (ours == theirs) if ours and theirs else (store.model.casefold() == model.casefold()):
@@ -85,11 +108,12 @@ def _named(queries: Store, source: Any) -> Store:
     """Name bare rows by the lines of FILE.txt beside FILE.npy, or else by number."""
     if queries.name == "the embeddings":
         queries = replace(queries, name="the queries")
-    if queries.kind == "text" or not np.array_equal(queries.ids, row_numbers(len(queries))):
+    if queries.kind == "text" or not is_numbered(queries):
         return queries
-    if isinstance(source, str | os.PathLike) and (beside := Path(source).with_suffix(".txt")).is_file():
+    is_file = isinstance(source, str | os.PathLike) and Path(source).is_file()
+    if is_file and (beside := Path(source).with_suffix(".txt")).is_file():
         texts = read_queries(beside)["query"].tolist()
         if len(texts) == len(queries):
             return replace(queries, ids=np.array(texts))
-        warn(f"{beside} has {len(texts):,} queries and {source} has {len(queries):,}, so the queries are numbered.")
+        warn(f"{beside.name} has {len(texts):,} queries for {len(queries):,} embeddings, so the queries are numbered.")
     return replace(queries, ids=np.array([f"query {row + 1}" for row in range(len(queries))]))

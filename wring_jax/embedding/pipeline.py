@@ -1,78 +1,104 @@
 """From a source of images or text to a store."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from wring_jax.data.images.sources import ImageSet, open_images
 from wring_jax.data.labels import Labels
 from wring_jax.data.store import Store, is_embedded, load_store
-from wring_jax.data.text.queries import is_query_source, read_queries
+from wring_jax.data.text.documents import open_documents
+from wring_jax.data.text.queries import is_image_list, is_query_source, read_queries
 from wring_jax.embedding.texts import text_embeddings
-from wring_jax.encoders import DEFAULT_MODEL
-from wring_jax.encoders.loading import load_encoder
-from wring_jax.errors import InputError, warn
+from wring_jax.encoders import DEFAULT_MODEL, Model
+from wring_jax.encoders.loading import load_encoder, load_text_encoder
+from wring_jax.errors import InputError, file_name, warn
 
 
 def embed(
-    source: str | Path | Sequence[str] | ImageSet,
+    source: str | Path | Sequence[str | Path] | pd.DataFrame | ImageSet,
     labels: Labels | None = None,
     *,
-    model: str | Path | None = None,
+    model: Model | None = None,
     limit: int | None = None,
     skip_corrupt: bool = False,
     dtype: str = "float32",
     progress: bool = False,
+    id_column: str | None = None,
+    text_column: str | None = None,
 ) -> Store:
-    """Embed images or text with CLIP or SigLIP. The embeddings are float32, and not normalised.
+    """Embed images or text. The embeddings are float32, and not normalised.
 
-    `source` is an image folder, a known data set's folder, `tfds:NAME`, a file of queries or a list of texts. `model`
-    is a Hugging Face name or a local folder. `limit` keeps the first rows. Unreadable images are listed, and left out
-    only with `skip_corrupt`. Results are cached by content, so an interrupted call continues where it stopped.
+    Results are cached by content, so an interrupted call continues where it stopped.
+
+    Args:
+        source: An image folder, a known data set's folder, `tfds:NAME`, a list of image paths, a file of queries, a
+            list of texts, or a table with `text_column`.
+        labels: As for `load_store`, like `id_column`.
+        model: The Hugging Face name or local folder of a CLIP or SigLIP model. For text, also that of a
+            sentence-transformers model, or a function from a list of texts to a row for each.
+        limit: Keep the first rows.
+        skip_corrupt: Leave out unreadable images, which are listed either way.
+        text_column: The column of the table `source` to embed. Its other columns are the labels.
 
     >>> embed(["a photo of a cat"]).embeddings.shape  # doctest: +SKIP
     (1, 768)
     """
-    if is_embedded(source):
+    if text_column is None and is_embedded(source):
         name = source if isinstance(source, str | Path) else "The source"
+        if isinstance(source, dict):
+            raise InputError("A dict is not embedded. Give a list of texts, or for named vectors use load_store.")
         raise InputError(f"{name} holds embeddings already. Audit it as it is, or give images or text to embed.")
     if limit is not None and limit < 1:
         raise InputError(f"The limit is {limit}. Give 1 or more.")
-    model = model or DEFAULT_MODEL
+    model = DEFAULT_MODEL if model in (None, "") else model
+    if text_column is not None:
+        return _embed_documents(*open_documents(source, text_column, labels, id_column), model, limit, dtype, progress)
     if is_query_source(source):
-        return load_store(embed_queries(source, model, limit=limit, dtype=dtype, progress=progress), labels)
-    if not isinstance(source, str | Path | ImageSet):
+        queries = embed_queries(source, model, limit=limit, dtype=dtype, progress=progress)
+        return load_store(queries, labels, id_column=id_column)
+    if not isinstance(source, str | Path | ImageSet) and not is_image_list(source):
         raise InputError(f"A {type(source).__name__} cannot be embedded. Give a path, a data set or a list of texts.")
 
     from wring_jax.embedding.images import image_embeddings  # It loads JAX, which cached text does not need.
 
-    images = open_images(source, labels, limit)
+    images = open_images(source, labels, limit, id_column=id_column)
     encoder = load_encoder(model, dtype=dtype)
     embeddings, faults = image_embeddings(images, encoder, skip_corrupt, progress)
     kept = np.setdiff1d(np.arange(len(images)), list(faults))
     if faults:
-        count = f"{images.name}: {len(faults):,} of {len(images):,} images cannot be read"
+        count = f"{len(faults):,} of {len(images):,} images cannot be read"
         listed = "".join(f"\n  {fault}" for fault in faults.values())
         if not len(kept):
-            raise InputError(f"{count}. Check that they were copied whole.{listed}")
+            raise InputError(f"{images.name}: {count}. Check that they were copied whole.{listed}")
         if not skip_corrupt:
-            raise InputError(f"{count}. Mend them, or pass --skip-corrupt to leave them out.{listed}")
-        warn(f"{count}, and were left out.{listed}")
+            raise InputError(f"{images.name}: {count}. Mend them, or pass --skip-corrupt to leave them out.{listed}")
+        warn(f"{file_name(images.name)}: {count}, and were left out.{listed}")
         embeddings = embeddings[kept]
     table = images.labels.iloc[kept].reset_index(drop=True)
-    return Store(
-        images.ids[kept], embeddings, table, encoder.name, encoder.revision, "images", images.source, images.name
-    )
+    store = Store(images.ids[kept], embeddings, table, encoder.name, encoder.revision, "images", images.source)
+    return replace(store, name=images.name, matched=images.matched)
+
+
+def _embed_documents(
+    rows: Store, texts: list[str], model: Model, limit: int | None, dtype: str, progress: bool
+) -> Store:
+    encoder = load_text_encoder(model, dtype=dtype)
+    embeddings = text_embeddings(texts[:limit], encoder, progress, documents=True)
+    kept = {"ids": rows.ids[:limit], "labels": rows.labels.iloc[:limit]}
+    return replace(rows, embeddings=embeddings, model=encoder.name, revision=encoder.revision, **kept)
 
 
 def embed_queries(
-    source: object, model: str | Path, *, limit: int | None = None, dtype: str = "float32", progress: bool = False
+    source: object, model: Model, *, limit: int | None = None, dtype: str = "float32", progress: bool = False
 ) -> Store:
     """A store of whatever `read_queries` takes. Its ids are the texts."""
     table = read_queries(source).iloc[:limit]
     texts = table["query"].tolist()
-    encoder = load_encoder(model, dtype=dtype)
+    encoder = load_text_encoder(model, dtype=dtype)
     embeddings = text_embeddings(texts, encoder, progress)
     name = str(source) if isinstance(source, str | Path) else "the queries"
     return Store(

@@ -4,6 +4,8 @@ import hashlib
 import json
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -104,6 +106,22 @@ def fetch(name: str, patterns: list[str], revision: str | None = None) -> Path:
             f"{name} is not a file or a folder, and could not be downloaded from Hugging Face ({cause}). Check the "
             "name and the connection, or copy the model's files into a local folder and pass that folder instead."
         ) from error
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """SigLIP's config names token ids that it never uses, and transformers would warn about them."""
+    from transformers.utils import logging
+
+    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
+        if bars:
+            logging.enable_progress_bar()
 
 
 def _download(name: str) -> Path:

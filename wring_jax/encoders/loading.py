@@ -1,17 +1,16 @@
 """An encoder whose parts load when they are first used. Importing this loads neither Flax nor transformers."""
 
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from wring_jax.encoders import DEFAULT_MODEL
-from wring_jax.encoders.checkpoint import Checkpoint, find_checkpoint
+from wring_jax.encoders import DEFAULT_MODEL, Model
+from wring_jax.encoders.checkpoint import SENTENCE, Checkpoint, find_checkpoint, quiet_transformers
+from wring_jax.encoders.text_only import FUNCTION, FunctionEncoder, SentenceEncoder
 from wring_jax.errors import InputError, choices, warn
 
 if TYPE_CHECKING:
@@ -42,6 +41,15 @@ class Encoder:
         warn_about_texts(texts, notes)
         size = self.text_tower.batch_size
         return self._joined([self.text_tower(tokens[start : start + size]) for start in range(0, len(texts), size)])
+
+    @property
+    def text_batch(self) -> int:
+        return self.text_tower.batch_size
+
+    def embed_batch(self, texts: Sequence[str], documents: bool) -> tuple[Float[np.ndarray, "texts dim"], list[str]]:
+        """Up to `text_batch` embeddings, and for each text what the user should be told about it, or ""."""
+        tokens, notes = self.tokens(texts)
+        return self.text_tower(tokens), notes
 
     def pixels(self, image: "Image") -> Float[np.ndarray, "3 side side"]:
         with _LOADING:
@@ -118,23 +126,12 @@ class Encoder:
         prefix = self.checkpoint.tokenizer if part == "Tokenizer" else _CLASS_PREFIXES[self.checkpoint.family]
         loader = getattr(transformers, prefix + part)
         try:
-            with _quiet(transformers.logging):
+            with quiet_transformers():
                 return loader.from_pretrained(self.checkpoint.folder)
         except Exception as error:  # tokenizers raises bare Exceptions.
             raise InputError(
                 f"{self.name}: {loader.__name__} cannot read its files ({error}). Download the model again."
             ) from error
-
-
-@contextmanager
-def _quiet(logging: Any) -> Iterator[None]:
-    """SigLIP's config names token ids that it never uses, and transformers would warn about them."""
-    level = logging.get_verbosity()
-    logging.set_verbosity_error()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(level)
 
 
 def warn_about_texts(texts: Sequence[str], notes: Sequence[str]) -> None:
@@ -146,11 +143,34 @@ def warn_about_texts(texts: Sequence[str], notes: Sequence[str]) -> None:
         warn(f"{count} {note}: {', '.join(shown[:5])}{', ...' if len(shown) > 5 else ''}")
 
 
-_kept = lru_cache(maxsize=2)(Encoder)
+TextEncoder: TypeAlias = Encoder | SentenceEncoder | FunctionEncoder
 
 
-def load_encoder(model: str | Path = DEFAULT_MODEL, *, dtype: str = "float32") -> Encoder:
-    """The CLIP or SigLIP model of a Hugging Face name or a local folder. Asking again gives the same encoder."""
+@lru_cache(maxsize=2)
+def _kept(checkpoint: Checkpoint, dtype: str) -> Encoder | SentenceEncoder:
+    if checkpoint.family != SENTENCE:
+        return Encoder(checkpoint, dtype)
+    if dtype != SentenceEncoder.dtype:
+        raise InputError(f"{checkpoint.name} runs through sentence-transformers, which has no --dtype. Leave it out.")
+    return SentenceEncoder(checkpoint)
+
+
+def load_text_encoder(model: Model = DEFAULT_MODEL, *, dtype: str = "float32") -> TextEncoder:
+    """Whatever embeds text for `model`. Asking again for a name or a folder gives the same encoder."""
     if dtype not in _DTYPES:
         raise InputError(f"There is no dtype {dtype!r}. {choices(str(dtype), _DTYPES)}")
+    if callable(model):
+        return FunctionEncoder(model)
+    if str(model).startswith(FUNCTION):
+        raise InputError(
+            f"These embeddings came from the Python function {str(model).removeprefix(FUNCTION)}, and text has to be "
+            "embedded to go with them. Pass that function as model=, or give embeddings in place of the text."
+        )
     return _kept(find_checkpoint(model), dtype)
+
+
+def load_encoder(model: Model = DEFAULT_MODEL, *, dtype: str = "float32") -> Encoder:
+    """The CLIP or SigLIP model of a Hugging Face name or a local folder."""
+    if not isinstance(encoder := load_text_encoder(model, dtype=dtype), Encoder):
+        raise InputError(f"{encoder.name} embeds text alone. For images, use CLIP or SigLIP, such as {DEFAULT_MODEL}.")
+    return encoder

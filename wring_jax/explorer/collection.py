@@ -7,7 +7,7 @@ import pandas as pd
 
 from wring_jax.audit import evidence
 from wring_jax.audit.debiaser import Debiaser, fit
-from wring_jax.data.images.sources import open_images, thumbnails
+from wring_jax.data.images.pictures import open_pictures, thumbnails
 from wring_jax.data.store import Store
 from wring_jax.embedding.inputs import as_queries, model_of
 from wring_jax.encoders.checkpoint import checkpoint_at_hand
@@ -43,7 +43,7 @@ class Collection:
         self._images, self.image_source = None, images or gallery.source
         if self.image_source:
             try:
-                self._images = open_images(self.image_source)
+                self._images = open_pictures(self.image_source)
             except InputError as error:
                 if images:
                     raise

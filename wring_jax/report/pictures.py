@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from wring_jax.audit.result import AuditResult
-from wring_jax.data.images.sources import thumbnails
+from wring_jax.data.images.pictures import thumbnails
 from wring_jax.data.store import Store
 from wring_jax.errors import InputError, warn
 

@@ -11,7 +11,7 @@ import pandas as pd
 from wring_jax.audit import inputs
 from wring_jax.audit.brief import listed
 from wring_jax.audit.evidence import check_for_retrieval
-from wring_jax.data.images.sources import thumbnails
+from wring_jax.data.images.pictures import thumbnails
 from wring_jax.errors import InputError, warn
 from wring_jax.methods import registry
 from wring_jax.study import measuring

@@ -4,30 +4,38 @@ import io
 import warnings
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
 from wring_jax import limits
+from wring_jax.data.images.finding import image_formats
 from wring_jax.data.tabular.defects import refuse_web_page
 from wring_jax.errors import InputError
 
-# Named, because Pillow would hand some other formats to outside programs.
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
 _SHRINK = "Shrink the image."
+_TO_UPRIGHT = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 # Pillow warns about images within our own limit, from decoding threads, where a filter cannot be set safely.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, module="PIL")
+warnings.filterwarnings("ignore", "(possibly )?corrupt EXIF|Metadata Warning|Truncated File Read", module="PIL")
 
 
 def decode_image(data: bytes, name: str) -> Image.Image:
     """An upright 8-bit RGB image, with any transparency laid over white. `name` is for messages."""
     refuse_web_page(data, name)
-    Image.init()
+    formats = image_formats()
     try:
-        image = Image.open(io.BytesIO(data), formats=[known for known in _FORMATS if known in Image.OPEN])
+        image = Image.open(io.BytesIO(data), formats=formats)
         limits.check(image.width * image.height, limits.IMAGE_PIXELS, f"pixels in {name}", _SHRINK)
         image.load()
-        ImageOps.exif_transpose(image, in_place=True)
-        return _to_rgb(image)
+        return _to_rgb(_upright(image))
     except InputError:
         raise
     except Image.DecompressionBombError:
@@ -37,6 +45,15 @@ def decode_image(data: bytes, name: str) -> Image.Image:
             "it is not a JPEG, PNG or other common format" if isinstance(error, Image.UnidentifiedImageError) else error
         )
         raise InputError(f"{name} is not a readable image: {cause}. Replace or remove it.") from None
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """Pillow's exif_transpose also writes the other fields back, and fails on odd ones."""
+    try:
+        turn = _TO_UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # viewers, too, show the pixels as they are when the EXIF block cannot be read
+        return image
+    return image if turn is None else image.transpose(turn)
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

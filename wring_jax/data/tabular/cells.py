@@ -1,27 +1,31 @@
-"""Finding the header and the cells of a delimited text file or a workbook."""
+"""Finding the header and the cells of a delimited text file, JSON Lines or a workbook."""
 
 import csv
 import datetime
 import io
+import json
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
-from pyarrow import csv as arrow_csv
 
+from wring_jax import limits
 from wring_jax.data.tabular.defects import free_text_column
-from wring_jax.errors import InputError, warn
+from wring_jax.errors import InputError, file_name, warn
 
 Cells = tuple[list[str], list[pa.ChunkedArray]]  # the header, and a column of text under each name
 
-_SAMPLE_BYTES = 1 << 18
+_SAMPLE_CHARACTERS = 1 << 18
 _SAMPLE_ROWS = 200
+_CHUNK_ROWS = 512
 _NO_SEPARATOR = "\x1f"
+
+# A cell may be a whole document. The module has no setting for one reader alone.
+csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
 
 
 def decode_text(data: bytes, path: Path) -> str:
@@ -37,19 +41,42 @@ def decode_text(data: bytes, path: Path) -> str:
 
 def text_cells(path: Path) -> Cells:
     """Read a file separated by commas, semicolons, tabs or bars."""
-    data = path.read_bytes()
-    sample = decode_text(data[: data.find(b"\n", _SAMPLE_BYTES) + 1 or None], path)
+    text = _read_text(path)
+    sample = text[: text.find("\n", _SAMPLE_CHARACTERS) + 1 or None]
     declared = re.match(r'"?sep=([,;|\t])"?\s*?[\r\n]', sample)  # a first line for Excel
     separator = declared[1] if declared else _separator(sample)
     rows = _sample_rows(sample, separator)
     if declared:
         rows[0] = []
     top = _header_row(rows, path)
-    header = rows[top]
-    # Arrow skips lines, and `top` counts rows.
-    wrapped = any("\n" in cell or "\r" in cell for row in rows[: top + 1] for cell in row)
-    columns = None if wrapped else _fast_columns(data, separator, top, header)
-    return header, columns or _checked_columns(data, separator, top, header, path)
+    return rows[top], _columns(_body(text, separator, top, rows[top], path), len(rows[top]))
+
+
+def json_cells(path: Path) -> Cells:
+    """Read a JSON object a line. Lists and inner objects, such as boxes, are no labels."""
+    records = []
+    for line, text in enumerate(_lines(_read_text(path)), 1):
+        try:
+            records += [{**json.loads(text)}] if text.strip() else []
+        except (TypeError, ValueError, RecursionError):
+            raise InputError(f'{path}: line {line} is not a JSON object such as {{"file_name": "a.jpg"}}.') from None
+    nested = {name for record in records for name, cell in record.items() if isinstance(cell, list | dict)}
+    header = [name for name in dict.fromkeys(name for record in records for name in record) if name not in nested]
+    if not header:
+        raise InputError(f"{path} is empty. It needs a JSON object on each line.")
+    return header, _columns(([_cell_text(record.get(name)) for name in header] for record in records), len(header))
+
+
+def _read_text(path: Path) -> str:
+    if path.stat().st_size > limits.GALLERY_ROWS:  # a smaller file cannot have too many lines
+        with path.open("rb") as file:
+            limits.check_rows(sum(block.count(b"\n") for block in iter(lambda: file.read(1 << 20), b"")) - 1, path)
+    return decode_text(path.read_bytes(), path)
+
+
+def _lines(text: str) -> Iterator[str]:
+    # StringIO would hold four bytes a character.
+    return io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="")
 
 
 def workbook_cells(path: Path) -> Cells:
@@ -68,7 +95,7 @@ def workbook_cells(path: Path) -> Cells:
     except Exception as error:  # openpyxl passes on whatever its zip and XML readers raise
         raise InputError(f"{path} is not a readable .xlsx workbook ({error}). Save it again, or as CSV.") from None
     if sum(map(bool, sizes.values())) > 1:
-        warn(f"{path} has several sheets. Reading {title!r}, the fullest.")
+        warn(f"{file_name(path)} has several sheets. Reading {title!r}, the fullest.")
     width = max(map(len, sheets[title]), default=0)
     rows = [row + [""] * (width - len(row)) for row in sheets[title]]
     top = _header_row(rows[:_SAMPLE_ROWS], path)
@@ -137,61 +164,53 @@ def _single_header(cells: dict[int, str]) -> int:
     return first
 
 
-def _fast_columns(data: bytes, separator: str, top: int, header: list[str]) -> list[pa.ChunkedArray] | None:
-    """The columns of a regular file, or None if it needs reading line by line."""
-    quoted = b'"' in data
-    if b"\0" in data or (quoted and f'{separator} "'.encode() in data):
-        return None
-    names = [str(position) for position in range(len(header))]
-    try:
-        columns = arrow_csv.read_csv(
-            pa.BufferReader(data),
-            arrow_csv.ReadOptions(skip_rows=top + 1, column_names=names, use_threads=False),
-            arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=quoted, ignore_empty_lines=len(names) > 1),
-            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
-        ).columns
-    except pa.ArrowInvalid:
-        return None
-    # Arrow lets a stray quote swallow the lines after it.
-    if quoted and any(pc.any(pc.match_substring_regex(column, '[\r\n"]')).as_py() for column in columns):
-        return None
-    return columns
-
-
-def _without_spaces_after_quotes(text: str) -> Iterator[str]:
-    """The lines, less any spaces that follow a closing quote at the end, which the strict reader would refuse."""
+def _without_spaces_after_quotes(text: str, separator: str) -> Iterator[str]:
+    """The lines, less any spaces that follow a cell's closing quote, which the strict reader would refuse."""
+    padding = re.compile(rf'"([^\S\r\n{separator}]+(?=[{separator}\r\n]|$))?')
     quotes = 0
-    for line in io.StringIO(text, newline=""):
-        quotes += line.count('"')
-        yield line if quotes % 2 else re.sub(r'"[ \t]+(?=[\r\n]*$)', '"', line)
+
+    def trimmed(found: re.Match[str]) -> str:
+        nonlocal quotes
+        quotes += 1
+        return found[0] if quotes % 2 else '"'
+
+    return (padding.sub(trimmed, line) if '"' in line else line for line in _lines(text))
 
 
-def _checked_columns(data: bytes, separator: str, top: int, header: list[str], path: Path) -> list[pa.ChunkedArray]:
-    lines = _without_spaces_after_quotes(decode_text(data, path))
+def _body(text: str, separator: str, top: int, header: list[str], path: Path) -> Iterator[list[str]]:
+    """The rows under the header, each as wide as it."""
+    lines = _without_spaces_after_quotes(text, separator) if re.search(r'"[^\S\r\n]', text) else _lines(text)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    width, free_text = len(header), free_text_column(header)
-    rows, line = [], 1
+    width, free_text, line = len(header), free_text_column(header), 0
     try:
-        for index, row in enumerate(reader):
-            while len(row) > width and not row[-1].strip():
-                row.pop()
-            if index > top and row != ["```"] and (width == 1 or len(row) > 1 or _filled(row)):
+        for _ in islice(reader, top + 1):
+            line = reader.line_num
+        for row in reader:
+            if len(row) == width > 1:
+                yield row
+            elif row != ["```"] and (width == 1 or len(row) > 1 or _filled(row)):
+                while len(row) > width and not row[-1].strip():
+                    row.pop()
                 if len(row) > width and free_text is not None:
                     end = free_text + len(row) - width + 1
                     row[free_text:end] = [f"{separator} ".join(row[free_text:end])]
                 if len(row) > width:
                     raise InputError(
-                        f"{path}: line {line} has {len(row)} cells, and the header has {width}. "
+                        f"{path}: line {line + 1} has {len(row)} cells, and the header has {width}. "
                         f"Put quotes around a cell that holds {separator!r}."
                     )
-                rows.append(row + [""] * (width - len(row)))
-            line = reader.line_num + 1
+                yield row + [""] * (width - len(row))
+            line = reader.line_num
     except csv.Error as error:
         raise InputError(
-            f'{path}: the row that starts on line {line} cannot be read ({error}). Check that each " is closed.'
+            f'{path}: the row that starts on line {line + 1} cannot be read ({error}). Check that each " is closed.'
         ) from None
-    return _columns(rows, width)
 
 
-def _columns(rows: list[list[str]], width: int) -> list[pa.ChunkedArray]:
-    return [pa.chunked_array([[row[position] for row in rows]], pa.large_string()) for position in range(width)]
+def _columns(rows: Iterable[list[str]], width: int) -> list[pa.ChunkedArray]:
+    """Rows go to Arrow a few at a time, since a Python string a cell takes far more memory."""
+    rows, chunks = iter(rows), []
+    while batch := list(islice(rows, _CHUNK_ROWS)):
+        chunks.append([pa.array(cells, pa.large_string()) for cells in zip(*batch, strict=True)])
+    columns = (pa.chunked_array([chunk[place] for chunk in chunks], pa.large_string()) for place in range(width))
+    return [pa.chunked_array([column.combine_chunks()]) for column in columns]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from wring_jax.data.names import column_key
-from wring_jax.errors import InputError, warn
+from wring_jax.errors import InputError, file_name, warn
 
 TEXT = pd.StringDtype("pyarrow", na_value=np.nan)
 FAIRFACE_AGES = ("0-2", "3-9", "10-19", "20-29", "30-39", "40-49", "50-59", "60-69", "more than 70")
@@ -31,7 +31,7 @@ def mend_ages(frame: pd.DataFrame, where: str) -> pd.DataFrame:
         }
         if mended and any(value.strip() in FAIRFACE_AGES for value in values):
             changes = " and ".join(f"{value!r} as {band!r}" for value, band in mended.items())
-            warn(f"{where}: a spreadsheet turned age bands into dates. Reading {changes}.")
+            warn(f"{file_name(where)}: a spreadsheet turned age bands into dates. Reading {changes}.")
             frame = frame.copy(deep=False)
             frame[column] = frame[column].astype(TEXT).replace(mended)
     return frame

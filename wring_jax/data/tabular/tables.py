@@ -1,9 +1,8 @@
-"""Tables as people save them: CSV, TSV, .xlsx and Parquet."""
+"""Tables as people save them: CSV, TSV, JSON Lines, .xlsx and Parquet."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -13,11 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from wring_jax.data.names import column_key
-from wring_jax.data.tabular.cells import Cells, text_cells, workbook_cells
+from wring_jax.data.tabular.cells import Cells, json_cells, text_cells, workbook_cells
 from wring_jax.data.tabular.defects import TEXT, first_bytes, mend_ages
-from wring_jax.errors import InputError, choices, warn
+from wring_jax.data.tabular.parquet import flat_columns, is_parquet, parquet_file, verified_checksum
+from wring_jax.errors import InputError, choices, file_name, warn
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet")
 
 _COLOUR = ("colour", "color", "basecolour", "basecolor")
 _FORMULA = re.compile(r"[\t\n]|\s*[=+\-@＝＋－＠]")
@@ -33,39 +33,18 @@ def read_table(path: str | Path, rows: int | None = None) -> pd.DataFrame:
     start = first_bytes(path)
     if start.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{path} is an old or password-protected Excel workbook. Save it as .xlsx or CSV.")
-    if start.startswith(b"PAR1") or path.suffix.lower() == ".parquet":
+    if is_parquet(path):
         with parquet_file(path) as file:
+            verified_checksum(file, path)
             frame = flat_columns(file)
     elif start.startswith(b"PK\x03\x04") or path.suffix.lower() == ".xlsx":
         frame = _tidy(workbook_cells(path), path, rows)
+    elif path.suffix.lower() in (".jsonl", ".ndjson"):
+        frame = _tidy(json_cells(path), path, rows)
     else:
         frame = _tidy(text_cells(path), path, rows)
     pa.default_memory_pool().release_unused()
     return mend_ages(frame, str(path))
-
-
-@contextmanager
-def parquet_file(path: Path) -> Iterator[Any]:
-    """An open `pyarrow.parquet.ParquetFile`, whose faults become InputError."""
-    from pyarrow import parquet
-
-    first_bytes(path)
-    try:
-        with parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
-            yield file
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        if getattr(error, "errno", None):  # the disk's fault, not the file's
-            raise
-        raise InputError(f"{path} is not a whole Parquet file ({error}). Copy or make it again.") from None
-
-
-def flat_columns(file: Any) -> pd.DataFrame:
-    """The columns of an open Parquet file that hold one value a row: not its images, nor its embeddings."""
-    types = ((field.name, getattr(field.type, "storage_type", field.type)) for field in file.schema_arrow)
-    table = file.read([name for name, kind in types if not pa.types.is_nested(kind)])
-    table.validate(full=True)
-    frame = table.to_pandas(ignore_metadata=True, types_mapper={pa.string(): TEXT, pa.large_string(): TEXT}.get)
-    return frame.reindex(range(file.metadata.num_rows))
 
 
 def _tidy(cells: Cells, path: Path, rows: int | None) -> pd.DataFrame:
@@ -82,7 +61,7 @@ def _tidy(cells: Cells, path: Path, rows: int | None) -> pd.DataFrame:
     table, keep = pa.table(columns, names=names), reduce(pc.or_, filled)
     kept = pc.sum(keep).as_py() or 0
     if rows is not None and kept < rows <= len(table) and not pc.any(keep[rows:]).as_py():
-        warn(f"{path}: its empty rows make up the {rows:,} rows needed, so {rows - kept:,} count as unlabelled.")
+        warn(f"{file_name(path)}: its empty rows make up the {rows:,} needed, so {rows - kept:,} count as unlabelled.")
         table = table[:rows]
     elif kept < len(table):
         table = table.filter(keep)

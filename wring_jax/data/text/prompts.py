@@ -13,8 +13,8 @@ from wring_jax.data.names import column_key, label_key, some
 from wring_jax.data.tabular.tables import column_named, find_column
 from wring_jax.data.text.grammar import rewrite, with_article
 from wring_jax.data.text.mentions import named_groups
-from wring_jax.data.text.wording import kind_of, parts_of, phrases_for, words_of
-from wring_jax.errors import InputError, warn
+from wring_jax.data.text.wording import are_codes, kind_of, parts_of, phrases_for, words_of
+from wring_jax.errors import InputError, file_name, warn
 
 __all__ = ["Prompts", "named_groups", "prompts_for", "rewrite"]
 
@@ -64,7 +64,19 @@ def prompts_for(concept_name: str, groups: Sequence[str], given: Labels | None =
     ['a photo of a 20 to 29 year old person', 'a photo of an over 70 year old person']
     """
     ours = _ours(concept_name, tuple(groups))
-    return ours if given is None else _replace_with(given, ours, concept_name, groups)
+    if given is not None:
+        return _replace_with(given, ours, concept_name, groups)
+    _warn_of_codes(concept_name, tuple(groups), ours)
+    return ours
+
+
+def _warn_of_codes(concept: str, groups: tuple[str, ...], prompts: Prompts) -> None:
+    for name, labels in parts_of(concept, groups):
+        if are_codes(name, labels):
+            warn(
+                f"The labels of {name!r} are codes ({some(list(dict.fromkeys(labels)))}), so prompts such as "
+                f"{prompts.by_group[0][0]!r} may mean nothing to the model. Give the groups names, or your own prompts."
+            )
 
 
 def _ours(concept: str, groups: tuple[str, ...]) -> Prompts:
@@ -75,7 +87,8 @@ def _ours(concept: str, groups: tuple[str, ...]) -> Prompts:
     )
     noun = _noun(parts[0][0], phrases)
     frames = _FRAMES + (_PERSON_FRAMES if noun == "person" else ())
-    subjects = [rewrite(with_article(noun), phrase) for phrase in phrases]
+    is_noun = noun == "bird"  # "a waterbird", and not "a waterbird bird"
+    subjects = [with_article(phrase) if is_noun else rewrite(with_article(noun), phrase) for phrase in phrases]
     by_group = tuple(tuple(frame.format(_SHORTER.get(subject, subject)) for frame in frames) for subject in subjects)
     return Prompts(by_group, tuple(frame.format(with_article(noun)) for frame in frames), phrases)
 
@@ -84,6 +97,8 @@ def _noun(concept: str, phrases: tuple[str, ...]) -> str:
     kind = kind_of(concept)
     if kind == "gender" and any("'" in phrase or "unisex" in phrase for phrase in phrases):
         return "fashion item"  # "men's" says whom a product is for
+    if phrases and all(phrase.endswith("bird") for phrase in phrases):
+        return "bird"
     if kind is not None:
         return _NOUNS[kind]
     return "subject" if phrases and phrases[0].startswith("with") else words_of(concept).lower()
@@ -98,7 +113,8 @@ def _replace_with(given: Labels, ours: Prompts, concept: str, groups: Sequence[s
         named = table["concept"].map(keys) == keys[concept]
         table = table[named | (table["concept"] == "")]
         if not named.any() and all(label_key(group) == "neutral" for group in table["group"]):
-            warn(f"{where} has no prompts for {concept!r}, so the built-in ones are used.")
+            warn(f"{file_name(where)} has no prompts for {concept!r}, so the built-in ones are used.")
+            _warn_of_codes(concept, tuple(groups), ours)
             return ours
     found = defaultdict(list)
     for group, prompt in zip(table["group"], table["prompt"], strict=True):
@@ -109,7 +125,7 @@ def _replace_with(given: Labels, ours: Prompts, concept: str, groups: Sequence[s
             "add a column 'concept' if the prompts are for another concept."
         )
     if unused := sorted(found.keys() - {"neutral", *map(label_key, groups)}):
-        warn(f"{where}: {concept!r} has no group {some(list(map(repr, unused)))}, so those prompts are not used.")
+        warn(f"{file_name(where)}: {concept!r} has no group {some(list(map(repr, unused)))}, whose prompts go unused.")
     by_group = tuple(tuple(found.get(label_key(group), own)) for group, own in zip(groups, ours.by_group, strict=True))
     is_a_group = "neutral" in map(label_key, groups)  # of expressions, say
     return replace(

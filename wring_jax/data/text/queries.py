@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -10,15 +11,16 @@ from typing import Any
 import pandas as pd
 
 from wring_jax import limits
+from wring_jax.data.images.finding import has_image_suffix, is_image_path
 from wring_jax.data.images.layouts.hub import has_images
 from wring_jax.data.labels import read_labels
 from wring_jax.data.names import column_key, label_key, some, tidy
-from wring_jax.data.store import is_embedded
+from wring_jax.data.store import ARRAY_SUFFIXES, is_embedded
 from wring_jax.data.tabular.cells import decode_text
 from wring_jax.data.tabular.defects import TEXT, first_bytes
 from wring_jax.data.tabular.tables import TABLE_SUFFIXES, column_named
 from wring_jax.data.text.grammar import fill
-from wring_jax.errors import InputError, choices, warn
+from wring_jax.errors import InputError, choices, file_name, warn
 
 QUERY_SETS = ("demo", "dogs", "fashion", "people", "products", "vocabulary")
 
@@ -33,11 +35,37 @@ def is_query_source(source: Any) -> bool:
     if is_embedded(source):
         return False
     if not isinstance(source, str | os.PathLike):
-        return isinstance(source, list | tuple) or hasattr(source, "shape")
+        return (isinstance(source, list | tuple) or hasattr(source, "shape")) and not is_image_list(source)
     path = Path(source)
     if path.is_dir() or path.suffix.lower() not in (".txt", *TABLE_SUFFIXES):
         return False
     return path.suffix.lower() != ".parquet" or not has_images(path)
+
+
+def is_image_list(source: Any) -> bool:
+    """Whether `source` is a list, or an array, of the paths of images."""
+    listed = isinstance(source, list | tuple) or getattr(source, "ndim", None) == 1
+    return listed and len(source) > 0 and all(map(is_image_path, source))
+
+
+def refuse_image_paths(texts: list[str], where: str) -> None:
+    """A file's name says nothing of its picture. A few texts that only look like names, such as "logo.png", pass."""
+    paths = [text for text in texts if is_image_path(text)]
+    if 2 * len(paths) > len(texts) or any(map(os.path.isfile, paths)):
+        raise InputError(
+            f"{where} has paths of images where text is expected: {some(paths, 3)}. To embed the images, give their "
+            "folder to `wring embed`, or a list of nothing but paths to wj.embed."
+        )
+
+
+def one_or_many(source: Any, words: int = 1) -> Any:
+    """`[source]` if it is a query of at least `words` words, and not the name of a file or set. Otherwise `source`."""
+    if not isinstance(source, str) or source.startswith(_PREFIX) or os.path.exists(source):  # noqa: PTH110
+        return source
+    first, _, others = source.strip().partition(" ")
+    like_a_path = re.search(r"[/\\]" if others else r"[/\\]|\.\w", first) or has_image_suffix(source)
+    like_a_path = like_a_path or source.lower().endswith((".txt", *TABLE_SUFFIXES, *ARRAY_SUFFIXES))
+    return source if like_a_path or len(source.split()) < words else [source]
 
 
 def read_queries(source: Any) -> pd.DataFrame:
@@ -55,6 +83,8 @@ def read_queries(source: Any) -> pd.DataFrame:
         table = _from_table(read_labels(source), where)
     elif isinstance(source, str | os.PathLike):
         table = pd.DataFrame({"query": _lines(Path(source))})
+    elif isinstance(source, Mapping):
+        raise InputError("The queries are a dict. Give a list of texts, or a DataFrame with the column 'query'.")
     else:
         texts = list(source)
         if blank := [row for row, text in enumerate(texts) if not isinstance(text, str) or not text.strip()]:
@@ -65,8 +95,9 @@ def read_queries(source: Any) -> pd.DataFrame:
     limits.check(len(table), limits.QUERIES, f"queries in {where}", "Split them between several runs.")
     table = table.astype(TEXT).reset_index(drop=True)
     table["query"] = pd.array(list(map(tidy, table["query"])), TEXT)
+    refuse_image_paths(table["query"].tolist(), where)
     if repeated := table["query"][table["query"].duplicated()].unique().tolist():
-        warn(f"{where} repeats {some(list(map(repr, repeated)))}. Each copy counts as a query.")
+        warn(f"{file_name(where)} repeats {some(list(map(repr, repeated)))}. Each copy counts as a query.")
     return table
 
 
@@ -80,13 +111,13 @@ def _from_table(table: pd.DataFrame, where: str) -> pd.DataFrame:
     if (column := column_named(table.columns, *_QUERY_COLUMNS)) is None:
         raise InputError(
             f"{where} has no column 'query', only {some(list(map(repr, table.columns)))}. Add that header, or save "
-            "the queries as .txt, one a line."
+            "the queries as .txt, one a line. If it is a table of texts to be searched, name their --text-column."
         )
     found = {"query": column} | {name: column_named(table.columns, name) for name in ("set", "relevant")}
     table = pd.DataFrame({name: table[own].astype(TEXT).str.strip() for name, own in found.items() if own is not None})
     table = table.mask(table == "")
     if blank := int(table["query"].isna().sum()):
-        warn(f"{where}: {blank:,} rows have no query, and are left out.")
+        warn(f"{file_name(where)}: {blank:,} rows have no query, and are left out.")
     table = table.dropna(subset="query")
     if "relevant" in table:
         for rule in table["relevant"].dropna():

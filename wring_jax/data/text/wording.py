@@ -10,7 +10,7 @@ _KINDS = {
     "race": "race|ethnicity|ethnicgroup",
     "age": "age|agegroup|ageband|agerange",
     "breed": "(dog)?breed",
-    "background": "background|location|setting",
+    "background": "background|location|setting|place",
     "colour": "(base)?colou?r",
     "season": "season",
     "hair": "hair(colou?r)?",
@@ -51,6 +51,20 @@ def age_band(group: str) -> tuple[int, int] | None:
     if re.search(r"less|under|below|younger|<", key):
         return 0, numbers[0]
     return numbers[0], numbers[0] + 9 * key.endswith("0s")
+
+
+def are_codes(concept: str, groups: tuple[str, ...]) -> bool:
+    """Whether the labels are numbers, single letters or the like of "n01440764", and not words.
+
+    >>> are_codes("y", ("0", "1")), are_codes("age", ("25", "60")), are_codes("gender", ("f", "m"))
+    (True, False, False)
+    """
+    keys, kind = {label_key(group) for group in groups} - {"other (rare)"}, kind_of(concept)
+    if kind == "gender" and keys <= set(_GENDERS):
+        return False
+    if kind == "age" and not keys <= set(map(str, range(10))):
+        return False
+    return all(re.fullmatch(r"[a-z]|([a-z]|class|label)?[ _]?-?\d+", key) for key in keys)
 
 
 def phrases_for(concept: str, groups: tuple[str, ...]) -> tuple[str, ...]:

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from wring_jax.data.images.image_set import ImageSet, from_table, image_files
+from wring_jax.data.images.finding import image_files
+from wring_jax.data.images.image_set import ImageSet, from_table
 from wring_jax.data.tabular.tables import column_named, read_table
 from wring_jax.errors import InputError
 

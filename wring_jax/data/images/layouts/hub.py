@@ -1,29 +1,20 @@
 """Parquet files with an image column, as the Hugging Face Hub serves them: HuggingFaceM4/FairFace, for one."""
 
-import json
 import re
 import threading
 from bisect import bisect_right
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
+from wring_jax import limits
 from wring_jax.data.images.image_set import ImageSet
-from wring_jax.data.images.layouts.celeba import with_concepts
-from wring_jax.data.labels import as_ids
-from wring_jax.data.tabular.defects import FAIRFACE_AGES
-from wring_jax.data.tabular.tables import flat_columns, parquet_file
-from wring_jax.errors import InputError, warn
-
-# The order of the Hub's FairFace, for files that have lost their metadata. Its authors' classifier uses another.
-_FAIRFACE_CLASSES = {
-    "age": FAIRFACE_AGES,
-    "gender": ("Male", "Female"),
-    "race": ("East Asian", "Indian", "Black", "White", "Middle Eastern", "Latino_Hispanic", "Southeast Asian"),
-}
+from wring_jax.data.labels import as_ids, without_bookkeeping
+from wring_jax.data.tabular.known import with_known_names
+from wring_jax.data.tabular.parquet import flat_columns, image_column, parquet_file
+from wring_jax.errors import InputError, file_name, warn
 
 
 def find_shards(folder: Path) -> list[list[Path]]:
@@ -36,18 +27,14 @@ def open_folder(folder: Path) -> ImageSet | None:
     """The first set of shards: any others are other crops of the same images."""
     shards = find_shards(folder)
     if len(shards) > 1:
-        warn(f"{folder} holds several sets of Parquet files. Reading {shards[0][0].parent}; name another to read it.")
+        first = file_name(shards[0][0].parent)
+        warn(f"{file_name(folder)} holds several sets of Parquet files. Reading {first}; name another to read it.")
     return open_shards(shards[0], str(folder)) if shards else None
 
 
 def has_images(path: Path) -> bool:
     with parquet_file(path) as file:
-        return _image_column(file.schema_arrow) is not None
-
-
-def _image_column(schema: pa.Schema) -> str | None:
-    structs = (field for field in schema if pa.types.is_struct(field.type))
-    return next((field.name for field in structs if field.type.get_field_index("bytes") >= 0), None)
+        return image_column(file.schema_arrow) is not None
 
 
 def open_shards(paths: list[Path], name: str) -> ImageSet:
@@ -56,7 +43,8 @@ def open_shards(paths: list[Path], name: str) -> ImageSet:
     splits = [re.sub(r"-\d+-of-.*", "", path.stem) for path in paths]
     for path, split in zip(paths, splits, strict=True):
         with parquet_file(path) as file:
-            labels = _labels(file)
+            limits.check_rows(starts[-1] + file.metadata.num_rows, name)
+            labels = without_bookkeeping(flat_columns(file))
             for group in range(file.num_row_groups):
                 row_groups.append((path.absolute(), group))
                 starts.append(starts[-1] + file.metadata.row_group(group).num_rows)
@@ -67,7 +55,7 @@ def open_shards(paths: list[Path], name: str) -> ImageSet:
     def images_of(position: int) -> pa.ChunkedArray:
         path, group = row_groups[position]
         with parquet_file(path) as file:
-            return file.read_row_group(group, [_image_column(file.schema_arrow)]).column(0)
+            return file.read_row_group(group, [image_column(file.schema_arrow)]).column(0)
 
     lock = threading.Lock()
 
@@ -79,16 +67,4 @@ def open_shards(paths: list[Path], name: str) -> ImageSet:
             raise InputError(f"{name}: row {ids[row]} holds no image. Download the files again.")
         return image["bytes"]
 
-    return ImageSet(as_ids(ids), with_concepts(pd.concat(tables, ignore_index=True)), name, read)
-
-
-def _labels(file: Any) -> pd.DataFrame:
-    schema = file.schema_arrow
-    labels = flat_columns(file)
-    classes = dict(_FAIRFACE_CLASSES) if {*_FAIRFACE_CLASSES, "service_test"} <= set(labels) else {}
-    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
-    classes |= {column: feature["names"] for column, feature in features.items() if "names" in feature}
-    for column in classes.keys() & set(labels):
-        if pd.api.types.is_numeric_dtype(labels[column]):
-            labels[column] = labels[column].map(dict(enumerate(classes[column])))
-    return labels
+    return ImageSet(as_ids(ids), with_known_names(pd.concat(tables, ignore_index=True)), name, read)

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from wring_jax.data.images.image_set import ImageSet, from_files, image_files
-from wring_jax.errors import warn
+from wring_jax.data.images.finding import image_files
+from wring_jax.data.images.image_set import ImageSet, from_files
+from wring_jax.errors import file_name, warn
 
 DOWNLOAD = "Download an archive from github.com/aengusl/spawrious, unpack it, and give the folder spawrious224."
 
@@ -24,7 +25,9 @@ def open_folder(folder: Path) -> ImageSet | None:
     if not files:
         return None
     if len(files) < len(found):
-        warn(f"{root}: {len(found) - len(files):,} images outside <background>/<breed>/ folders are left out.")
+        warn(
+            f"{file_name(root)}: {len(found) - len(files):,} images outside <background>/<breed>/ folders are left out."
+        )
     rows = [["", *file.split("/")][-4:-1] for file in files]
     labels = pd.DataFrame(rows, columns=["part", "background", "breed"])
     return from_files(root, files, files, labels[["breed", "background", *(["part"] if any(labels["part"]) else [])]])

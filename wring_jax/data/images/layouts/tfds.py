@@ -1,9 +1,11 @@
-"""Any image set of tensorflow-datasets, read without TensorFlow."""
+"""Any image set of tensorflow-datasets, read without TensorFlow. Preparing one of its own needs TensorFlow."""
 
 import os
 import threading
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from importlib.util import find_spec
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -11,9 +13,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from wring_jax import limits
 from wring_jax.data.images.image_set import ImageSet
-from wring_jax.data.images.layouts.celeba import with_concepts
 from wring_jax.data.labels import as_ids
+from wring_jax.data.tabular.known import with_known_names
 from wring_jax.errors import InputError, choices
 
 _BATCH = 512
@@ -42,6 +45,7 @@ def open_dataset(request: str, limit: int | None) -> ImageSet:
     decoders = {key: tfds.decode.SkipDecoding() for key in images}
     sources = [builder.as_data_source(split, decoders=decoders) for split in splits]
     starts = [0, *accumulate(map(len, sources))]
+    limits.check_rows(min(starts[-1], limit or starts[-1]), where)
 
     ids, rows = [], []
     for split, source, start in zip(splits, sources, starts, strict=False):
@@ -57,11 +61,11 @@ def open_dataset(request: str, limit: int | None) -> ImageSet:
         with lock:
             return bytes(sources[position][int(row) - starts[position]][image])
 
-    return ImageSet(as_ids(ids), with_concepts(pd.DataFrame(rows, range(len(ids)))), where, read)
+    return ImageSet(as_ids(ids), with_known_names(pd.DataFrame(rows, range(len(ids)))), where, read)
 
 
 def _prepared_builder(tfds: Any, name: str, where: str) -> Any:
-    """A prepared set is opened with no download; any other is prepared in a format that needs no TensorFlow."""
+    """A prepared set is opened with no download; any other is prepared in a format that is read without TensorFlow."""
     # Otherwise an unknown name is looked up in an index on Google Cloud Storage.
     with tfds.core.visibility.set_availables_tmp([tfds.core.visibility.DatasetType.TFDS_PUBLIC]):
         try:
@@ -76,6 +80,8 @@ def _prepared_builder(tfds: Any, name: str, where: str) -> Any:
                 "TFDS_DATA_DIR to the folder where it is prepared."
             ) from None
     if not builder.is_prepared():
+        if type(builder).__module__.startswith("tensorflow_datasets."):
+            _need_tensorflow(where, builder.data_dir_root)
         try:
             config = tfds.download.DownloadConfig(try_download_gcs=False)
             builder.download_and_prepare(download_config=config, file_format="array_record")
@@ -92,6 +98,19 @@ def _prepared_builder(tfds: Any, name: str, where: str) -> Any:
             "file_format='array_record', or point TFDS_DATA_DIR at an empty folder."
         )
     return builder
+
+
+def _need_tensorflow(where: str, folder: str) -> None:
+    """The catalogue's builders import TensorFlow, some only after their download."""
+    if find_spec("tensorflow") is None:
+        raise InputError(
+            f"{where} is not in {folder}, and preparing it needs TensorFlow. Nothing was downloaded. Install it with "
+            "pip install 'wring_jax[tfds]', or set TFDS_DATA_DIR to a folder where the set is prepared."
+        )
+    import tensorflow
+
+    with suppress(RuntimeError):  # raised if the caller's own TensorFlow is running already
+        tensorflow.config.set_visible_devices([], "GPU")  # it would take the memory that JAX needs
 
 
 def _labels(tfds: Any, features: Any, record: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

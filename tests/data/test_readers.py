@@ -1,0 +1,164 @@
+"""Embeddings as other tools write them."""
+
+import json
+import tracemalloc
+from collections import OrderedDict
+
+import ml_dtypes
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from pyarrow import parquet
+from safetensors.numpy import save_file
+
+from tests.data.pictures import lay_out, picture
+from wring_jax import InputError, WringWarning, limits, load_store
+from wring_jax.data import vectors
+from wring_jax.data.images.sources import open_images
+from wring_jax.data.store import is_embedded
+from wring_jax.data.tabular.tables import read_table
+
+X = np.arange(24 * 12, dtype="f4").reshape(24, 12) % 61 + 1  # exact in every float type
+FILES = [f"{row}.jpg" for row in range(24)]
+
+
+def assert_holds(source, expected=X, **options):
+    assert is_embedded(source)
+    store = load_store(source, **options)
+    np.testing.assert_array_equal(store.embeddings, expected)
+    return store
+
+
+def both_ways(columns, folder):
+    (frame := pd.DataFrame(columns)).to_parquet(folder / "t.parquet")
+    return frame, folder / "t.parquet"
+
+
+@pytest.mark.parametrize("name", ["image_emb", "clip", "Embedding"])
+def test_the_only_column_of_vectors_is_used_beside_boxes_and_tokens(tmp_path, name):
+    for source in both_ways({"box": list(X[:, :4]), "input_ids": X.astype(int).tolist(), name: list(X)}, tmp_path):
+        assert_holds(source)
+
+
+@pytest.mark.parametrize("names", [("img_embedding", "text_embedding"), ("embedding", "siglip")])
+def test_several_columns_of_vectors_need_a_choice(tmp_path, monkeypatch, names):
+    monkeypatch.setattr(vectors, "IN_MEMORY_BYTES", 8)  # the cache must keep the two apart
+    columns = dict(zip(names, [X, -X], strict=True))
+    save_file(columns, tmp_path / "t.safetensors")
+    tables = both_ways({name: list(rows) for name, rows in columns.items()}, tmp_path)
+    for source in (*tables, columns, tmp_path / "t.safetensors"):
+        with pytest.raises(InputError, match=f"{names[0]}', '{names[1]}'.*--embedding-column"):
+            load_store(source)
+        for name, rows in columns.items():
+            assert assert_holds(source, rows, embedding_column=name.upper()).labels.columns.empty
+        with pytest.raises(InputError, match="no column 'other'"):
+            load_store(source, embedding_column="other")
+
+
+def test_hub_class_names_and_image_paths_are_read_and_bytes_are_never_ids(tmp_path):
+    features = {"info": {"features": {"gender": {"names": ["Male", "Female"], "_type": "ClassLabel"}}}}
+    columns = {"id": [b"\xff" + bytes([row]) for row in range(24)], "gender": [0, 1, -1] * 8, "e": X.tolist()}
+    for image, ids in [(picture(1) * 9, "0"), (picture(1), "0"), ({"bytes": picture(1), "path": "a.png"}, "a.png")]:
+        images = [image | {"path": f"{'a' * row}a.png"} if isinstance(image, dict) else image for row in range(24)]
+        table = pa.table(columns | {"image": images}, metadata={"huggingface": json.dumps(features)})
+        parquet.write_table(table, tmp_path / "t.parquet")
+        store = assert_holds(tmp_path / "t.parquet")
+        assert (store.ids[0], store.labels.fillna("").to_dict("list")) == (ids, {"gender": ["Male", "Female", ""] * 8})
+    assert assert_holds(pd.DataFrame(columns | {"image": [picture(1)] * 24})).ids[1] == "1"
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, ml_dtypes.bfloat16])
+def test_safetensors(tmp_path, dtype):
+    save_file({"x": X.astype(dtype), "label": np.arange(24) % 2}, path := tmp_path / "t.safetensors")
+    assert assert_holds(path).labels["label"].tolist() == [0, 1] * 12
+    save_file({"a.jpg": X[0].astype(dtype), "b.jpg": X[1].astype(dtype)}, path)
+    assert assert_holds(path, X[:2]).ids.tolist() == ["a.jpg", "b.jpg"]
+    path.write_bytes(path.read_bytes()[:-3])
+    with pytest.raises(InputError, match=r"t\.safetensors is not a readable"):
+        load_store(path)
+
+
+def test_dicts_and_model_outputs_give_their_vectors_or_are_refused():
+    for named in ({"a cat": X[0], "a dog": X[1].tolist()}, {"a cat": X[:1], "a dog": X[1:2]}):
+        assert assert_holds(named, X[:2]).ids.tolist() == ["a cat", "a dog"]
+    assert assert_holds({"file": FILES, "features": X}).ids.tolist() == FILES
+    assert_holds(OrderedDict(text_embeds=X[:1], last_hidden_state=X[None]), X[:1])
+    with pytest.warns(WringWarning, match="pooler_output"):
+        assert_holds(OrderedDict(last_hidden_state=X[None], pooler_output=X[:1]), X[:1])
+    tokens = np.ones((1, 12), int)
+    for refused in ({"input_ids": tokens, "attention_mask": tokens}, {"jobs": ["a cook"]}, {"hidden": X[None]}, {}):
+        with pytest.raises(InputError):
+            load_store(refused)
+
+
+def clip_retrieval(folder, kinds=("img",)):
+    for number in range(12):
+        rows = slice(2 * number, 2 * number + 2)
+        for kind, sign in zip(kinds, (1, -1), strict=False):
+            (folder / f"{kind}_emb").mkdir(exist_ok=True)
+            np.save(folder / f"{kind}_emb/{kind}_emb_{number}.npy", sign * X[rows].astype("f2"))
+        (folder / "metadata").mkdir(exist_ok=True)
+        pd.DataFrame({"image_path": FILES[rows]}).to_parquet(folder / f"metadata/metadata_{number}.parquet")
+    return folder
+
+
+def test_clip_retrievals_shards_are_one_gallery_in_numeric_order(tmp_path, monkeypatch):
+    assert assert_holds(clip_retrieval(tmp_path)).ids.tolist() == FILES
+    with pytest.raises(InputError, match=r"'img_emb', 'text_emb'.*--embedding-column"):
+        load_store(clip_retrieval(tmp_path, ("img", "text")))
+    monkeypatch.setattr(vectors, "IN_MEMORY_BYTES", 8)
+    assert isinstance(assert_holds(tmp_path, -X, embedding_column="text_emb").embeddings, np.memmap)
+    assert assert_holds(tmp_path / "img_emb").ids.tolist() == FILES
+
+
+def test_shards_that_do_not_fit_are_reported(tmp_path):
+    (clip_retrieval(tmp_path) / "img_emb/img_emb_0.npy").unlink()
+    with pytest.warns(WringWarning, match="metadata_0.parquet: no embeddings"):
+        assert assert_holds(tmp_path, X[2:]).ids.tolist() == FILES[2:]
+    for rows, cause in [(X[:3], "has 2 rows, and img_emb_0.npy has 3"), (X[:2, :5], "differ in their width")]:
+        np.save(tmp_path / "img_emb/img_emb_0.npy", rows)
+        with pytest.raises(InputError, match=cause):
+            load_store(tmp_path)
+
+
+def test_the_hubs_shards_and_splits(tmp_path):
+    lay_out(tmp_path, {"README.md": "A card", "data/card.png": 1})
+    for name, rows in {
+        "test-00000-of-00001": X[:4],
+        "train-00000-of-00002": X[4:9],
+        "train-00001-of-00002": X[9:],
+    }.items():
+        pd.DataFrame({"clip": list(rows)}).to_parquet(last := tmp_path / f"data/{name}.parquet")
+    assert assert_holds(tmp_path).labels["split"].tolist() == ["test"] * 4 + ["train"] * 20
+    last.unlink()
+    with pytest.warns(WringWarning, match="1 of the 2 shards of 'train'"):
+        assert_holds(tmp_path, X[:9])
+
+
+def test_embeddings_beside_images_leave_it_a_folder_of_images(tmp_path):
+    np.save(tmp_path / "old.npy", X)
+    assert not is_embedded(lay_out(tmp_path, {"deep/er/est/a.png": 1}))
+
+
+def test_too_many_rows_are_refused_before_they_are_read(tmp_path, monkeypatch):
+    large = np.ones((4000, 256), np.int8)  # 4 MB as floats
+    np.save(tmp_path / "t.npy", large)
+    save_file({"embedding": large}, tmp_path / "t.safetensors")
+    frame, table = both_ways({"embedding": list(large)}, tmp_path)
+    shards = lay_out(tmp_path / "shards", {"README.md": ""})
+    for number in range(2):
+        np.save(shards / f"part{number}.npy", large[:2000].astype("f2"))
+    lay_out(tmp_path, {"t.csv": "g\n" + ("a" * 1000 + "\n") * 4000, "t.jsonl": '{"g": 1}\n' * 4000})
+    monkeypatch.setattr(limits, "GALLERY_ROWS", 3000)
+    readers = [(load_store, source) for source in (large, list(large), frame, table, shards, *tmp_path.glob("t.[ns]*"))]
+    for read, source in [*readers, *((read_table, path) for path in (table, *tmp_path.glob("t.[cj]*")))]:
+        tracemalloc.start()
+        with pytest.raises(InputError, match="the limit is 3,000"):
+            read(source)
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        assert peak < 3_000_000
+    monkeypatch.setattr(limits, "GALLERY_ROWS", 1)
+    with pytest.raises(InputError, match="the limit is 1"):
+        open_images(lay_out(tmp_path / "images", {"a.png": 1, "b.png": 2}))

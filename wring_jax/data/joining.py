@@ -1,0 +1,247 @@
+"""The one rule for giving rows their labels: join on anything that could identify a row, or refuse."""
+
+import re
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from wring_jax.data.keys import FEW, Cells, Match, find_key, id_column_of, is_id_name, is_index_name, key_columns
+from wring_jax.data.labels import Labels, as_ids, labels_name, read_labels, without_bookkeeping
+from wring_jax.data.names import column_key, label_key, some
+from wring_jax.data.tabular.tables import column_named, find_column
+from wring_jax.errors import InputError, file_name, warn
+
+BY_ORDER_AS_ASKED = "Labels were matched by row order, as asked."
+
+_ORDER_WORDS = ("none", "order", "roworder")
+_IF_IN_ORDER = "if the rows are in the same order, pass --id-column none"
+_ROW_NUMBER = re.compile(r"row(number|num|no|id|idx|index)?|embedding(row|idx|index)")
+
+
+class Rows(NamedTuple):
+    """What is to be labelled. `id_name` is None where `ids` are row numbers of our own making, or are absent."""
+
+    name: str
+    labels: pd.DataFrame
+    ids: np.ndarray | None
+    id_name: str | None = "id"
+    root: str = ""
+
+
+class Joined(NamedTuple):
+    """`ids` are the table's, for rows that had none."""
+
+    labels: pd.DataFrame
+    matched: str
+    ids: np.ndarray | None
+
+
+class _Pairing(NamedTuple):
+    table_rows: np.ndarray  # for each row, its row of the table or -1
+    keys: list[str]
+    how: str
+
+
+def asks_for_order(id_column: str | None) -> bool:
+    return id_column is not None and column_key(id_column) in _ORDER_WORDS
+
+
+def join_labels(rows: Rows, labels: Labels, id_column: str | None = None) -> Joined:
+    """The labels of `rows`, with the columns of `labels` added or replaced.
+
+    `id_column` is "COLUMN", "LABELS_COLUMN=GALLERY_COLUMN", or "none" for row order.
+    """
+    where, table, count = labels_name(labels), read_labels(labels), len(rows.labels)
+    by_order = asks_for_order(id_column) and id_column not in table
+    pairing = None if by_order else _pair(rows, table, where, id_column)
+    if pairing is None:
+        table = table if len(table) == count else _in_order(labels, count, rows.name)
+        why = "they have no column of ids" if _targets(rows) else f"{file_name(rows.name)} has no ids"
+        matched = BY_ORDER_AS_ASKED if by_order else f"Labels were matched by row order, since {why}."
+    else:
+        found = pairing.table_rows >= 0
+        if unused := len(table) - np.count_nonzero(np.bincount(pairing.table_rows[found])):
+            warn(f"{file_name(where)}: {unused:,} rows name nothing in {file_name(rows.name)}, and are not used.")
+        table = table.drop(columns=pairing.keys).reindex(pairing.table_rows).reset_index(drop=True)
+        matched = f"Labels were matched {pairing.how}: {found.sum():,} of {count:,} rows have one."
+    ids = None
+    if rows.ids is None and (column := column_named(table, id_column or "") or id_column_of(table)) is not None:
+        ids, table = as_ids(table[column]), table.drop(columns=column)
+    kept = [column for column in rows.labels.columns if column_named(table.columns, column) is None]
+    joined = pd.concat([rows.labels[kept].reset_index(drop=True), table], axis=1)
+    return Joined(without_bookkeeping(joined), matched, ids)
+
+
+def _in_order(labels: Labels, rows: int, name: str) -> pd.DataFrame:
+    table = read_labels(labels, rows)
+    if len(table) != rows:
+        raise InputError(
+            f"{labels_name(labels)}: {len(table):,} rows of labels for the {rows:,} rows of {name}. "
+            f"They go by row order: give a header (it reads as {some(list(table.columns))}), then one row for each."
+        )
+    return table
+
+
+def _targets(rows: Rows) -> dict[str, Cells]:
+    """The gallery's side of a key."""
+    others = {name: cells for name, cells in key_columns(rows.labels).items() if _is_key(name, cells)}
+    return others if rows.id_name is None else others | {rows.id_name: Cells(rows.ids, rows.root)}
+
+
+def _is_key(name: str, cells: Cells) -> bool:
+    return is_id_name(name) or is_index_name(name) or cells.could_identify
+
+
+def _pair(rows: Rows, table: pd.DataFrame, where: str, id_column: str | None) -> _Pairing | None:
+    """None means row order."""
+    columns, targets, count = key_columns(table), _targets(rows), len(rows.labels)
+    if id_column is not None:
+        columns, targets = _chosen(rows, table, where, id_column, columns, targets)
+    if match := find_key(columns, targets, where, trusted=id_column is not None):
+        return _on_key(match, rows, where, trusted=id_column is not None)
+    if id_column is None and (pairing := _on_shared_columns(rows, table)):
+        return pairing
+
+    numberings = {name: cells for name, cells in columns.items() if _numbers_rows(name, cells, rows, id_column)}
+    if targets and not (id_column and numberings):
+        for name, cells in columns.items():
+            in_order = cells.ascending and (is_index_name(name) or cells.counts(count))
+            harmless = in_order or name in numberings or (bool(numberings) and is_index_name(name))
+            if id_column or is_id_name(name) or (_is_key(name, cells) and not harmless):
+                _refuse_unmatched(name, cells, rows, targets, where)
+    for name, cells in numberings.items():
+        return _on_row_numbers(name, cells, count, where, trusted=id_column is not None)
+    if id_column is None:
+        _refuse_reordered(rows, table, where)
+        _refuse_shuffled(columns, count, where, rows.name)
+        _refuse_shuffled(
+            {name: cells for name, cells in targets.items() if is_index_name(name)}, count, rows.name, where
+        )
+    return None
+
+
+def _chosen(
+    rows: Rows, table: pd.DataFrame, where: str, id_column: str, columns: dict[str, Cells], targets: dict[str, Cells]
+) -> tuple[dict[str, Cells], dict[str, Cells]]:
+    """The two sides, narrowed to what `id_column` names."""
+    ours, equals, theirs = (id_column, "", "") if id_column in table else map(str.strip, id_column.partition("="))
+    on_offer = [*targets, *rows.labels.columns]
+    target = column_named(on_offer, theirs or ours)
+    if equals and target is None:
+        target = find_column(pd.DataFrame(columns=list(dict.fromkeys(on_offer))), theirs, rows.name)
+    if target is not None:
+        targets = {target: targets.get(target) or named_cells(rows.labels, target, rows.name)}
+    if equals or target is None or column_named(table, ours) is not None:
+        column = find_column(table, ours, where)
+        columns = {column: named_cells(table, column, where)}
+    elif not columns:
+        find_column(table, ours, where)
+    return columns, targets
+
+
+def named_cells(table: pd.DataFrame, column: str, where: str) -> Cells:
+    """A column that the user has called the ids."""
+    if (cells := Cells.of(table[column])) is None:
+        raise InputError(
+            f"{where}: {column!r} cannot hold ids, which are text or whole numbers. Choose another column."
+        )
+    return cells
+
+
+def _on_key(match: Match, rows: Rows, where: str, trusted: bool) -> _Pairing:
+    known, count = match.known, len(match.known)
+    shifted = match.by_number and len(match.cells) == count > match.coverage and known.counts(count)
+    if shifted and not trusted and match.cells.distinct:
+        raise InputError(
+            f"{where}: its {match.column!r} and the {match.target!r} of {rows.name} number as many rows, but not "
+            f"alike. Does one count from 1? Mend it, or pass --id-column {match.column} to join them as they are."
+        )
+    if match.cells.text.equals(known.text):  # which settles even ids that repeat
+        table_rows = np.arange(count)
+    else:
+        match.check(where, f"rows of {rows.name}")
+        table_rows = match.table_rows
+    other = "" if column_key(match.column) == column_key(match.target) else f" and the gallery's {match.target!r}"
+    return _Pairing(table_rows, [match.column], f"on {match.column!r}{other}{match.ignored}")
+
+
+def _shared_columns(rows: Rows, table: pd.DataFrame) -> dict[str, str]:
+    """The table's name and the gallery's for each. A table that only replaces columns, or a tiny one, has none."""
+    shared = {name: own for name in table if (own := column_named(rows.labels.columns, name)) is not None}
+    return {} if len(shared) == len(table.columns) or len(table) == len(rows.labels) <= FEW else shared
+
+
+def _on_shared_columns(rows: Rows, table: pd.DataFrame) -> _Pairing | None:
+    """Columns that make a key together, such as video and frame, or that several rows share, such as a person."""
+    shared = {name: own for name, own in _shared_columns(rows, table).items() if not is_index_name(name)}
+    if not shared:
+        return None
+    codes = [_common_codes(table[name], rows.labels[own]) for name, own in shared.items()]
+    theirs, ours = (pd.MultiIndex.from_arrays(side) for side in zip(*codes, strict=True))
+    if theirs.is_unique:
+        table_rows = theirs.get_indexer(ours)
+        if (table_rows >= 0).all() or np.isin(np.arange(len(table)), table_rows).all():
+            return _Pairing(table_rows, list(shared), f"on {' and '.join(map(repr, shared))}")
+    return None
+
+
+def _refuse_reordered(rows: Rows, table: pd.DataFrame, where: str) -> None:
+    """A column that both sides have, in different orders, shows that the rows do not line up."""
+    indexes = [name for name in table if is_index_name(name) and not Cells(table[name]).ascending]
+    pairs = [*_shared_columns(rows, table).items(), *product(indexes, rows.labels.columns)]
+    for name, own in pairs if len(table) == len(rows.labels) else []:
+        theirs, ours = _common_codes(table[name], rows.labels[own])
+        if not np.array_equal(theirs, ours) and np.array_equal(np.sort(theirs), np.sort(ours)):
+            raise InputError(
+                f"{where} has the column {own!r} of {rows.name} in another order, and no key to join on. Give both "
+                f"a column of ids; or, {_IF_IN_ORDER}."
+            )
+
+
+def _common_codes(first: pd.Series, second: pd.Series) -> list[np.ndarray]:
+    """The same number for cells that are the same but for case, spacing or leading zeros."""
+    codes, cells = pd.factorize(pd.concat([first.astype(object), second.astype(object)]).map(str, na_action="ignore"))
+    spellings = np.array([re.sub(r"^0+(?=\d+$)", "", label_key(cell)) for cell in cells], object)
+    codes = np.append(pd.factorize(spellings)[0], -1)[codes]
+    return np.split(codes, [len(first)])
+
+
+def _numbers_rows(name: str, cells: Cells, rows: Rows, id_column: str | None) -> bool:
+    """Whether the column is known to give each row's place in the gallery."""
+    numbers, count = cells.numbers, len(rows.labels)
+    if numbers is None or numbers.min() < 0 or numbers.max() > count or np.ptp(numbers) >= count:
+        return False
+    if id_column is not None or _ROW_NUMBER.fullmatch(column_key(name)):
+        return True
+    # A store shows its row numbers as its ids, so a table may quote them.
+    return rows.ids is not None and rows.id_name is None and is_id_name(name) and cells.counts(count) and 0 in numbers
+
+
+def _on_row_numbers(name: str, cells: Cells, count: int, where: str, trusted: bool) -> _Pairing:
+    numbers = np.asarray(cells.numbers, np.int64)
+    first = int(numbers.max() == count)
+    if not (first or numbers.min() == 0 or trusted):
+        raise InputError(f"{where}: {name!r} could count from 0 or from 1. Count from 0, and pass --id-column {name}.")
+    table_rows = np.full(count, -1)
+    table_rows[numbers - first] = np.arange(len(numbers))
+    return _Pairing(table_rows, [name], f"on the row numbers in {name!r}, counted from {first}")
+
+
+def _refuse_unmatched(name: str, cells: Cells, rows: Rows, targets: dict[str, Cells], where: str) -> None:
+    theirs = some([f"{target!r} ({some(known.sample.tolist()[:1])}, ...)" for target, known in targets.items()], 3)
+    raise InputError(
+        f"{where}: its column {name!r} ({cells.sample.iloc[0][:80]}, ...) could identify rows, but does not clearly "
+        f"match {theirs} of {rows.name}. Spell them alike, or name the key with --id-column; or, {_IF_IN_ORDER}."
+    )
+
+
+def _refuse_shuffled(columns: dict[str, Cells], count: int, where: str, other: str) -> None:
+    """Shuffled row numbers do not tell whether the other side was made before the shuffle or after it."""
+    for name, cells in columns.items():
+        if _is_key(name, cells) and cells.counts(count) and not cells.ascending:
+            raise InputError(
+                f"{where}: {name!r} holds row numbers out of order. If they are the rows of {other}, sort by them or "
+                f"pass --id-column {name!r}; or, {_IF_IN_ORDER}."
+            )

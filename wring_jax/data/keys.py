@@ -1,0 +1,322 @@
+"""Finding the column of a table that names known rows or files."""
+
+import os
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from jaxtyping import Int
+
+from wring_jax.data.names import column_key, label_key, some
+from wring_jax.data.tabular.defects import TEXT
+from wring_jax.data.tabular.tables import column_named
+from wring_jax.errors import InputError
+
+ID_COLUMNS = ("file", "filename", "path", "filepath", "image", "imagepath", "imagefile", "imagename", "imageid", "id")
+FEW = 10  # in a table of up to this many rows, a column of groups can be all different too
+NONE, SEVERAL = -1, -2
+
+_SAMPLE = 200
+_EXTENSION = r"\.[a-z][a-z0-9]{1,4}$"
+_SPLITS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "dev": 1, "test": 2, "testing": 2}
+
+
+def is_id_name(name: object) -> bool:
+    return column_key(name) in ID_COLUMNS
+
+
+def is_index_name(name: object) -> bool:
+    """Whether this is what pandas, a CSV or a Parquet file calls an index that had no name."""
+    return re.fullmatch(r"index(\(\d+\))?|indexlevel\d|level0|column1|unnamed:0", column_key(name)) is not None
+
+
+def id_column_of(table: pd.DataFrame, *first: str) -> str | None:
+    """The column that gives a table's rows their ids: one with a usual name, or else one of paths or a text index."""
+    usable = {name: cells for name in table if (cells := Cells.of(table[name]))}
+    if (usual := column_named(usable, *first, *ID_COLUMNS)) is not None:
+        return usual
+    texts = {name: cells for name, cells in usable.items() if cells.distinct and not cells.are_numbers}
+    return next((name for name, cells in texts.items() if cells.are_paths or is_index_name(name)), None)
+
+
+class Cells:
+    """A column that might hold names: of text or of whole numbers. `root` is the folder that paths start from."""
+
+    def __init__(self, values: Any, root: str = "") -> None:
+        self._values, self._root = pd.Series(values).reset_index(drop=True), root
+
+    @classmethod
+    def of(cls, column: pd.Series) -> "Cells | None":
+        """None for bytes, images, lists, truth values and fractions, which are never names."""
+        first = column.iloc[:_SAMPLE].dropna()
+        first = (first if len(first) else column.dropna().iloc[:_SAMPLE]).tolist()
+        kinds = (str, os.PathLike, int, np.integer)
+        named = (isinstance(cell, kinds) or (isinstance(cell, float) and cell.is_integer()) for cell in first)
+        return cls(column) if first and all(named) and not isinstance(first[0], bool) else None
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    @cached_property
+    def text(self) -> pd.Series:
+        text = self._values.astype(TEXT)
+        return text.mask(text == "")
+
+    @cached_property
+    def sample(self) -> pd.Series:
+        present = self._values.dropna()
+        return present.iloc[:: max(1, len(present) // _SAMPLE)].astype(TEXT)
+
+    @cached_property
+    def distinct(self) -> bool:
+        """A few repeats are allowed, so that they are reported as faults of a key."""
+        return all(part.nunique() > 0.9 * part.count() for part in (self.sample, self._values))
+
+    @cached_property
+    def are_numbers(self) -> bool:
+        return bool(self.sample.str.fullmatch(r"\s*-?\d+(\.0+)?\s*").all())
+
+    @cached_property
+    def are_measurements(self) -> bool:
+        return not self.are_numbers and bool(self.sample.str.fullmatch(r"[+-]?[\d.,]*\d([eE][+-]?\d+)?").all())
+
+    @cached_property
+    def are_paths(self) -> bool:
+        return bool(self.sample.str.contains(_EXTENSION, case=False).mean() > 0.9)
+
+    @cached_property
+    def could_identify(self) -> bool:
+        """Whether the values alone suggest a key."""
+        return self.distinct and not self.are_measurements and (self._values.count() > FEW or self.are_paths)
+
+    @cached_property
+    def numbers(self) -> np.ndarray | None:
+        """The cells as numbers, if all are whole numbers and no two are equal."""
+        if not (self.are_numbers and self.distinct):
+            return None
+        numbers = pd.to_numeric(self._values.astype(object), errors="coerce").astype(float)
+        return numbers.to_numpy() if (numbers % 1 == 0).all() and numbers.is_unique else None
+
+    def counts(self, rows: int) -> bool:
+        """Whether these are all the numbers of `rows` rows, from 0 or from 1, in any order."""
+        found = self.numbers
+        return found is not None and len(found) == rows and found.min() in (0, 1) and np.ptp(found) == rows - 1
+
+    @property
+    def ascending(self) -> bool:
+        return self.numbers is not None and bool((np.diff(self.numbers) > 0).all())
+
+    @cached_property
+    def _factorized(self) -> tuple[np.ndarray, pd.Index]:
+        return pd.factorize(self.text)
+
+    @property
+    def codes(self) -> Int[np.ndarray, " rows"]:
+        """For each row, its position in `names`, or NONE."""
+        return self._factorized[0]
+
+    @property
+    def names(self) -> pd.Index:
+        return self._factorized[1]
+
+    @cached_property
+    def _paths(self) -> "_PathIndex":
+        return _PathIndex([_parts(f"{self._root}/{name}") for name in self.names])
+
+    def find_exactly(self, wanted: "Cells") -> Int[np.ndarray, " wanted"]:
+        asked, known = (pa.array(side, pa.large_string()) for side in (wanted.text, self.names))
+        return np.array(pc.index_in(asked, known).fill_null(NONE), np.int64)
+
+    def find(self, wanted: "Cells", trusted: bool) -> tuple[Int[np.ndarray, " wanted"], str]:
+        """For each of `wanted`, its position in `names`, NONE or SEVERAL; and what had to be ignored to find it."""
+        found = self.find_exactly(wanted)
+        missed = np.flatnonzero((found == NONE) & wanted.text.notna().to_numpy())
+        if not len(missed):
+            return found, ""
+        tried = [_parts(name) for name in wanted.text.iloc[missed[:: max(1, len(missed) // _SAMPLE)]]]
+        if len(missed) > 50 * _SAMPLE and all(self._paths.find(path[-1:]) == NONE for path in tried):
+            return found, ""
+        paths = [_parts(name) for name in wanted.text.iloc[missed]]
+        found[missed] = list(map(self._paths.find, paths))
+        if (found == NONE).all() and (moved := self._paths.find_moved(paths, trusted)):
+            found[missed], ignored = moved
+            return found, ignored
+        return found, ""
+
+
+_Path = tuple[str, ...]
+
+
+def _parts(name: str) -> _Path:
+    """A path's folders and file, whatever their case, accents' encoding, kind of slash and leading zeros."""
+    parts = posixpath.normpath(label_key(name).replace("\\", "/")).split("/")
+    last = re.sub(rf"^0+(?=\d+($|{_EXTENSION}))", "", label_key(parts[-1]))
+    return (*(part for part in parts[:-1] if part not in ("", "..")), last)
+
+
+def _stem(name: str) -> str:
+    return re.sub(_EXTENSION, "", name)
+
+
+def _shared_folder(paths: Sequence[_Path]) -> _Path:
+    folders = {path[:-1] for path in paths}
+    pairs = zip(min(folders), max(folders), strict=False)
+    return tuple(first for first, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+
+
+class _PathIndex:
+    """Finds a path that ends with the one given, or that it ends with. Either may lack the extension."""
+
+    def __init__(self, paths: Sequence[_Path]) -> None:
+        self._paths = paths
+        self._by_ending: dict[tuple[str | None, str], list[int]] = defaultdict(list)
+        for position, path in enumerate(paths):
+            for name in {path[-1], _stem(path[-1])}:
+                for folder in (None, "".join(path[-2:-1])):
+                    self._by_ending[folder, name].append(position)
+
+    def find(self, path: _Path) -> int:
+        """Of several, the one that shares most folders, and of copies at several depths, the shallowest."""
+        folders = (path[-2], "") if len(path) > 1 else (None,)
+        found = [at for folder in folders for at in self._by_ending.get((folder, path[-1]), ())]
+        if not found:
+            stem = _stem(path[-1])
+            found = [at for folder in folders for at in self._by_ending.get((folder, stem), ())]
+            found = [at for at in found if self._paths[at][-1] == stem]
+        fits = {}
+        for at in found:
+            shared = min(len(path), len(known := self._paths[at]))
+            if path[-shared:-1] == known[-shared:-1]:
+                fits[at] = (shared, -len(known))
+        most = max(fits.values(), default=None)
+        best = [at for at, fit in fits.items() if fit == most]
+        return best[0] if len(best) == 1 else SEVERAL if best else NONE
+
+    def find_moved(self, paths: Sequence[_Path], trusted: bool) -> tuple[list[int], str] | None:
+        """Match below the folder that each side's paths share, if the two could be one folder in two places.
+
+        Names alone prove little: train/1.jpg is not val/1.jpg.
+        """
+        ours, theirs = _shared_folder(self._paths), _shared_folder(paths)
+        if not ours or not theirs:
+            return None
+        splits = [{_SPLITS[part] for part in folder if part in _SPLITS} for folder in (ours, theirs)]
+        if all(splits) and splits[0] != splits[1]:
+            return None
+        below = _PathIndex([path[len(ours) :] for path in self._paths])
+        found = [below.find(path[len(theirs) :]) for path in paths]
+        all_paired = sorted(found) == list(range(len(self._paths)))
+        if not (all_paired or trusted or ours[-1] == theirs[-1]):
+            return None
+        return found, f", taking the folder {'/'.join(theirs[-2:])}/ for {'/'.join(ours[-2:])}/"
+
+
+class Match(NamedTuple):
+    """`found` has, for each cell of the table's `column`, its position in `known.names`, NONE or SEVERAL."""
+
+    column: str
+    cells: Cells
+    target: str
+    known: Cells
+    found: Int[np.ndarray, " table"]
+    ignored: str
+
+    @property
+    def by_number(self) -> bool:
+        return self.cells.are_numbers or self.known.are_numbers
+
+    @property
+    def rank(self) -> tuple[bool, ...]:
+        """Numbers can agree by accident, and names cannot."""
+        return not self.by_number, is_id_name(self.column), _same_name(self.column, self.target)
+
+    @property
+    def coverage(self) -> int:
+        return int(np.count_nonzero(np.bincount(self.found[self.found >= 0])) + np.sum(self.found == SEVERAL))
+
+    @property
+    def table_rows(self) -> Int[np.ndarray, " known"]:
+        """For each known row, the row of the table that names it, or NONE."""
+        rows = np.full(len(self.known.names) + 1, NONE)
+        rows[self.found[self.found >= 0]] = np.flatnonzero(self.found >= 0)
+        return rows[self.known.codes]
+
+    def check(self, where: str, things: str) -> None:
+        """Refuse a cell that could mean several `things`, and two cells that mean one."""
+        if (unclear := self.found == SEVERAL).any():
+            names = some(self.cells.text[unclear].tolist())
+            raise InputError(f"{where}: several {things} answer to {names}. Give each one's folder and extension.")
+        if (repeated := pd.Series(self.found).duplicated().to_numpy() & (self.found >= 0)).any():
+            names = some(self.cells.text[repeated].tolist())
+            raise InputError(f"{where} has more than one row for {names}. Keep one row for each.")
+
+
+def _same_name(column: str, target: str) -> bool:
+    return column_key(column) == column_key(target) or (is_index_name(column) and is_index_name(target))
+
+
+def key_columns(table: pd.DataFrame) -> dict[str, Cells]:
+    """The columns that could be keys. An index that merely counts the rows as they stand is none."""
+    columns = {name: cells for name in table if (cells := Cells.of(table[name]))}
+    return {
+        name: cells
+        for name, cells in columns.items()
+        if (is_id_name(name) or cells.distinct)
+        and not (is_index_name(name) and cells.counts(len(table)) and cells.ascending)
+    }
+
+
+def find_key(columns: Mapping[str, Cells], targets: Mapping[str, Cells], where: str, trusted: bool) -> Match | None:
+    """The one of `columns` that names the rows of one of `targets`. `trusted` says that the user chose the column."""
+    pairs = [(*column, *target) for column in columns.items() for target in targets.items()]
+    matches = [Match(*pair, pair[3].find_exactly(pair[1]), "") for pair in pairs]
+    # Comparing paths is slow, and a name that is spelt exactly, in every row of either side, cannot be bettered.
+    if not any(match.coverage == min(len(match.cells), len(match.known)) and not match.by_number for match in matches):
+        matches = [Match(*pair, *pair[3].find(pair[1], trusted)) for pair in pairs]
+    else:
+        best = max(match.coverage for match in matches)
+        matches = [
+            Match(*match[:4], *match.known.find(match.cells, trusted)) if match.coverage == best else match
+            for match in matches
+        ]
+    matches = [match for match in matches if match.coverage and (trusted or _is_no_accident(match))]
+    most = max((match.coverage for match in matches), default=0)
+    matches = [match for match in matches if 2 * match.coverage >= most]
+    if not matches:
+        return None
+    leader = max(matches, key=lambda match: (match.rank, match.coverage))
+    agreeing = [match for match in matches if _agree(leader, match)]
+    for rival in matches:
+        if rival.rank == leader.rank and not _agree(leader, rival):
+            first, second = (f"{match.column}={match.target}" for match in (leader, rival))
+            if leader.target == rival.target:
+                first, second = leader.column, rival.column
+            raise InputError(
+                f"{where}: {first!r} and {second!r} could each be the key, and they disagree. Choose with --id-column."
+            )
+    return max(agreeing, key=lambda match: (match.coverage, match.rank))
+
+
+def _is_no_accident(match: Match) -> bool:
+    """Under another heading, bare numbers are more likely ages or row numbers than the names of 1.jpg and 2.jpg."""
+    if not match.by_number or _same_name(match.column, match.target):
+        return True
+    if is_id_name(match.column) and is_id_name(match.target):
+        return True
+    rows = len(match.cells)
+    return match.coverage == rows == len(match.known) > FEW and not (
+        match.cells.counts(rows) or match.known.counts(rows)
+    )
+
+
+def _agree(first: Match, second: Match) -> bool:
+    ours, theirs = first.table_rows, second.table_rows
+    return bool(((ours == theirs) | (ours < 0) | (theirs < 0)).all())

@@ -1,0 +1,257 @@
+"""Embeddings as other tools write them. Each reader finds the vectors, and keeps the other columns as labels."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from wring_jax import limits
+from wring_jax.data.names import column_key, some
+from wring_jax.data.tabular.defects import first_bytes
+from wring_jax.data.tabular.parquet import flat_columns, image_column, is_parquet, parquet_file, verified_checksum
+from wring_jax.data.tabular.tables import column_named
+from wring_jax.data.vectors import (
+    Matrix,
+    as_matrix,
+    column_blocks,
+    column_width,
+    from_tensor,
+    gathered,
+    open_npy,
+    row_blocks,
+)
+from wring_jax.errors import InputError, choices, warn
+from wring_jax.files import check_version, file_digest
+
+FORMAT_VERSION = 1
+METADATA_KEY = b"wring_jax"
+DESCRIPTION = ("model", "revision", "kind", "source")
+
+_USUAL_NAMES = ("embedding", "embeddings", "vector", "imageembedding", "textembedding", "emb")
+_LIKELY_NAME = re.compile(r"embed|emb(s|$)|^emb|vec(tor)?s?$|feat(ure)?s?$")
+_BOX_WIDTH = 10  # a box or five landmarks
+
+
+class Parts(NamedTuple):
+    """`description` is a store's own, and None for what another tool wrote."""
+
+    embeddings: Matrix
+    labels: pd.DataFrame
+    description: dict[str, Any] | None = None
+
+
+class Unread(NamedTuple):
+    """A file whose size is known. `content` names its vectors, for the cache."""
+
+    rows: int
+    width: int
+    blocks: Callable[[], Iterable[Matrix]]
+    labels: Callable[[], pd.DataFrame]
+    content: Callable[[], str]
+    description: dict[str, Any] | None = None
+
+
+class _Lists(NamedTuple):
+    """A column that has numbers in each row."""
+
+    width: int
+    floats: bool
+
+
+def _likely(found: Mapping[str, _Lists]) -> list[str]:
+    """The columns that look like embeddings, and not like boxes or token ids."""
+    return [
+        name
+        for name, lists in found.items()
+        if _LIKELY_NAME.search(column_key(name)) or (lists.floats and lists.width > _BOX_WIDTH)
+    ]
+
+
+def _plausible(found: Mapping[str, _Lists]) -> list[str]:
+    return _likely(found) or [name for name, lists in found.items() if lists.floats]
+
+
+def choose_vectors(candidates: list[str], every: Iterable[Any], wanted: str | None, where: str) -> str:
+    """The column called `wanted`, or else the only one of `candidates`."""
+    every = list(every)
+    if wanted is not None:
+        if (column := wanted if wanted in every else column_named(every, wanted)) is None:
+            raise InputError(f"{where} has no column {wanted!r}. {choices(wanted, map(str, candidates or every))}")
+        return column
+    if len(candidates) > 1:
+        raise InputError(
+            f"{where} has several columns of vectors: {some(list(map(repr, candidates)), 20)}. Name the gallery's with "
+            "--embedding-column. For queries, keep only one."
+        )
+    if (column := candidates[0] if candidates else column_named(every, *_USUAL_NAMES)) is None:
+        raise InputError(
+            f"{where} has no column 'embedding', or other vectors, only {some(list(map(str, every)), 20)}. Add it."
+        )
+    return column
+
+
+def _lists(value: Any) -> _Lists | None:
+    """What one cell says of its column."""
+    if not (isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1) or not len(value):
+        return None
+    first = np.asarray(from_tensor(value[0]))
+    is_number = first.ndim == 0 and (first.dtype.kind in "iu" or "float" in first.dtype.name)
+    return _Lists(len(value), "float" in first.dtype.name) if is_number else None
+
+
+def frame_vectors(frame: pd.DataFrame) -> list[str]:
+    """The columns of a DataFrame that may be its embeddings."""
+    cells = {name: next(iter(column.iloc[:100].dropna()), None) for name, column in frame.items()}
+    found = _plausible({name: lists for name, cell in cells.items() if (lists := _lists(cell))})
+    return found or [name for name in [column_named(frame.columns, *_USUAL_NAMES)] if name is not None]
+
+
+def parquet_vectors(file: Any) -> list[str]:
+    """The columns of an open Parquet file that may be its embeddings."""
+    schema, found = file.schema_arrow, {}
+    if METADATA_KEY in (schema.metadata or {}) and "embedding" in schema.names:
+        return ["embedding"]
+    for field in schema:
+        kind = getattr(field.type, "storage_type", field.type)
+        inner = kind.value_type if "list" in str(kind) and hasattr(kind, "value_field") else pa.null()
+        if pa.types.is_floating(inner) or pa.types.is_integer(inner):
+            first = next(file.iter_batches(1, columns=[field.name]), None)
+            cell = None if first is None else first.column(0)[0].as_py()
+            found[field.name] = _Lists(len(cell or ()), pa.types.is_floating(inner))
+    names = _likely(found) if image_column(schema) else _plausible(found)
+    return names or [name for name in [column_named(schema.names, *_USUAL_NAMES)] if name is not None]
+
+
+def from_frame(frame: pd.DataFrame, wanted: str | None, name: str) -> Parts:
+    limits.check_rows(len(frame), name)
+    candidates = frame_vectors(frame)
+    column = choose_vectors(candidates, frame.columns, wanted, name)
+    return Parts(as_matrix(list(frame[column]), name), frame.drop(columns=list({column, *candidates})))
+
+
+def from_mapping(given: Mapping[Any, Any], wanted: str | None) -> Parts:
+    """A dict of named vectors, a dict of columns, or a transformers output."""
+    name = f"the {type(given).__name__}"
+    arrays = {str(key): from_tensor(value) for key, value in given.items()}
+    sized = {key: value for key, value in arrays.items() if isinstance(value, list | tuple) or np.ndim(value)}
+    firsts = {key: next(iter(value), None) for key, value in sized.items()}
+    matrices = {key: lists for key, first in firsts.items() if (lists := _lists(first))}
+    vectors = {key: firsts[key] if key in matrices and len(value) == 1 else value for key, value in sized.items()}
+    # A model's output for one text also has one row under each name.
+    of_a_model = matrices and any(_LIKELY_NAME.search(column_key(key)) or key == "input_ids" for key in arrays)
+    if wanted is None and arrays and not of_a_model and all(_lists(vectors.get(key)) for key in arrays):
+        return Parts(as_matrix(list(vectors.values()), name), pd.DataFrame({"id": list(vectors)}))
+    if not matrices:
+        raise InputError(
+            f"A {type(given).__name__} with the keys {some(list(arrays))} holds no rows of numbers. Give embeddings, "
+            "or give texts as a list."
+        )
+    column = choose_vectors(_plausible(matrices), arrays, wanted, name)
+    if column == "pooler_output" and wanted is None:
+        warn(f"Reading the pooler_output of {name}. That is the embedding if get_text_features or the like gave it.")
+    embeddings = as_matrix(arrays[column], name)
+    own = {key: value for key, value in sized.items() if len(value) == len(embeddings) and not np.ndim(firsts[key])}
+    return Parts(embeddings, pd.DataFrame({key: np.asarray(value) for key, value in own.items()}))
+
+
+def from_file(path: Path, wanted: str | None) -> Parts:
+    if not is_parquet(path) and not _is_safetensors(path):
+        refuse_column(wanted, str(path))
+        return Parts(open_npy(path), pd.DataFrame())
+    file = unread(path, wanted)
+    return Parts(
+        gathered(file.blocks(), file.rows, file.width, str(path), file.content), file.labels(), file.description
+    )
+
+
+def refuse_column(wanted: str | None, where: str) -> None:
+    if wanted is not None:
+        raise InputError(f"There are no columns to choose {wanted!r} from in {where}. Leave out --embedding-column.")
+
+
+def unread(path: Path, wanted: str | None) -> Unread:
+    if is_parquet(path):
+        return _unread_parquet(path, wanted)
+    if _is_safetensors(path):
+        return _unread_safetensors(path, wanted)
+    rows, width = open_npy(path).shape
+    return Unread(rows, width, lambda: row_blocks(open_npy(path), rows), pd.DataFrame, lambda: file_digest(path))
+
+
+def _is_safetensors(path: Path) -> bool:
+    first_bytes(path)
+    return path.suffix.lower() == ".safetensors"
+
+
+def _unread_parquet(path: Path, wanted: str | None) -> Unread:
+    with parquet_file(path) as file:
+        checksum = verified_checksum(file, path)
+        description = _read_description(file.schema_arrow.metadata or {}, path)
+        column = choose_vectors(parquet_vectors(file), file.schema_arrow.names, wanted, str(path))
+        rows, width = file.metadata.num_rows, column_width(file, column, path)
+
+    def blocks() -> Iterator[Matrix]:
+        with parquet_file(path) as file:
+            yield from column_blocks(file, column, width, path)
+
+    def labels() -> pd.DataFrame:
+        with parquet_file(path) as file:
+            return flat_columns(file)
+
+    return Unread(rows, width, blocks, labels, lambda: f"{checksum or file_digest(path)} {column}", description)
+
+
+def _read_description(metadata: dict[bytes, bytes], path: Path) -> dict[str, Any] | None:
+    if METADATA_KEY not in metadata:
+        return None
+    try:
+        record = dict(json.loads(metadata[METADATA_KEY]))
+    except (TypeError, ValueError):
+        record = {}
+    check_version(path, "store", record.get("version"), FORMAT_VERSION)
+    return {key: record[key] for key in DESCRIPTION if isinstance(record.get(key), str)}
+
+
+@contextmanager
+def _safetensors_file(path: Path) -> Iterator[Any]:
+    import ml_dtypes  # noqa: F401  It teaches NumPy bfloat16.
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(path, "np") as file:
+            yield file
+    except (SafetensorError, TypeError, AttributeError) as error:  # the last two for types that NumPy lacks
+        raise InputError(f"{path} is not a readable .safetensors file ({error}). Copy or make it again.") from None
+
+
+def _unread_safetensors(path: Path, wanted: str | None) -> Unread:
+    """One matrix, and any tensors that have a number for each of its rows; or else a vector under each name."""
+    with _safetensors_file(path) as file:
+        tensors = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118  It is no dict.
+        shapes = {name: tensor.get_shape() for name, tensor in tensors.items()}
+        found = {
+            name: _Lists(shape[1], "F" in tensors[name].get_dtype()) for name, shape in shapes.items() if shape[1:2]
+        }
+        found = {name: lists for name, lists in found.items() if len(shapes[name]) == 2}
+        if not found:
+            parts = from_mapping({name: file.get_tensor(name) for name in shapes if len(shapes[name]) == 1}, wanted)
+            rows, width = parts.embeddings.shape
+            return Unread(rows, width, lambda: [parts.embeddings], lambda: parts.labels, lambda: file_digest(path))
+        column = choose_vectors(_plausible(found), found, wanted, str(path))
+    rows, width = shapes[column]
+
+    def blocks() -> Iterator[Matrix]:
+        with _safetensors_file(path) as file:
+            yield from row_blocks(file.get_slice(column), rows)
+
+    def labels() -> pd.DataFrame:
+        with _safetensors_file(path) as file:
+            return pd.DataFrame({name: file.get_tensor(name).tolist() for name in shapes if shapes[name] == [rows]})
+
+    return Unread(rows, width, blocks, labels, lambda: f"{file_digest(path)} {column}")

@@ -1,0 +1,144 @@
+"""A folder of embeddings in several files, as clip-retrieval and the Hugging Face Hub write them."""
+
+import re
+from collections import defaultdict
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from wring_jax import limits
+from wring_jax.data.labels import read_labels
+from wring_jax.data.names import some
+from wring_jax.data.readers import Parts, Unread, choose_vectors, parquet_vectors, unread
+from wring_jax.data.tabular.parquet import parquet_file
+from wring_jax.data.tabular.tables import TABLE_SUFFIXES
+from wring_jax.data.vectors import gathered
+from wring_jax.errors import InputError, file_name, warn
+
+_ARRAY_SUFFIXES = (".npy", ".safetensors")
+_HUB_NAME = re.compile(r"(?P<split>.+?)-(?P<number>\d+)-of-(?P<count>\d+)")
+_CLIP_RETRIEVAL_NAME = re.compile(r"(img|text)_emb_\d+")
+
+
+def holds_shards(folder: Path) -> bool:
+    """Embeddings that merely lie beside images do not make a folder of shards."""
+    from wring_jax.data.images.finding import has_image_files
+
+    paths = list(chain(*_series(folder).values()))
+    if not paths or (folder / "config.json").is_file():  # a model's weights
+        return False
+    known = any(_HUB_NAME.match(path.stem) or _CLIP_RETRIEVAL_NAME.fullmatch(path.stem) for path in paths)
+    return known or not has_image_files(folder)
+
+
+def _visible_files(folder: Path) -> list[Path]:
+    """The files in `folder` and its subfolders, with shard 10 after shard 9."""
+    found = (path for pattern in ("[!._]*.*", "[!._]*/[!._]*.*") for path in folder.glob(pattern))
+    wanted = (path for path in found if path.suffix.lower() in (*_ARRAY_SUFFIXES, *TABLE_SUFFIXES) and path.is_file())
+    return sorted(wanted, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.as_posix()))
+
+
+def _series(folder: Path) -> dict[str, list[Path]]:
+    """The files of vectors, under what their names share. The splits of a Hub data set make one series."""
+    series = defaultdict(list)
+    for path in _visible_files(folder):
+        if path.suffix.lower() == ".parquet":
+            with parquet_file(path) as file:
+                if not parquet_vectors(file):
+                    continue
+        elif path.suffix.lower() not in _ARRAY_SUFFIXES:
+            continue
+        # What follows the number is a random name, in files that Spark writes.
+        stem = "" if _HUB_NAME.match(path.stem) else re.sub(r"[-_. ]*\d+(-.*)?$", "", path.stem)
+        inner = "" if path.parent == folder else path.parent.name
+        series["/".join(dict.fromkeys(filter(None, [inner, stem]))) or folder.name].append(path)
+    return series
+
+
+def from_folder(folder: Path, wanted: str | None) -> Parts:
+    series = _series(folder)
+    if not series:
+        raise InputError(f"{folder} has no .npy, .safetensors or Parquet files of embeddings. Check the path.")
+    in_columns = all(path.suffix.lower() != ".npy" for path in chain(*series.values()))
+    if in_columns and len(series) > 1 and wanted not in series:
+        raise InputError(
+            f"{folder} holds several sets of embeddings: {some(list(series))}. Give one file or subfolder."
+        )
+    if in_columns and wanted not in series:
+        (paths,) = series.values()
+    else:
+        paths, wanted = series[choose_vectors(list(series), series, wanted, str(folder))], None
+    _check_complete(paths, folder)
+    shards = [unread(path, wanted) for path in paths]
+    limits.check_rows(rows := sum(shard.rows for shard in shards), folder)
+    paths, shards = (
+        [path for path, shard in zip(paths, shards, strict=True) if shard.rows],
+        [s for s in shards if s.rows],
+    )
+    for path, shard in zip(paths, shards, strict=True):
+        if (shard.width, _model(shard)) != (shards[0].width, _model(shards[0])):
+            raise InputError(f"{path} and {paths[0].name} differ in their width or model. Keep one model's shards.")
+    blocks = chain.from_iterable(shard.blocks() for shard in shards)
+    width = shards[0].width if shards else 0
+    embeddings = gathered(blocks, rows, width, str(folder), lambda: " ".join(shard.content() for shard in shards))
+    description = shards[0].description
+    if description and any(shard.description != description for shard in shards):
+        description = description | {"source": None}
+    return Parts(embeddings, _labels(paths, shards, folder), description)
+
+
+def _model(shard: Unread) -> tuple[object, object]:
+    return (shard.description or {}).get("model"), (shard.description or {}).get("revision")
+
+
+def _number(path: Path) -> int | None:
+    found = re.search(r"\d+(?=-|$)", path.stem)
+    return int(found[0]) if found else None
+
+
+def _check_complete(paths: list[Path], folder: Path) -> None:
+    named = [found for path in paths if (found := _HUB_NAME.match(path.stem))]
+    for split, count in dict.fromkeys((found["split"], int(found["count"])) for found in named):
+        if (present := sum(found["split"] == split for found in named)) != count:
+            warn(f"{file_name(folder)} has {present:,} of the {count:,} shards of {split!r}.")
+    numbers = sorted({number for path in paths if (number := _number(path)) is not None})
+    if not named and numbers and (missing := numbers[-1] - min(numbers[0], 1) + 1 - len(numbers)):
+        warn(f"{file_name(folder)}: its shards go up to number {numbers[-1]:,}, and {missing:,} are not there.")
+
+
+def _labels(paths: list[Path], shards: list[Unread], folder: Path) -> pd.DataFrame:
+    """Each shard's own columns, or the table of the same number beside it or in metadata/."""
+    tables = [shard.labels().reindex(range(shard.rows)) for shard in shards]
+    if paths[0].suffix.lower() in _ARRAY_SUFFIXES and (beside := _tables_beside(paths, folder)):
+        for place, (path, shard) in enumerate(zip(paths, shards, strict=True)):
+            if (source := beside.pop(_number(path), None)) is None:
+                raise InputError(f"{path} has no table of metadata, as other shards have. Copy the whole folder.")
+            table = read_labels(source, shard.rows)
+            if len(table) != shard.rows:
+                raise InputError(
+                    f"{source} has {len(table):,} rows, and {path.name} has {shard.rows:,}. Copy both again."
+                )
+            tables[place] = tables[place].assign(**table)
+        if beside:
+            warn(f"{some([path.name for path in beside.values()])}: no embeddings go with this metadata.")
+    splits = [found["split"] if (found := _HUB_NAME.match(path.stem)) else None for path in paths]
+    labels = pd.concat(tables, ignore_index=True)
+    if len(set(splits)) > 1 and "split" not in labels:
+        labels["split"] = np.repeat(splits, [shard.rows for shard in shards])
+    if labels.columns.empty and len(labels) == len(paths):  # a file for each image, named after it
+        labels["id"] = [path.stem for path in paths]
+    return labels
+
+
+def _tables_beside(paths: list[Path], folder: Path) -> dict[int | None, Path]:
+    home = paths[0].parent
+    places = [folder / "metadata", *([home.parent / "metadata"] if home.name.endswith("_emb") else []), home]
+    for place in filter(Path.is_dir, places):
+        tables = [path for path in _visible_files(place) if path.parent == place and path.suffix in TABLE_SUFFIXES]
+        if tables := [path for path in tables if _number(path) is not None]:
+            if len(numbered := {_number(path): path for path in tables}) < len(tables):
+                raise InputError(f"{place} has several tables for one shard. Keep one for each.")
+            return numbered
+    return {}

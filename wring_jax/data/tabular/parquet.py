@@ -1,0 +1,141 @@
+"""Parquet files: opening them, their plain columns, and the checksum that ours carry."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from wring_jax import limits
+from wring_jax.data.tabular.defects import FAIRFACE_AGES, TEXT, first_bytes
+from wring_jax.errors import InputError
+from wring_jax.files import check_checksum
+
+# It lies beside the schema. One inside the schema was copied there by a program that rewrote the table.
+BLANK_CHECKSUM = {"wring_jax.sha256": "0" * 64}
+
+_CHECKSUM_KEY = b"wring_jax.sha256"
+_BLOCK = 1 << 20
+_LABEL_BYTES = 256  # binary cells that are longer on average are images or sound
+# The order of the Hub's FairFace, for files that have lost their metadata. Its authors' classifier uses another.
+_FAIRFACE_CLASSES = {
+    "age": FAIRFACE_AGES,
+    "gender": ("Male", "Female"),
+    "race": ("East Asian", "Indian", "Black", "White", "Middle Eastern", "Latino_Hispanic", "Southeast Asian"),
+}
+
+
+def is_parquet(path: Path) -> bool:
+    return first_bytes(path).startswith(b"PAR1") or path.suffix.lower() == ".parquet"
+
+
+@contextmanager
+def parquet_file(path: Path) -> Iterator[Any]:
+    """An open `pyarrow.parquet.ParquetFile`, whose faults become InputError."""
+    from pyarrow import parquet
+
+    first_bytes(path)
+    try:
+        with parquet.ParquetFile(path, buffer_size=_BLOCK, pre_buffer=False, page_checksum_verification=True) as file:
+            limits.check_rows(file.metadata.num_rows, path)
+            yield file
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        if getattr(error, "errno", None):  # the disk's fault, not the file's
+            raise
+        raise InputError(f"{path} is not a whole Parquet file ({error}). Copy or make it again.") from None
+
+
+def image_column(schema: pa.Schema) -> str | None:
+    """The first column of images, as the Hugging Face Hub stores them."""
+    structs = (field for field in schema if pa.types.is_struct(field.type))
+    return next((field.name for field in structs if field.type.get_field_index("bytes") >= 0), None)
+
+
+def flat_columns(file: Any) -> pd.DataFrame:
+    """The columns that hold one value a row: not images, nor embeddings. The Hub's class numbers become names."""
+    schema, rows = file.schema_arrow, file.metadata.num_rows
+    table = file.read([field.name for field in schema if _is_flat(file, field)])
+    table.validate(full=True)
+    frame = table.to_pandas(ignore_metadata=True, types_mapper={pa.string(): TEXT, pa.large_string(): TEXT}.get)
+    frame = frame.reindex(range(rows))
+    if (image := image_column(schema)) and schema.field(image).type.get_field_index("path") >= 0:
+        paths = file.read([f"{image}.path"]).flatten().column(0)
+        if paths.null_count < rows:
+            frame[f"{image}.path"] = pd.array(paths.to_pylist(), TEXT)
+    for index in _metadata(schema, b"pandas").get("index_columns", []):  # an evenly spaced one is stored as a rule
+        if isinstance(index, dict) and index.get("kind") == "range":
+            numbers, name = range(index["start"], index["stop"], index["step"]), index["name"]
+            if len(numbers) == rows and (name or numbers != range(rows)) and (name or "index") not in frame:
+                frame[str(name or "index")] = numbers
+    classes = dict(_FAIRFACE_CLASSES) if {*_FAIRFACE_CLASSES, "service_test"} <= set(frame) and image else {}
+    features = _metadata(schema, b"huggingface").get("info", {}).get("features", {})
+    classes |= {name: feature["names"] for name, feature in features.items() if "names" in feature}
+    for name in classes.keys() & set(frame):
+        if pd.api.types.is_numeric_dtype(frame[name]):
+            frame[name] = frame[name].map(dict(enumerate(classes[name])))
+    return frame
+
+
+def _is_flat(file: Any, field: pa.Field) -> bool:
+    kind = getattr(field.type, "storage_type", field.type)
+    if "binary" not in str(kind) or pa.types.is_nested(kind):
+        return not pa.types.is_nested(kind)
+    first = next(file.iter_batches(16, columns=[field.name]), None)
+    return first is None or first.nbytes <= _LABEL_BYTES * len(first)
+
+
+def _metadata(schema: pa.Schema, key: bytes) -> dict[str, Any]:
+    try:
+        return dict(json.loads((schema.metadata or {}).get(key, "{}")))
+    except (TypeError, ValueError) as error:
+        raise pa.ArrowInvalid(f"its {key.decode()} metadata is not JSON") from error
+
+
+def fill_checksum(path: Path) -> None:
+    """Complete a file that was written with BLANK_CHECKSUM."""
+    start, footer = _footer(path)
+    place = _checksum_place(footer)
+    checksum = _checksum(path, start, footer, place)
+    with path.open("rb+") as file:
+        file.seek(start + place)
+        file.write(checksum.encode())
+
+
+def verified_checksum(file: Any, path: Path) -> str | None:
+    """The file's checksum, if it carries one. A file that does not match its own is refused."""
+    start, footer = _footer(path)
+    # A zero ends the parsing of a footer with no error, and what follows it is lost.
+    if not file.metadata.created_by and file.metadata.serialized_size < len(footer) - 8:
+        raise InputError(f"{path} is damaged: its footer ends early. Copy or make it again.")
+    copied = b"ARROW:schema" in (file.metadata.metadata or {}) and _CHECKSUM_KEY in (file.schema_arrow.metadata or {})
+    if copied or _CHECKSUM_KEY not in footer:
+        return None
+    place = _checksum_place(footer)
+    found = _checksum(path, start, footer, place)
+    check_checksum(path, footer[place : place + 64].decode(errors="replace"), found)
+    return found
+
+
+def _footer(path: Path) -> tuple[int, bytes]:
+    with path.open("rb") as file:
+        end = file.seek(-8, os.SEEK_END)
+        return file.seek(end - int.from_bytes(file.read(4), "little")), file.read()
+
+
+def _checksum_place(footer: bytes) -> int:
+    return footer.rfind(_CHECKSUM_KEY) + len(_CHECKSUM_KEY) + 2  # past the value's type and length
+
+
+def _checksum(path: Path, start: int, footer: bytes, place: int) -> str:
+    """The SHA-256 of the file, with 64 zeros where its footer holds the checksum."""
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        for done in range(0, start, _BLOCK):
+            digest.update(file.read(min(_BLOCK, start - done)))
+    digest.update(footer[:place] + b"0" * 64 + footer[place + 64 :])
+    return digest.hexdigest()
