@@ -33,9 +33,9 @@ def collect_warnings() -> Iterator[list[str]]:
     notes: list[str] = []
     outer_filters, outer_show = list(warnings.filters), warnings.showwarning
 
-    def show(message: Any, category: type[Warning], filename: str, lineno: int, *rest: Any) -> None:
+    def show(message: Any, category: type[Warning], filename: str, lineno: int, *rest: Any, **named: Any) -> None:
         if not issubclass(category, WringWarning):
-            outer_show(message, category, filename, lineno, *rest)
+            outer_show(message, category, filename, lineno, *rest, **named)
         elif str(message) not in notes:
             notes.append(str(message))
             with warnings.catch_warnings():

@@ -140,7 +140,7 @@ def from_mapping(given: Mapping[Any, Any], wanted: str | None) -> Parts:
     name = f"the {type(given).__name__}"
     arrays = {str(key): from_tensor(value) for key, value in given.items()}
     sized = {key: value for key, value in arrays.items() if isinstance(value, list | tuple) or np.ndim(value)}
-    firsts = {key: next(iter(value), None) for key, value in sized.items()}
+    firsts: dict[str, Any] = {key: next(iter(value), None) for key, value in sized.items()}
     matrices = {key: lists for key, first in firsts.items() if (lists := _lists(first))}
     vectors = {key: firsts[key] if key in matrices and len(value) == 1 else value for key, value in sized.items()}
     # A model's output for one text also has one row under each name.

@@ -126,7 +126,7 @@ def _labels(paths: list[Path], shards: list[Unread], folder: Path) -> pd.DataFra
     splits = [found["split"] if (found := _HUB_NAME.match(path.stem)) else None for path in paths]
     labels = pd.concat(tables, ignore_index=True)
     if len(set(splits)) > 1 and "split" not in labels:
-        labels["split"] = np.repeat(splits, [shard.rows for shard in shards])
+        labels["split"] = np.repeat(np.array(splits, object), [shard.rows for shard in shards])
     if labels.columns.empty and len(labels) == len(paths):  # a file for each image, named after it
         labels["id"] = [path.stem for path in paths]
     return labels

@@ -24,7 +24,7 @@ _BATCH_ROWS = 2048
 
 def as_matrix(values: Any, name: str) -> Matrix:
     """Arrays of 16, 32 or 64-bit floats pass untouched, so that a memory map is not read. A vector is one row."""
-    shape = (len(values), 1) if isinstance(values, list | tuple) else getattr(values, "shape", ())
+    shape: Any = (len(values), 1) if isinstance(values, list | tuple) else getattr(values, "shape", ())
     if len(shape) > 1:
         limits.check_rows(shape[0], name)
     try:

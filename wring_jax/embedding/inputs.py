@@ -3,7 +3,7 @@
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -33,7 +33,7 @@ def as_gallery(
     """Embeddings as they are, or else whatever `embed` makes of `source`. Values are not read: see `check_rows`."""
     if text_column is not None or not is_embedded(source):
         refuse_column(embedding_column, "what is yet to be embedded")
-        columns = {"id_column": id_column, "text_column": text_column}
+        columns: dict[str, Any] = {"id_column": id_column, "text_column": text_column}
         return embed(source, labels, model=model, skip_corrupt=skip_corrupt, progress=progress, **columns)
     gallery = load_store(source, labels, id_column=id_column, embedding_column=embedding_column)
     if model:
@@ -78,6 +78,10 @@ def text_model_record(gallery: Store, model: Model | None) -> dict[str, str | No
     return {"name": found.name, "revision": found.revision} if found else {"name": str(chosen), "revision": None}
 
 
+@overload
+def model_of(gallery: Store, model: str | Path | None) -> str: ...
+@overload
+def model_of(gallery: Store, model: Model | None) -> Model: ...
 def model_of(gallery: Store, model: Model | None) -> Model:
     """The model that embeds text for `gallery`: `model`, else the gallery's, else the default. It never downloads."""
     if callable(model):
