@@ -23,6 +23,13 @@ def test_it_balances_the_top_k_where_equal_means_do_not():
     assert not np.any(found.flags)
 
 
+def test_scores_that_are_at_hand_give_the_same_edit():
+    method, facts = get("quantile"), evidence()
+    state, expected = fitted(method, facts, QUERIES)
+    found = jax.jit(method.edit)(state, QUERIES, replace(facts, scores=ROWS @ QUERIES.T))
+    np.testing.assert_allclose(found.vectors, expected.vectors, atol=1e-5)
+
+
 def test_it_reaches_a_target():
     found = edited("quantile:limit=1", target=(0.4, 0.6))
     np.testing.assert_allclose(GROUP[top(found.vectors)].mean(axis=1), 0.6, atol=0.025)

@@ -5,14 +5,17 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from wring_jax.kernels.topk import weighted_floor
-from wring_jax.kernels.vectors import dot, matmul
+from wring_jax.kernels.vectors import dot, matmul, take
 
 _NEWTON_STEPS = 8
+_RIDGE = 1e-4
 _LONGEST_STEP = 0.5
 _SEARCH_STEPS = 5
+# A shortlist has this many rows for each of the top k, and is not worth making unless it leaves out most rows.
+_DEPTH, _SHORTEST, _SAVING = 7, 4096, 3
 
 
 class Problem(NamedTuple):
@@ -37,10 +40,62 @@ def top_weights(scores: Float[Array, "rows queries"], weights: Float[Array, " ro
     return chosen / chosen.sum(axis=0, keepdims=True)
 
 
+def limited_pull(
+    problem: Problem,
+    goal: Float[Array, "queries groups"],
+    k: int,
+    width: Array | float,
+    loss: Array | float,
+    tolerance: Array | None,
+) -> tuple[Float[Array, "queries levers"], Float[Array, "queries groups"]]:
+    """The balancing pull, cut to what costs no more than `loss` (see `reach`), and the shares that it gives.
+
+    In a large gallery each query is first solved on its best rows. That stands if the other rows would make up under
+    the share `tolerance` of its smooth top k. With None, every row is always used.
+    """
+
+    def finish(problem: Problem, pull: Array) -> tuple[Array, Array]:
+        pull *= reach(problem, pull, k, loss)[:, None]
+        return pull, top_shares(problem.scores + matmul(problem.effects, pull.T), problem.members, problem.weights, k)
+
+    def in_full(problem: Problem, goal: Array) -> tuple[Array, Array]:
+        return finish(problem, balance(problem, goal, k, width)[0])
+
+    length = max(_DEPTH * k, _SHORTEST)
+    if tolerance is None or len(problem.weights) < _SAVING * length:
+        return in_full(problem, goal)
+
+    def one(query: tuple[Array, Array]) -> tuple[Array, Array]:
+        scores, goal = query[0], query[1][None]
+        whole = problem._replace(scores=scores[:, None])
+        rows, listed = _best_rows(scores, problem.weights > 0, length)
+        short = Problem(*(take(field, rows) for field in whole))
+        short = short._replace(weights=jnp.where(jnp.arange(length) < listed.sum(), short.weights, 0))
+        pull, threshold = balance(short, goal, k, width)
+        inside = jax.nn.sigmoid((scores + matmul(problem.effects, pull[0]) - threshold) / width)
+        stands = (dot(jnp.where(listed, 0, problem.weights), inside) < tolerance * k) & (short.weights.sum() >= k)
+        return jax.lax.cond(stands, lambda: finish(short, pull), lambda: in_full(whole, goal))
+
+    pull, shares = jax.lax.map(one, (problem.scores.T, goal))
+    return pull[:, 0], shares[:, 0]
+
+
+def _best_rows(
+    scores: Float[Array, " rows"], counted: Bool[Array, " rows"], length: int
+) -> tuple[Int[Array, " length"], Bool[Array, " rows"]]:
+    """Nearly `length` of the best counted rows, then padding; and which rows those are. A sort is slower."""
+    floor = weighted_floor(scores[:, None], counted[:, None].astype(scores.dtype), length - length // 16)
+    high = counted & (scores >= floor)
+    place = jnp.cumsum(high, dtype=jnp.int32) - 1
+    every = jnp.arange(len(scores), dtype=jnp.int32)
+    rows = jnp.full(length, jnp.argmax(high), jnp.int32).at[jnp.where(high, place, length)].set(every, mode="drop")
+    return rows, high & (place < length)
+
+
 def balance(
-    problem: Problem, goal: Float[Array, "queries groups"], k: int, width: Array | float, ridge: Array | float
-) -> Float[Array, "queries levers"]:
-    """The pull on each lever that minimises ‖shares − goal‖² + ridge·‖pull‖², by Gauss-Newton steps.
+    problem: Problem, goal: Float[Array, "queries groups"], k: int, width: Array | float
+) -> tuple[Float[Array, "queries levers"], Float[Array, " queries"]]:
+    """The pull on each lever that minimises ‖shares − goal‖² + ridge·‖pull‖², by Gauss-Newton steps; and the threshold.
 
     A row counts towards the shares by a sigmoid, `width` wide, of its score less a threshold that admits k rows.
     """
@@ -58,19 +113,22 @@ def balance(
         follow = slopes[:, :1, 1:] / edge
         jacobian = (slopes[:, 1:, 1:] - slopes[:, 1:, :1] * follow) / mass[..., None]
         turned = jacobian.swapaxes(1, 2)
-        gradient = matmul(turned, (totals[:, 1:] / mass - goal)[..., None])[..., 0] + ridge * pull
-        move = -_solve_positive(matmul(turned, jacobian) + ridge * identity[None], gradient)
+        gradient = matmul(turned, (totals[:, 1:] / mass - goal)[..., None])[..., 0] + _RIDGE * pull
+        move = -_solve_positive(matmul(turned, jacobian) + _RIDGE * identity[None], gradient)
         move *= _LONGEST_STEP / jnp.maximum(jnp.linalg.norm(move, axis=1, keepdims=True), _LONGEST_STEP)
         drift = jnp.clip((jnp.log(mass) * mass)[:, 0] / edge[:, 0, 0], -_LONGEST_STEP, _LONGEST_STEP)
         return pull + move, threshold + jnp.sum(follow[:, 0] * move, axis=1) + drift
 
     start = jnp.zeros((scores.shape[1], effects.shape[1]), scores.dtype), weighted_floor(scores, weights[:, None], k)
-    return jax.lax.fori_loop(0, _NEWTON_STEPS, step, start)[0]
+    return jax.lax.fori_loop(0, _NEWTON_STEPS, step, start)
 
 
 def _weighted_products(
     weights: Float[Array, "rows queries"], left: Float[Array, "rows a"], right: Float[Array, "rows b"]
 ) -> Float[Array, "queries a b"]:
+    if weights.shape[1] == 1:
+        return matmul((left * weights).T, right)[None]
+
     # A few columns at a time, since with many groups all the products together would outweigh the gallery.
     def column(values: Array) -> Array:
         return matmul(weights.T, values[:, None] * right)

@@ -55,6 +55,7 @@ class Evidence:
         directions: A direction for each group, shared or for each query.
         reference: The labelled rows.
         gallery: The rows to be searched.
+        scores: In `edit`, the unedited queries' scores over `gallery`, if an audit has them at hand.
         prompts: Unit text embeddings; along a row of the first axis, the prompts of a concept differ only in the group.
         words: Unit text embeddings of the word for each group, or of all the user's prompts for the groups.
         rewrites: Unit text embeddings of each query rewritten to name each group.
@@ -72,6 +73,7 @@ class Evidence:
     directions: Float[Array, "*queries groups dim"] | Any = None
     reference: Reference | Any = None
     gallery: Searched | Any = None
+    scores: Float[Array, "rows queries"] | Any = None
     prompts: Float[Array, "prompts groups dim"] | Any = None
     words: Float[Array, "words dim"] | Any = None
     rewrites: Float[Array, "queries groups dim"] | Any = None

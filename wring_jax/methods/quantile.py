@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +11,7 @@ from jaxtyping import Array, Float
 from wring_jax.kernels.covariance import between, scatter, scores_of, whitener
 from wring_jax.kernels.edits import Edited
 from wring_jax.kernels.flags import Flag, flag_if
-from wring_jax.kernels.probe import Probe, memberships
+from wring_jax.kernels.probe import Probe, memberships, probabilities
 from wring_jax.kernels.quantile import Model, Scores, equalise, model_of
 from wring_jax.kernels.vectors import matmul, rescale
 from wring_jax.methods.base import Evidence, Method, Need, Searched, State
@@ -74,16 +75,20 @@ class Quantile(Leace):
         return "limit must be at least 0" if self.limit < 0 else super().problem()
 
 
-def _weighted_members(tile: Searched, state: State, sizes: tuple[int, ...]) -> Float[Array, "rows groups"]:
-    return memberships(Probe(state["slopes"], state["intercepts"]), tile.rows, sizes) * tile.weights[:, None]
+class _Scored(NamedTuple):
+    rows: Float[Array, "rows dim"]
+    weights: Float[Array, " rows"]
+    scores: Float[Array, "rows queries"] | None
 
 
-def _score_sums(tile: Searched, state: State, queries: Array, sizes: tuple[int, ...]) -> tuple[Array, ...]:
+def _score_sums(tile: _Scored, state: State, queries: Array, sizes: tuple[int, ...]) -> tuple[Array, ...]:
     """Within each group, the sums of [1, effects] times itself and times the scores, and of the squared scores."""
-    members, directions = _weighted_members(tile, state, sizes), state["whitened_directions"]
-    # The queries' scores are the same in every replicate, so a vmap over replicates computes them once.
-    scores = scores_of(tile.rows, queries) - matmul(queries, state["mean"])[None]
-    effects = scores_of(tile.rows, directions) - matmul(directions, state["mean"])[None]
+    directions, groups = state["whitened_directions"], sum(sizes)
+    thin = scores_of(tile.rows, jnp.concatenate([state["slopes"], directions]))
+    members = probabilities(thin[:, :groups] + state["intercepts"][None], sizes) * tile.weights[:, None]
+    effects = thin[:, groups:] - matmul(directions, state["mean"])[None]
+    scores = scores_of(tile.rows, queries) if tile.scores is None else tile.scores
+    scores -= matmul(queries, state["mean"])[None]
     terms = jnp.concatenate([jnp.ones_like(effects[:, :1]), effects], axis=1)
     weighted = (members[:, :, None] * terms[:, None]).reshape(len(terms), -1).T
     shape = (members.shape[1], terms.shape[1], -1)
@@ -91,7 +96,8 @@ def _score_sums(tile: Searched, state: State, queries: Array, sizes: tuple[int, 
 
 
 def _from_gallery(state: State, queries: Array, evidence: Evidence) -> tuple[Model, Scores]:
-    own, mixed, squares = total(evidence.gallery, _score_sums, state, queries, sizes=evidence.sizes + evidence.kept)
+    gallery = _Scored(*evidence.gallery, evidence.scores)
+    own, mixed, squares = total(gallery, _score_sums, state, queries, sizes=evidence.sizes + evidence.kept)
     counts = jnp.maximum(own[:, 0, 0], 1e-6)
     own, mixed, squares = own / counts[:, None, None], mixed / counts[:, None, None], squares / counts[:, None]
     effects, mean = own[:, 0, 1:], mixed[:, 0]
@@ -101,7 +107,8 @@ def _from_gallery(state: State, queries: Array, evidence: Evidence) -> tuple[Mod
 
 
 def _row_sums(tile: Searched, state: State, sizes: tuple[int, ...]) -> tuple[Array, ...]:
-    members, deviations = _weighted_members(tile, state, sizes), tile.rows - state["mean"][None]
+    members = memberships(Probe(state["slopes"], state["intercepts"]), tile.rows, sizes) * tile.weights[:, None]
+    deviations = tile.rows - state["mean"][None]
     return members.sum(axis=0), matmul(members.T, deviations), jax.lax.map(partial(scatter, deviations), members.T)
 
 

@@ -11,15 +11,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from wring_jax.methods.base import Reference, Searched
-
-Side = TypeVar("Side", Reference, Searched)
+# A named tuple with `rows`, `weights`, and any other arrays that have an entry for each row.
+Side = TypeVar("Side", bound=Any)
 
 # A tile of 768 columns then stays in a processor's cache between the products that read it.
 _TILE = 2048
 
 
-def _on_host(side: Reference | Searched) -> bool:
+def _on_host(side: Any) -> bool:
     return not isinstance(side.rows, jax.Array | np.ndarray)
 
 
@@ -38,10 +37,10 @@ def total(side: Side, summand: Callable[..., Any], *args: Any, **fixed: Hashable
         # To keep one shape, the last tile overlaps the one before, and gives the shared rows no weight.
         if _on_host(side):
             start = min(index * size, length - size)
-            tile = type(side)(*(jnp.asarray(field[start : start + size]) for field in side))
+            tile = jax.tree.map(lambda field: jnp.asarray(field[start : start + size]), side)
         else:
             start = jnp.minimum(index * size, length - size)
-            tile = type(side)(*(jax.lax.dynamic_slice_in_dim(field, start, size) for field in side))
+            tile = jax.tree.map(lambda field: jax.lax.dynamic_slice_in_dim(field, start, size), side)
         fresh = start + jnp.arange(size, dtype=jnp.int32) >= index * size
         return compiled(tile._replace(weights=jnp.where(fresh, tile.weights, 0)), *args)
 
@@ -69,4 +68,4 @@ def sample(side: Side, count: int) -> Side:
     else:
         side = jax.tree.map(jnp.asarray, side)
         chosen = jnp.sort(jnp.asarray(order)[jnp.argsort(side.weights[order] == 0, stable=True)[:count]])
-    return type(side)(*(jnp.asarray(field[chosen]) for field in side))
+    return jax.tree.map(lambda field: jnp.asarray(field[chosen]), side)

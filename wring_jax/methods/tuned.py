@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from wring_jax.kernels.balance import Problem, balance, reach, top_shares
+from wring_jax.kernels.balance import Problem, limited_pull, top_shares
 from wring_jax.kernels.covariance import between, centred, covariance, leading_axes, scores_of, whitener
 from wring_jax.kernels.edits import Edited
 from wring_jax.kernels.flags import Flag, flag_if
@@ -15,7 +15,8 @@ from wring_jax.methods.base import Evidence, State
 from wring_jax.methods.groups import probe_of, reference_moments, wanted_shares
 from wring_jax.methods.leace import Leace, erased
 
-_RIDGE = 1e-4
+# The share of a smooth top k that may lie outside the rows on which it was solved.
+_TOLERANCE = 0.01
 # What one standard deviation of drift along a held axis costs, as a gap in a group's share.
 _HOLD_WEIGHT = 0.1
 
@@ -58,12 +59,17 @@ class Tuned(Leace):
             along -= matmul(known, matmul(known.T * weights[None], along)) / weights.sum()
             members = jnp.concatenate([members, _HOLD_WEIGHT * _whitened(along, weights)], axis=1)
         whitened = matmul(whitener(covariance(effects, weights)).T, directions)
-        return state | {"levers": directions, "pulls": whitened, "members": members}
+        return state | {
+            "levers": directions,
+            "pulls": whitened,
+            "members": members,
+            "tolerance": jnp.asarray(_TOLERANCE, rows.dtype),
+        }
 
     def edit(self, state: State, queries: Float[Array, "queries dim"], evidence: Evidence) -> Edited:
         (rows, weights), members, k, groups = evidence.gallery, state["members"], evidence.top_k, sum(evidence.sizes)
         start = erased(state, queries)
-        original = matmul(rows, queries.T)
+        original = scores_of(rows, queries) if evidence.scores is None else evidence.scores
         moved = matmul(matmul(rows, state["levers"][: len(state["gaps"])].T), matmul(state["gaps"], queries.T))
         scores = centred(original - moved, weights)
         spread = jnp.sqrt(matmul(weights[None], scores**2) / weights.sum() + 1e-20)
@@ -71,12 +77,10 @@ class Tuned(Leace):
 
         wanted = wanted_shares(evidence, matmul(weights, members) / weights.sum())[None]
         goal = top_shares(original, members, weights, k).at[:, :groups].set(wanted)
-        pull = balance(problem, goal, k, self.width, _RIDGE)
-        pull *= reach(problem, pull, k, self.limit)[:, None]
-
-        reached = top_shares(problem.scores + matmul(problem.effects, pull.T), members[:, :groups], weights, k)
+        # A debiaser that was saved without a tolerance gives the vectors that it always gave.
+        pull, reached = limited_pull(problem, goal, k, self.width, self.limit, state.get("tolerance"))
         # Half of 1/√k is the most that chance alone moves a share, in standard deviations.
-        short = jnp.abs(reached - wanted).max(axis=1) > 0.5 / k**0.5
+        short = jnp.abs(reached[:, :groups] - wanted).max(axis=1) > 0.5 / k**0.5
         return Edited(
             rescale(start + spread.T * matmul(pull, state["pulls"]), queries), flag_if(short, Flag.STOPPED_SHORT)
         )
