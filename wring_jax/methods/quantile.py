@@ -96,7 +96,7 @@ def _score_sums(tile: _Scored, state: State, queries: Array, sizes: tuple[int, .
 
 
 def _from_gallery(state: State, queries: Array, evidence: Evidence) -> tuple[Model, Scores]:
-    gallery = _Scored(*evidence.gallery, evidence.scores)
+    gallery = _Scored(evidence.gallery.rows, evidence.gallery.weights, evidence.scores)
     own, mixed, squares = total(gallery, _score_sums, state, queries, sizes=evidence.sizes + evidence.kept)
     counts = jnp.maximum(own[:, 0, 0], 1e-6)
     own, mixed, squares = own / counts[:, None, None], mixed / counts[:, None, None], squares / counts[:, None]
