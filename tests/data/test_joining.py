@@ -28,6 +28,7 @@ JOINED = {
     "a shared column": ({"image_uri": FILES}, {"image_uri": FILES}),
     "a shared column of any text": ({"Doc": spelt("d{}")}, {"doc": spelt("d{}")}),
     "a second key": ({"id": NUMBERS, "filepath": FILES}, {"filepath": FILES}),
+    "text as bytes": ({"file": [file.encode() for file in FILES]}, {"name": FILES}),
     "another heading": ({"file": FILES}, {"photo": FILES}),
     "a longer path": ({"file": FILES}, {"photo": spelt("data/img/{:04}.jpg")}),
     "a shorter path": ({"file": spelt("/mnt/img/{:04}.jpg")}, {"name": spelt("{:04}.JPG")}),
@@ -138,6 +139,15 @@ def test_id_column_settles_what_is_unclear():
     assert load_store(gallery, id_column="Right").ids.tolist() == FILES[::-1]
     with pytest.raises(InputError, match="no column 'foto'"):
         load_store(gallery, table, id_column="foto")
+
+
+def test_a_tiny_table_and_repeated_paths_do_not_slip_into_row_order():
+    gallery = pd.DataFrame({"vector": list(X[:3]), "name": list("abc")})
+    assert labels_of(gallery, {"name": list("cab"), "g": list("zxy")}) == list("xyz")
+    with pytest.raises(InputError, match="in another order"):
+        load_store(gallery, {"who": list("cab"), "g": list("zxy")})
+    with pytest.raises(InputError, match="more than one row"):
+        load_store(gallery_of({"file": FILES[:12] * 2}), {"photo": FILES[11::-1] * 2, "g": TRUTH})
 
 
 def test_names_outweigh_numbers_that_were_given_after_a_shuffle():

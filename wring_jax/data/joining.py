@@ -168,9 +168,9 @@ def _on_key(match: Match, rows: Rows, where: str, trusted: bool) -> _Pairing:
 
 
 def _shared_columns(rows: Rows, table: pd.DataFrame) -> dict[str, str]:
-    """The table's name and the gallery's for each. A table that only replaces columns, or a tiny one, has none."""
+    """The table's name and the gallery's for each. A table that only replaces columns has none."""
     shared = {name: own for name in table if (own := column_named(rows.labels.columns, name)) is not None}
-    return {} if len(shared) == len(table.columns) or len(table) == len(rows.labels) <= FEW else shared
+    return {} if len(shared) == len(table.columns) else shared
 
 
 def _on_shared_columns(rows: Rows, table: pd.DataFrame) -> _Pairing | None:
@@ -191,6 +191,9 @@ def _refuse_reordered(rows: Rows, table: pd.DataFrame, where: str) -> None:
     """A column that both sides have, in different orders, shows that the rows do not line up."""
     indexes = [name for name in table if is_index_name(name) and not Cells(table[name]).ascending]
     pairs = [*_shared_columns(rows, table).items(), *product(indexes, rows.labels.columns)]
+    if len(table) <= FEW and len(table.columns) > 1:  # too few rows for a key to stand out by its values
+        sides = (key_columns(side).items() for side in (table, rows.labels))
+        pairs += product(*([name for name, cells in side if not cells.are_numbers] for side in sides))
     for name, own in pairs if len(table) == len(rows.labels) else []:
         theirs, ours = _common_codes(table[name], rows.labels[own])
         if not np.array_equal(theirs, ours) and np.array_equal(np.sort(theirs), np.sort(ours)):

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import takewhile
 from typing import Any, NamedTuple
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -26,6 +27,10 @@ NONE, SEVERAL = -1, -2
 
 _SAMPLE = 200
 _EXTENSION = r"\.[a-z][a-z0-9]{1,4}$"
+_ENDS_IN_EXTENSION = re.compile(_EXTENSION)
+_LEADING_ZEROS = re.compile(rf"^0+(?=\d+($|{_EXTENSION}))")
+_WHOLE_NUMBER = r" *-?[0-9]+(\.0+)? *"
+_PLAIN_PATH = re.compile(r"[a-z0-9_/-]+\.[a-z]+")
 _SPLITS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "dev": 1, "test": 2, "testing": 2}
 
 
@@ -36,6 +41,10 @@ def is_id_name(name: object) -> bool:
 def is_index_name(name: object) -> bool:
     """Whether this is what pandas, a CSV or a Parquet file calls an index that had no name."""
     return re.fullmatch(r"index(\(\d+\))?|indexlevel\d|level0|column1|unnamed:0", column_key(name)) is not None
+
+
+def is_text_as_bytes(cell: object) -> bool:
+    return isinstance(cell, bytes) and (text := cell.decode(errors="replace")).isprintable() and "\ufffd" not in text
 
 
 def id_column_of(table: pd.DataFrame, *first: str) -> str | None:
@@ -55,10 +64,12 @@ class Cells:
 
     @classmethod
     def of(cls, column: pd.Series) -> "Cells | None":
-        """None for bytes, images, lists, truth values and fractions, which are never names."""
+        """None for binary data, images, lists, truth values and fractions, which are never names."""
         first = column.iloc[:_SAMPLE].dropna()
         first = (first if len(first) else column.dropna().iloc[:_SAMPLE]).tolist()
-        kinds = (str, os.PathLike, int, np.integer)
+        if any(isinstance(cell, bytes) for cell in first):  # some programs write text so
+            return cls(column) if all(map(is_text_as_bytes, column.dropna())) else None
+        kinds = (str, os.PathLike, UUID, int, np.integer)
         named = (isinstance(cell, kinds) or (isinstance(cell, float) and cell.is_integer()) for cell in first)
         return cls(column) if first and all(named) and not isinstance(first[0], bool) else None
 
@@ -82,7 +93,7 @@ class Cells:
 
     @cached_property
     def are_numbers(self) -> bool:
-        return bool(self.sample.str.fullmatch(r"\s*-?\d+(\.0+)?\s*").all())
+        return bool(self.sample.str.fullmatch(_WHOLE_NUMBER).all())
 
     @cached_property
     def are_measurements(self) -> bool:
@@ -102,8 +113,10 @@ class Cells:
         """The cells as numbers, if all are whole numbers and no two are equal."""
         if not (self.are_numbers and self.distinct):
             return None
-        numbers = pd.to_numeric(self._values.astype(object), errors="coerce").astype(float)
-        return numbers.to_numpy() if (numbers % 1 == 0).all() and numbers.is_unique else None
+        if self.text.hasnans or not self.text.str.fullmatch(_WHOLE_NUMBER).all():
+            return None
+        numbers = pc.cast(pa.array(self.text.str.strip()), pa.float64()).to_numpy()
+        return numbers if pd.Index(numbers).is_unique else None
 
     def counts(self, rows: int) -> bool:
         """Whether these are all the numbers of `rows` rows, from 0 or from 1, in any order."""
@@ -129,7 +142,7 @@ class Cells:
 
     @cached_property
     def _paths(self) -> "_PathIndex":
-        return _PathIndex([_parts(f"{self._root}/{name}") for name in self.names])
+        return _PathIndex([_parts(f"{self._root}/{name}") for name in self.names.tolist()])
 
     def find_exactly(self, wanted: "Cells") -> Int[np.ndarray, " wanted"]:
         asked, known = (pa.array(side, pa.large_string()) for side in (wanted.text, self.names))
@@ -144,7 +157,7 @@ class Cells:
         tried = [_parts(name) for name in wanted.text.iloc[missed[:: max(1, len(missed) // _SAMPLE)]]]
         if len(missed) > 50 * _SAMPLE and all(self._paths.find(path[-1:]) == NONE for path in tried):
             return found, ""
-        paths = [_parts(name) for name in wanted.text.iloc[missed]]
+        paths = [_parts(name) for name in wanted.text.iloc[missed].tolist()]
         found[missed] = list(map(self._paths.find, paths))
         if (found == NONE).all() and (moved := self._paths.find_moved(paths, trusted)):
             found[missed], ignored = moved
@@ -157,13 +170,16 @@ _Path = tuple[str, ...]
 
 def _parts(name: str) -> _Path:
     """A path's folders and file, whatever their case, accents' encoding, kind of slash and leading zeros."""
-    parts = posixpath.normpath(label_key(name).replace("\\", "/")).split("/")
-    last = re.sub(rf"^0+(?=\d+($|{_EXTENSION}))", "", label_key(parts[-1]))
-    return (*(part for part in parts[:-1] if part not in ("", "..")), last)
+    if _PLAIN_PATH.fullmatch(plain := name.lower()):  # most are, and need no tidying
+        *folders, last = plain.split("/")
+    else:
+        *folders, last = posixpath.normpath(label_key(name).replace("\\", "/")).split("/")
+        folders, last = [folder for folder in folders if folder != ".."], label_key(last)
+    return (*filter(None, folders), _LEADING_ZEROS.sub("", last))
 
 
 def _stem(name: str) -> str:
-    return re.sub(_EXTENSION, "", name)
+    return _ENDS_IN_EXTENSION.sub("", name)
 
 
 def _shared_folder(paths: Sequence[_Path]) -> _Path:
@@ -177,20 +193,23 @@ class _PathIndex:
 
     def __init__(self, paths: Sequence[_Path]) -> None:
         self._paths = paths
-        self._by_ending: dict[tuple[str | None, str], list[int]] = defaultdict(list)
-        for position, path in enumerate(paths):
-            for name in {path[-1], _stem(path[-1])}:
-                for folder in (None, "".join(path[-2:-1])):
-                    self._by_ending[folder, name].append(position)
+        self._endings: dict[bool, dict[str, list[int]]] = {}
+
+    def _ending_in(self, folder: str | None, name: str) -> list[int]:
+        """The paths of files called `name`, with any extension, in `folder`: "" for none, None for any."""
+        anywhere = folder is None
+        if anywhere not in self._endings:
+            index = self._endings[anywhere] = defaultdict(list)
+            for position, path in enumerate(self._paths):
+                index[_stem(path[-1]) + ("" if anywhere else "/" + "".join(path[-2:-1]))].append(position)
+        return self._endings[anywhere].get(name if anywhere else f"{name}/{folder}", [])
 
     def find(self, path: _Path) -> int:
         """Of several, the one that shares most folders, and of copies at several depths, the shallowest."""
-        folders = (path[-2], "") if len(path) > 1 else (None,)
-        found = [at for folder in folders for at in self._by_ending.get((folder, path[-1]), ())]
-        if not found:
-            stem = _stem(path[-1])
-            found = [at for folder in folders for at in self._by_ending.get((folder, stem), ())]
-            found = [at for at in found if self._paths[at][-1] == stem]
+        name, stem, folders = path[-1], _stem(path[-1]), (path[-2], "") if len(path) > 1 else (None,)
+        alike = [at for folder in folders for key in {name, stem} for at in self._ending_in(folder, key)]
+        found = [at for at in alike if self._paths[at][-1] == name]
+        found = found or [at for at in alike if self._paths[at][-1] == stem or _stem(self._paths[at][-1]) == name]
         fits = {}
         for at in found:
             shared = min(len(path), len(known := self._paths[at]))
@@ -269,7 +288,7 @@ def key_columns(table: pd.DataFrame) -> dict[str, Cells]:
     return {
         name: cells
         for name, cells in columns.items()
-        if (is_id_name(name) or cells.distinct)
+        if (is_id_name(name) or cells.distinct or cells.are_paths)
         and not (is_index_name(name) and cells.counts(len(table)) and cells.ascending)
     }
 

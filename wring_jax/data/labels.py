@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from wring_jax.data.keys import Cells, is_index_name
+from wring_jax.data.keys import Cells, is_index_name, is_text_as_bytes
 from wring_jax.data.tabular.defects import TEXT, mend_ages
 from wring_jax.data.tabular.known import is_celeba_list, read_celeba_attributes, with_known_names
 from wring_jax.data.tabular.tables import read_table
@@ -82,7 +82,7 @@ def without_bookkeeping(table: pd.DataFrame) -> pd.DataFrame:
             return not cells.distinct
         if column.dtype != object:
             return True
-        return all(cell.decode(errors="replace").encode() == cell for cell in column if isinstance(cell, bytes))
+        return all(is_text_as_bytes(cell) for cell in column if isinstance(cell, bytes))
 
     return table[[name for name, column in table.items() if is_label(str(name), column)]]
 
