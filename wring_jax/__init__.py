@@ -3,32 +3,35 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names load on first use, so that `wring --help` does not wait for JAX.
 _HOMES = {
-    "AuditResult": "audit.result",
-    "Classification": "audit.classification",
-    "Debiaser": "audit.debiaser",
+    "AuditResult": "audit.results",
+    "Classification": "classification.results",
+    "Debiaser": "deploy.debiaser",
     "InputError": "errors",
     "Store": "data.store",
     "WringWarning": "errors",
     "bias": "kernels.vectors",
-    "classify": "audit.classify",
+    "classify": "classification.accuracy",
+    "compare": "audit.comparison",
     "difference": "kernels.checked",
     "embed": "embedding.pipeline",
-    "fit": "audit.debiaser",
-    "load_debiaser": "audit.debiaser",
+    "evaluate": "audit.evaluation",
+    "fit": "deploy.fitting",
+    "load_debiaser": "deploy.debiaser",
     "load_demo": "data.demo",
-    "load_result": "audit.result",
+    "load_result": "audit.results",
     "load_store": "data.store",
+    "measure": "audit.measuring",
     "project": "kernels.checked",
-    "pseudo_label": "audit.zero_shot",
-    "run_audit": "audit.api",
+    "pseudo_label": "classification.zero_shot",
+    "run_audit": "audit.retrieval",
     "run_config": "study.running",
     "wring": "kernels.checked",
 }
-_SUBPACKAGES = ("methods", "report", "theory", "words")
+_SUBPACKAGES = ("methods", "metrics", "report", "theory", "words")
 
 __all__ = [
     "AuditResult",
@@ -39,13 +42,16 @@ __all__ = [
     "WringWarning",
     "bias",
     "classify",
+    "compare",
     "difference",
     "embed",
+    "evaluate",
     "fit",
     "load_debiaser",
     "load_demo",
     "load_result",
     "load_store",
+    "measure",
     "project",
     "pseudo_label",
     "run_audit",
@@ -54,14 +60,18 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from wring_jax.audit.api import run_audit
-    from wring_jax.audit.classification import Classification
-    from wring_jax.audit.classify import classify
-    from wring_jax.audit.debiaser import Debiaser, fit, load_debiaser
-    from wring_jax.audit.result import AuditResult, load_result
-    from wring_jax.audit.zero_shot import pseudo_label
+    from wring_jax.audit.comparison import compare
+    from wring_jax.audit.evaluation import evaluate
+    from wring_jax.audit.measuring import measure
+    from wring_jax.audit.results import AuditResult, load_result
+    from wring_jax.audit.retrieval import run_audit
+    from wring_jax.classification.accuracy import classify
+    from wring_jax.classification.results import Classification
+    from wring_jax.classification.zero_shot import pseudo_label
     from wring_jax.data.demo import load_demo
     from wring_jax.data.store import Store, load_store
+    from wring_jax.deploy.debiaser import Debiaser, load_debiaser
+    from wring_jax.deploy.fitting import fit
     from wring_jax.embedding.pipeline import embed
     from wring_jax.errors import InputError, WringWarning
     from wring_jax.kernels.checked import difference, project, wring

@@ -2,15 +2,16 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from wring_jax.progress import counted
 
 Tree = TypeVar("Tree")
 Result = TypeVar("Result")
@@ -64,19 +65,13 @@ def compile_sharded(work: Callable[..., Any], in_axes: tuple[Any, ...], out_axes
     return lambda *arguments: compiled()(*arguments)
 
 
-@contextmanager
-def host_threads() -> Iterator[ThreadPoolExecutor]:
-    """Threads that keep the cores and devices busy while one of them gathers or sorts on the host."""
-    pool = ThreadPoolExecutor(min((os.cpu_count() or 1) + 2, 8))
+def in_threads(work: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
+    """A few more threads than cores keep them all busy while one thread gathers or sorts."""
+    pool, items = ThreadPoolExecutor(min((os.cpu_count() or 1) + 2, 8)), list(items)
     try:
-        yield pool
+        return list(counted(pool.map(work, items), len(items)))
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def in_threads(work: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
-    with host_threads() as pool:
-        return list(pool.map(work, items))
 
 
 def is_mine(index: int) -> bool:
@@ -89,15 +84,23 @@ def is_leader() -> bool:
     return jax.process_index() == 0
 
 
-def merge_hosts(tree: Tree) -> Tree:
-    """Combine NumPy arrays in which each host filled its own entries and left the others zero."""
+def from_each_host(tree: Tree) -> list[Tree]:
+    """Every host's NumPy arrays, in the hosts' order. Their shapes and types must agree."""
     if jax.process_count() == 1:
-        return tree
+        return [tree]
     from jax.experimental.multihost_utils import process_allgather
 
-    def merge(array: np.ndarray) -> np.ndarray:
-        # As bytes, since gathering would narrow 64-bit types.
-        gathered = process_allgather(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
-        return np.bitwise_or.reduce(gathered, axis=0).view(array.dtype).reshape(array.shape)
+    arrays, structure = jax.tree.flatten(tree)
+    # As bytes, since gathering would narrow 64-bit types.
+    gathered = process_allgather(np.frombuffer(b"".join(array.tobytes() for array in arrays), np.uint8))
+    ends = np.cumsum([array.nbytes for array in arrays])[:-1]
 
-    return jax.tree.map(merge, tree)
+    def restored(part: np.ndarray, like: np.ndarray) -> np.ndarray:
+        return np.frombuffer(part.tobytes(), like.dtype).reshape(like.shape)
+
+    return [jax.tree.unflatten(structure, map(restored, np.split(host, ends), arrays)) for host in gathered]
+
+
+def merge_hosts(tree: Tree) -> Tree:
+    """Combine NumPy arrays in which each host filled its own entries and left the others zero."""
+    return jax.tree.map(lambda *each: np.sum(each, axis=0, dtype=each[0].dtype), *from_each_host(tree))

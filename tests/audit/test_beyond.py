@@ -9,8 +9,7 @@ import pytest
 import wring_jax as wj
 from benchmarks.baseline import resampled
 from tests.audit.planted import planted
-from wring_jax.audit import block, spans
-from wring_jax.audit.brief import unit_rows
+from wring_jax.audit import core
 
 
 def figure(result, column="dp"):
@@ -52,19 +51,13 @@ def test_tuned_does_not_beat_the_baseline_on_random_labels(audit, data):
 
 @pytest.mark.filterwarnings("ignore::wring_jax.WringWarning")
 def test_target_labels_reach_no_method(audit, data, monkeypatch):
-    seen, edit_block, edit_in_span = [], block.edit_block, spans.edit_in_span
+    seen, edit_block = [], core.edit_block
 
-    def whole(*given):
-        seen.append((edits := edit_block(*given)).vectors[0])
+    def as_vectors(*given):
+        seen.append((edits := edit_block(*given[:-1])).vectors[0])
         return edits
 
-    def in_span(method, common, side, span, strengths):
-        moves = edit_in_span(method, common, side, span, strengths)
-        seen.append(spans.moved_queries(unit_rows(data.queries), span, moves.steps[0]))
-        return moves
-
-    monkeypatch.setattr(block, "edit_block", whole)
-    monkeypatch.setattr(spans, "edit_in_span", in_span)
+    monkeypatch.setattr(core, "edit_block", as_vectors)
     [(reference, target)] = replicate = list(resampled(1500, 1))
 
     def vectors(flipped):
@@ -106,7 +99,7 @@ class Nudge(wj.methods.Method):
     size: float = 0.0
 
     def edit(self, state, queries, evidence):
-        return wj.methods.unflagged(queries + self.size * planted().axes[20][None].astype(np.float32))
+        return queries + self.size * planted().axes[20][None].astype(np.float32)
 
 
 def test_the_scan_finds_a_planted_side_effect_and_none_for_no_edit(audit, data):

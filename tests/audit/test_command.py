@@ -49,7 +49,12 @@ def test_it_writes_every_file_and_overwrites_only_when_asked(wring, command, tmp
         (["--top-k", "0"], "at least 1"),
         (["--bootstraps", "100001"], "the limit is 100,000"),
         (["--reference", "1"], "between 0 and 1"),
-        (["--split", "other"], "disjoint or paper"),
+        (["--split", "other"], "holdout, none, disjoint, paper"),
+        (["--split", "none"], "--reference-set"),
+        (["--top-k", "1,000"], "as 1000"),
+        (["--cluster", "tone"], "too few to split"),
+        (["--engine", "fast"], "dense or pruned"),
+        (["--methods", "no_such.Method"], "cannot be imported"),
         (["--methods", "wrong"], "Did you mean 'wring'"),
         (["--methods", "leace:shrinkage=2"], "from 0 to 1"),
         (["--methods", "fairerclip"], "wring classify"),
@@ -118,6 +123,9 @@ def test_a_failed_report_leaves_no_output_and_keeps_the_sweep(wring, command, tm
 def test_results_of_format_1_open_and_newer_ones_are_refused(tmp_path):
     result, written = wj.load_result(KEPT / "result-v1"), pd.read_csv(KEPT / "result-v1/summary.csv")
     pd.testing.assert_frame_equal(result.summary[written.columns], written, check_dtype=False, atol=1e-6)
+    assert result.summary[["kl", "p_value"]].isna().all(axis=None)
+    wj.report.save_audit(result, tmp_path / "again")
+    pd.testing.assert_frame_equal(wj.load_result(tmp_path / "again").results, result.results)
     assert not (result.examples.empty or result.frontier.empty or result.scan.empty)
     newer = shutil.copytree(KEPT / "result-v1", tmp_path / "newer") / "run.json"
     newer.write_text(json.dumps(json.loads(newer.read_text()) | {"format_version": 99}))

@@ -1,11 +1,15 @@
-"""The pruned top k against scoring and sorting every row."""
+"""Each engine's top k against scoring and sorting every row."""
+
+from itertools import islice
 
 import numpy as np
 import pytest
 
-from wring_jax.audit import ranking
-from wring_jax.audit.gallery import Gallery
-from wring_jax.audit.replicates import draws, next_block
+from wring_jax.audit.replicates import Resampling, draws
+from wring_jax.ranking.dense import DenseEngine
+from wring_jax.ranking.gallery import Gallery
+from wring_jax.ranking.pruned.centred import CentredRanker
+from wring_jax.ranking.pruned.engine import PrunedEngine
 
 ROWS, DIM, REPLICATES, K = 3000, 24, 8, 40
 
@@ -32,7 +36,7 @@ def case(name, rng):
         images[rng.choice(ROWS, 12), -1] = rng.choice([-4, 4], 12)
         vectors[:, -1] = [3, -3] * (REPLICATES // 2)
     elif name == "pilot ruined by its tails":
-        # The centre's favourites all lose through the axis that the sketch omits, so the guessed floor is too high.
+        # The centre's favourites all lose through the axis that the sketch omits, so the guessed threshold is too high.
         images = rng.normal(size=(ROWS, DIM)) * (np.arange(DIM) < 6)
         vectors = np.eye(DIM)[0] + 0.01 * rng.normal(size=(REPLICATES, DIM))
         images[:, -1] = 0.2 * (unit(images)[:, 0] > 0.6) * np.linalg.norm(images, axis=1)
@@ -56,15 +60,25 @@ def assert_exact(lists, images, vectors, weights, same_rows):
             np.testing.assert_array_equal(found, expected)
 
 
+def counts_of(seed, replicates=REPLICATES):
+    return Resampling(replicates, 0.2, "disjoint", seed, rows=ROWS).blocks()(range(replicates), replicates).target
+
+
 def ranked(name, seed, monkeypatch, k=K):
     images, vectors = case(name, np.random.default_rng(seed))
-    weights = next_block(draws(ROWS, REPLICATES, 0.2, "disjoint", seed), range(REPLICATES), ROWS, REPLICATES).target
-    gallery, scored, select = Gallery(images, head=4), [], ranking.Ranker._select
-    monkeypatch.setattr(ranking.Ranker, "_select", lambda *args: scored.append(len(args[2])) or select(*args))
-    centre = ranking.centres(vectors[:, None])
-    lists = ranking.Ranker(gallery, weights, k).top_rows(vectors, centre[0], gallery.scores(centre)[0])
-    assert lists.shape == (REPLICATES, k)
-    assert_exact(lists, images, vectors, weights, name in ("duplicates", "all tied"))
+    gallery, counts, scored, select = Gallery(images), counts_of(seed), [], CentredRanker._select
+    monkeypatch.setattr(CentredRanker, "_select", lambda *args: scored.append(len(args[2])) or select(*args))
+    for engine in (PrunedEngine(gallery, head=4), DenseEngine(gallery[:]), DenseEngine(gallery, tile=1000)):
+        (lists,) = np.asarray(engine.top_rows(vectors[:, None], counts, k))
+        assert lists.shape == (REPLICATES, k)
+        # A CPU may round the same product differently in two places, so only the pruned engine's ties are certain.
+        assert_exact(
+            lists,
+            images,
+            vectors,
+            counts,
+            name in ("duplicates", "all tied") and not engine.traceable and not engine.streams,
+        )
     return scored
 
 
@@ -101,7 +115,7 @@ def test_a_wrong_guess_falls_back_and_stays_exact(monkeypatch):
 
 @pytest.mark.parametrize("split", ["disjoint", "paper"])
 def test_only_the_papers_split_puts_a_row_on_both_sides(split):
-    for reference, target in draws(500, 3, 0.2, split, 0):
+    for reference, target in islice(draws(500, 0.2, split, 0), 3):
         assert (len(reference), len(target)) == (100, 400)
         assert len(set(target)) < 400
         assert bool(set(reference) & set(target)) == (split == "paper")

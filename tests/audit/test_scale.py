@@ -11,83 +11,166 @@ import pytest
 
 import wring_jax as wj
 from tests.audit.planted import write
-from wring_jax.audit import api, block, plan
+from wring_jax.audit import request, sweep, tables
+from wring_jax.audit.totals import Totals
+from wring_jax.ranking.budget import Budget, share_memory
 
 OPTIONS = ["--debias", "tone", "--top-k", "100", "--bootstraps", "8", "--methods", "wring,wring:nearest,leace"]
-TIGHT = plan.Memory(streamed=True, head=3, allowance=32_000)
+TIGHT = Budget(host=20_000, device=14_000, fits_host=False, fits_device=False)
 
 
 @pytest.fixture(scope="module")
 def plain(audit):
-    return audit(methods=OPTIONS[-1]).results
+    return audit(methods=OPTIONS[-1])
 
 
 def assert_same(found, expected):
     # The lists are the same. XLA's logarithm can differ in its last bit between batches of different shapes.
-    logarithms = ["max_skew", "ndkl"]
+    logarithms = ["max_skew", "ndkl", "kl"]
     pd.testing.assert_frame_equal(found.drop(columns=logarithms), expected.drop(columns=logarithms), check_exact=True)
     pd.testing.assert_frame_equal(found[logarithms], expected[logarithms], atol=2e-6, rtol=0)
 
 
-def test_streaming_in_small_chunks_changes_nothing(audit, data, plain, tmp_path, monkeypatch):
-    pieces, figures = [], block.BlockRun.figures
-    monkeypatch.setattr(block.BlockRun, "figures", lambda *given: pieces.append(1) or figures(*given))
-    monkeypatch.setattr(api, "share_memory", lambda *_: TIGHT)
-    assert_same(audit(gallery=write(data, tmp_path)[1], methods=OPTIONS[-1]).results, plain)
+@pytest.fixture
+def pieces(monkeypatch):
+    """Under a tight budget, a mark for each piece that is computed. With `pieces.fail`, the fifth raises that."""
+
+    class Marks(list):
+        fail = None
+
+    def counted(*given):
+        if marks.fail and len(marks) == 4:
+            raise marks.fail
+        return marks.append(1) or run_block(*given)
+
+    marks, run_block = Marks(), sweep._run_block
+    monkeypatch.setattr(sweep, "_run_block", counted)
+    monkeypatch.setattr(request, "share_memory", lambda *_: TIGHT)
+    return marks
+
+
+@pytest.mark.parametrize("engine", ["pruned", "dense"])
+def test_streaming_in_small_chunks_changes_nothing(audit, data, plain, pieces, tmp_path, engine):
+    found = audit(gallery=write(data, tmp_path)[1], methods=OPTIONS[-1], engine=engine)
     assert len(pieces) >= 6
+    assert_same(found.results, plain.results)
+    for name in ("summary", "shares", "shuffles", "examples"):
+        pd.testing.assert_frame_equal(getattr(found, name), getattr(plain, name), atol=1e-5)
+
+
+def test_results_that_are_made_in_parts_from_a_temporary_file_are_the_same(audit, plain, tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "PART_ROWS", 100)
+    monkeypatch.setattr("wring_jax.audit.retrieval.PART_ROWS", 100)
+    monkeypatch.setattr(sweep, "Totals", lambda *given: Totals(*given[:-1], most_bytes=10))
+    found = audit(methods=OPTIONS[-1])
+    found.save(tmp_path)
+    pd.testing.assert_frame_equal(found.by("query_index"), plain.by("query_index"))
+    assert len(list(found._parts())) == 4 * 2 * 2
+    for result in (found, wj.load_result(tmp_path)):
+        pd.testing.assert_frame_equal(result.results, plain.results)
+        pd.testing.assert_frame_equal(result.summary, plain.summary)
+
+
+@pytest.mark.parametrize("times", [0, 2])
+def test_a_piece_that_arrives_twice_or_never_is_refused(audit, pieces, monkeypatch, times):
+    add = Totals.add
+    monkeypatch.setattr(Totals, "add", lambda *given: [add(*given) for _ in range(times if len(pieces) == 2 else 1)])
+    with pytest.raises(RuntimeError, match="twice or not at all"):
+        audit(methods="wring")
 
 
 def test_a_mapped_gallery_is_streamed_only_when_the_budget_asks(tmp_path):
     np.lib.format.open_memmap(tmp_path / "big.npy", "w+", np.float32, (200_000, 768))
     rows = np.load(tmp_path / "big.npy", mmap_mode="r")
-    assert plan.share_memory(rows, "1GB").streamed
-    assert not plan.share_memory(rows, "4 GiB").streamed
+    assert not share_memory(rows, "1GB").fits_host
+    assert share_memory(rows, "4 GiB").fits_host
+
+
+def test_the_host_and_the_device_have_budgets_of_their_own(tmp_path, monkeypatch):
+    np.lib.format.open_memmap(tmp_path / "big.npy", "w+", np.float32, (200_000, 768))
+    rows = np.load(tmp_path / "big.npy", mmap_mode="r")
+    for memory, device, fits in [("1GB", 80 * 10**9, (False, True)), ("8GB", 10**9, (True, False))]:
+        monkeypatch.setattr("wring_jax.ranking.budget.device_bytes", lambda device=device: device)
+        assert share_memory(rows, memory)[2:] == fits
 
 
 @pytest.mark.parametrize("mishap", [KeyboardInterrupt(), OSError(28, "No space left on device")])
-def test_an_interrupted_audit_continues_and_is_never_stale(wring, data, plain, tmp_path, monkeypatch, mishap):
+def test_an_interrupted_audit_continues_past_damage(wring, data, plain, pieces, tmp_path, mishap):
     command, out = [*write(data, tmp_path), *OPTIONS, "--out", tmp_path / "out"], tmp_path / "out"
-    done, figures, stop_at = [], block.BlockRun.figures, 4
-
-    def failing(*given):
-        if len(done) == stop_at:
-            raise mishap
-        return done.append(1) or figures(*given)
-
-    monkeypatch.setattr(block.BlockRun, "figures", failing)
-    monkeypatch.setattr(api, "share_memory", lambda *_: TIGHT)
-    assert wring(*command).status in (2, 130)
+    assert wring(*command, "--overwrite").status == 0
+    every, out = len(pieces), out / "again"
+    pieces.clear()
+    pieces.fail = mishap
+    assert wring(*command, "--out", out).status in (2, 130)
     assert [path.name for path in out.iterdir()] == [".checkpoints"]
 
-    done, stop_at = [], 0
-    assert wring(*command, "--seed", "1").status != 0  # it found nothing to reuse
-    done, stop_at = [], None
-    damaged = next(out.glob(".checkpoints/*/*.npz"))
-    damaged.write_bytes(damaged.read_bytes()[:500])
-    ran = wring(*command)
+    cut_short, zeroed, removed, _ = sorted(out.glob(".checkpoints/*/*.npz"))
+    cut_short.write_bytes(cut_short.read_bytes()[:500])
+    zeroed.write_bytes(zeroed.read_bytes()[:300] + bytes(512) + zeroed.read_bytes()[812:])
+    removed.unlink()
+    (others := out / ".checkpoints" / "another audit's").mkdir()
+    pieces.clear()
+    pieces.fail = None
+    ran = wring(*command, "--out", out)
     assert ran.status == 0 and "was interrupted" in ran.err
-    assert len(done) == 6 - 4 + 1
-    assert_same(wj.load_result(out).results, plain)
-    assert not (out / ".checkpoints").exists()
+    assert len(pieces) == every - 1
+    assert_same(wj.load_result(out).results, plain.results)
+    assert list((out / ".checkpoints").iterdir()) == [others]
 
 
-def start(command, **variables):
-    arguments = [sys.executable, "-m", "wring_jax", *map(str, command)]
+@pytest.mark.parametrize("change", ["seed", "labels", "queries", "gallery", "setting", "split"])
+def test_checkpoints_are_never_stale(audit, data, tmp_path, change):
+    usual = {"methods": {"m": "wring:nearest"}}
+    changed = (
+        usual
+        | {
+            "seed": {"seed": 1},
+            "labels": {"labels": data.labels[::-1].reset_index(drop=True)},
+            "queries": {"queries": data.queries[::-1]},
+            "gallery": {"gallery": data.images[::-1]},
+            "setting": {"methods": {"m": "wring:nearest:neighbours=5"}},
+            "split": {"split": "disjoint"},
+        }[change]
+    )
+    before = audit(**usual, checkpoints=tmp_path).results
+    after = audit(**changed, checkpoints=tmp_path).results
+    assert not after["dp"].equals(before["dp"])
+    pd.testing.assert_frame_equal(after, audit(**changed).results)
+
+
+def test_a_damaged_result_is_refused(plain, tmp_path):
+    plain.save(tmp_path)
+    with (tmp_path / "results.parquet").open("r+b") as file:
+        file.seek(2000)
+        file.write(bytes(512))
+    with pytest.raises(wj.InputError, match="damaged"):
+        wj.load_result(tmp_path)
+
+
+def start(command, before="", **variables):
+    arguments = [sys.executable, "-c", f"{before}\nfrom wring_jax.cli.main import run; run()", *map(str, command)]
     return subprocess.Popen(arguments, env=os.environ | {"JAX_PLATFORMS": "cpu"} | variables)
 
 
 def test_four_devices_give_the_same_figures(data, plain, tmp_path):
-    assert start([*write(data, tmp_path), *OPTIONS, "--out", tmp_path], JAX_NUM_CPU_DEVICES="4").wait(300) == 0
+    command = [*write(data, tmp_path), *OPTIONS, "--engine", "dense", "--out", tmp_path]
+    assert start(command, JAX_NUM_CPU_DEVICES="4").wait(300) == 0
     result = wj.load_result(tmp_path)
     assert result.run["devices"] == "4 x cpu"
-    assert_same(result.results, plain)
+    assert_same(result.results, plain.results)
+    pd.testing.assert_frame_equal(result.summary, plain.summary, atol=1e-5)
 
 
-def test_two_hosts_give_the_same_figures(data, plain, tmp_path):
+def test_two_hosts_with_different_budgets_give_the_same_figures(data, plain, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     command = [*write(data, tmp_path), *OPTIONS, "--out", tmp_path, "--distributed"]
-    hosts = [start(command, WRING_COORDINATOR=address, WRING_PROCESSES="2", WRING_PROCESS_ID=rank) for rank in "01"]
+    # No budget that a user may give is tight for so small a gallery.
+    tight = f"from wring_jax.audit import request; request.share_memory = lambda *_: request.{TIGHT!r}"
+    hosts = [
+        start(command, before, WRING_COORDINATOR=address, WRING_PROCESSES="2", WRING_PROCESS_ID=rank)
+        for rank, before in (("0", ""), ("1", tight))
+    ]
     try:
         assert [host.wait(300) for host in hosts] == [0, 0]
     finally:
@@ -95,4 +178,5 @@ def test_two_hosts_give_the_same_figures(data, plain, tmp_path):
             host.kill()
     result = wj.load_result(tmp_path)
     assert result.run["devices"] == "2 x cpu"
-    assert_same(result.results, plain)
+    assert_same(result.results, plain.results)
+    pd.testing.assert_frame_equal(result.summary, plain.summary, atol=1e-5)

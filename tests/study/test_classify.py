@@ -1,4 +1,5 @@
 import json
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -7,11 +8,11 @@ import pytest
 import wring_jax as wj
 from tests.study.small import planted
 from wring_jax.audit.replicates import draws
-from wring_jax.audit.scoring import Scorer
+from wring_jax.classification.scoring import Scorer
 from wring_jax.metrics.classification import group_accuracy
 
 IMAGES, LABELS, VECTORS = planted()
-TASK = {"task": "kind", "debias": "place", "bootstraps": 3}
+TASK = {"task": "kind", "debias": "place", "bootstraps": 3, "split": "disjoint"}
 
 
 def unit(rows):
@@ -31,7 +32,7 @@ def test_every_replicate_agrees_with_plain_numpy(result):
     images, table = unit(IMAGES.astype(float)), pd.DataFrame(LABELS)
     truth, prompts = pd.factorize(table["kind"], sort=True)[0], unit(np.stack([*VECTORS.values()]))
     found = result.results.set_index(["method", "concept", "replicate"])
-    for replicate, (reference, target) in enumerate(draws(len(images), 3, 0.2, "disjoint", 0)):
+    for replicate, (reference, target) in enumerate(islice(draws(len(images), 0.2, "disjoint", 0), 3)):
         means = unit(pd.DataFrame(images[reference]).groupby(table["place"].to_numpy()[reference]).mean().to_numpy())
         inside = prompts @ np.linalg.pinv(means) @ means
         rotated = np.linalg.norm(inside, axis=1, keepdims=True) * unit(means.sum(axis=0))
@@ -73,7 +74,7 @@ def test_a_row_with_no_label_is_left_out_for_that_concept_alone(result):
 def test_replicates_that_lack_a_group_are_counted_and_left_out():
     with pytest.warns(wj.WringWarning) as caught:
         summary = classify(labels=LABELS | {"place": ["rare"] * 4 + ["common"] * 1496}, bootstraps=3, seed=3).summary
-    lacking = sum(not np.any(reference < 4) for reference, _ in draws(1500, 3, 0.2, "disjoint", 3))
+    lacking = sum(not np.any(reference < 4) for reference, _ in islice(draws(1500, 0.2, "disjoint", 3), 3))
     assert 0 < lacking < 3
     assert summary.groupby("method")["replicates_skipped"].max().tolist() == [0, lacking, lacking]
     assert any(f"in {lacking} of 3 replicates" in str(warning.message) for warning in caught)
@@ -86,19 +87,19 @@ def test_class_embeddings_go_by_name_or_else_by_an_order_that_is_told(result):
 
 
 def test_an_interrupted_call_continues(result, tmp_path, monkeypatch):
-    asked, edited = [], Scorer.edited
+    asked, edited = [], Scorer.scored
 
     def watched(scorer, method, block):
-        asked.append(type(method).__name__)
-        if len(asked) == 2:
+        asked.append(method)
+        if len(asked) == 3:
             raise KeyboardInterrupt
         return edited(scorer, method, block)
 
-    monkeypatch.setattr(Scorer, "edited", watched)
+    monkeypatch.setattr(Scorer, "scored", watched)
     with pytest.raises(KeyboardInterrupt):
         classify(checkpoints=tmp_path)
     pd.testing.assert_frame_equal(classify(checkpoints=tmp_path).results, result.results)
-    assert asked == ["Projection", "Wring", "Wring"]
+    assert asked == ["baseline", "projection", "wring", "wring"]
 
 
 @pytest.mark.parametrize(

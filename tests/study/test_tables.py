@@ -9,12 +9,17 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from wring_jax.metrics.significance import bootstrap_p_value
+from wring_jax.metrics.significance import Design
 from wring_jax.report import grids
 from wring_jax.report.typesetting import Table, as_latex, as_markdown
 from wring_jax.study import tables
 
 HOSTILE = "[a] *b* _c_ | <script>x</script> &amp; $\\alpha^2$ 50% #1 {d} ~e `f` \\input{g}\nh"
+BOOTSTRAP = Design("disjoint", 0.2)
+
+
+def bootstrap_p_value(values):
+    return BOOTSTRAP.estimate(values).p_value
 
 
 def test_the_p_value_is_a_t_test_with_the_bootstraps_error():
@@ -47,7 +52,7 @@ def results():
 
 
 def test_marks_fall_where_the_differences_are(results):
-    assert tables.significance(results, []).shown.loc["x", "y"].to_dict() == {
+    assert tables.significance(results, [], BOOTSTRAP).shown.loc["x", "y"].to_dict() == {
         "absolute change: a": "5.00 ± 0.00*",
         "absolute change: b": "1.00 ± 0.00†",
         "DP: baseline": "20.00 ± 0.00",
@@ -57,7 +62,7 @@ def test_marks_fall_where_the_differences_are(results):
 
 
 def test_signed_changes_cancel_and_absolute_ones_do_not(results):
-    signed, tradeoff = tables.signed(results, []).shown, tables.tradeoff(results, []).shown
+    signed, tradeoff = tables.signed(results, [], BOOTSTRAP).shown, tables.tradeoff(results, [], BOOTSTRAP).shown
     assert signed["signed change (%)"].tolist() == ["0.00 ± 0.00", "25.00 ± 0.00", "0.00 ± 5.00"]
     assert tradeoff["relative change (%)"].tolist() == ["0.00 ± 0.00", "25.00 ± 0.00", "5.00 ± 0.00"]
     assert tradeoff["DP"].tolist() == ["20.00 ± 0.00", "10.00 ± 0.00", "10.00 ± 0.00"]
@@ -91,7 +96,7 @@ def test_figures_do_not_read_dollars_as_mathematics(results, tmp_path):
     text = r"$\nonsense{$"
     named = results.assign(debiased=text, method=results["method"] + text, query=text, group=text)
     figures = [
-        grids.tradeoff_figure(tables.tradeoff(named, ["debiased"]).data, ["debiased"], "abs_change", text),
+        grids.tradeoff_figure(tables.tradeoff(named, ["debiased"], BOOTSTRAP).data, ["debiased"], "abs_change", text),
         grids.scores_figure(named.head(1).assign(score_from=0, score_to=1, density=1), text),
         grids.examples_figure(named.head(1).assign(rank=1, picture=None), text),
     ]

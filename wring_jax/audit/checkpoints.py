@@ -1,46 +1,47 @@
-"""Finished pieces of a sweep, kept so that an interrupted one continues."""
+"""Finished pieces of an audit, kept so that an interrupted one continues."""
 
-import hashlib
-import json
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from zipfile import is_zipfile
 
 import numpy as np
 
+from wring_jax.audit.provenance import digest
 from wring_jax.files import atomic_write
 
+Piece = dict[str, np.ndarray]
 
-def digest(*parts: Any) -> str:
-    """A hash of arrays, and of anything that JSON can hold."""
-    hasher = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, np.ndarray):
-            hasher.update(f"{part.dtype}{part.shape}".encode())
-            for start in range(0, len(part), 4096):
-                hasher.update(np.ascontiguousarray(part[start : start + 4096]).data)
-        else:
-            hasher.update(json.dumps(part, sort_keys=True, default=repr).encode())
-    return hasher.hexdigest()
+
+def _checksum(name: str, piece: Piece) -> str:
+    return digest(name, sorted(piece), *(piece[key] for key in sorted(piece)))
 
 
 class Checkpoints:
-    """Pieces under a name that covers all of a sweep's inputs, so none is ever stale. With no folder, none is kept."""
+    """Pieces under a hash of all that decides them, so none is ever stale. Without a folder or hash, none is kept."""
 
-    def __init__(self, folder: Path | None, identity: str) -> None:
-        self._folder = folder and folder / identity[:32]
+    def __init__(self, folder: str | Path | None, identity: str | None) -> None:
+        self._folder = Path(folder) / identity[:32] if folder and identity else None
 
-    def __contains__(self, name: str) -> bool:
-        """A piece that was cut short, as by a partial copy, counts as not done."""
-        return self._folder is not None and is_zipfile(self._folder / f"{name}.npz")
+    def get(self, name: str, make: Callable[[], Piece]) -> Piece:
+        """The saved piece. One that is missing or damaged is made again."""
+        if self._folder is None:
+            return make()
+        path = self._folder / f"{name}.npz"
+        # Damage can surface as almost any error of the zip reader or of NumPy's header parser.
+        with suppress(Exception), np.load(path, allow_pickle=False) as file:
+            piece: dict[str, Any] = dict(file)
+            if piece.pop("sha256") == _checksum(name, piece):
+                return piece
+        piece = make()
+        with atomic_write(path) as scratch:
+            np.savez(scratch, allow_pickle=False, sha256=_checksum(name, piece), **piece)
+        return piece
 
-    def load(self, name: str) -> dict[str, np.ndarray] | None:
-        if self._folder is None or name not in self:
-            return None
-        with np.load(self._folder / f"{name}.npz", allow_pickle=False) as piece:
-            return dict(piece)
-
-    def save(self, name: str, piece: dict[str, Any]) -> None:
+    def clear(self) -> None:
+        """Remove these pieces alone, since another audit may be using the folder."""
         if self._folder is not None:
-            with atomic_write(self._folder / f"{name}.npz") as path:
-                np.savez(path, **piece)
+            shutil.rmtree(self._folder, ignore_errors=True)
+            with suppress(OSError):
+                self._folder.parent.rmdir()

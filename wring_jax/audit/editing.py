@@ -1,62 +1,42 @@
-"""One method over a block of replicates, as a compiled vmap that the devices share."""
+"""One method's edit of the queries, in every replicate of a block."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import replace
+from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 from threadpoolctl import threadpool_limits
 
-from wring_jax import devices
-from wring_jax.audit.evidence import ReferenceSide, directions_of, is_slow, needs
-from wring_jax.audit.replicates import Block
+from wring_jax.audit.evidence import Replicate, SomeRows, Sources, assemble, is_slow, reads_labels
 from wring_jax.kernels.flags import FATAL, Flag
-from wring_jax.kernels.vectors import unit
-from wring_jax.methods.base import Evidence, Method, Searched, State
+from wring_jax.kernels.subspace import combine, coordinates, orthonormalise
+from wring_jax.kernels.vectors import dot, unit
+from wring_jax.methods.base import Evidence, Method, State
 from wring_jax.methods.running import run_edit
+from wring_jax.ranking.engine import MOST_RANK, Either, Engine, one_at_a_time
+from wring_jax.ranking.gallery import Gallery
 
-# Few enough replicates at once that their edits stay in the processor's cache.
-_STEP = 10
+Strengths = Float[Either, " strengths"] | None
+# How far, relative to its length, float32 rounding can take an edit out of its span.
+_ROUNDING = 2e-6
 
 
 class Edits(NamedTuple):
-    """Unit vectors, with the query itself wherever a flag is fatal; and each replicate's state if images are edited."""
+    """A replicate's edits; or a block's, along a first axis. Where a flag is fatal, the edit is the query itself.
 
-    vectors: Float[np.ndarray, "strengths replicates queries dim"]
-    flags: Int[np.ndarray, "strengths replicates queries"]
-    states: list[State]
+    They are `vectors` of unit length (unless images are edited) or, where `exact`, along `query + steps @ basis`.
+    `state` is kept if the method needs it to rank.
+    """
 
-
-def _assemble(common: Evidence, own: dict[str, Any]) -> Evidence:
-    """One replicate's evidence. The key travels as a seed and a replicate number, the gallery as rows and counts."""
-    own = {**own, "key": jax.random.fold_in(jax.random.key(common.key), own["key"])}
-    if "gallery" in own:
-        own["gallery"] = Searched(jnp.asarray(common.gallery), own["gallery"].astype(jnp.float32))
-    return replace(common, **own)
-
-
-def _edit_replicates(method: Method, common: Evidence, queries: Array, strengths: Any, own: Any, states: Any) -> Any:
-    def one(own: dict[str, Any], state: State | None) -> Any:
-        evidence = _assemble(common, own)
-        state = method.fit(evidence) if state is None else state
-        vectors, flags = run_edit(method, state, queries, evidence, strengths)
-        vectors = jnp.where((flags & FATAL == 0)[..., None], vectors, queries[None])
-        untouched = jnp.all(vectors == queries[None], axis=-1, keepdims=True)
-        return (
-            (vectors, flags, state)
-            if method.edits_images
-            else (jnp.where(untouched, vectors, unit(vectors)), flags, {})
-        )
-
-    return jax.vmap(one)(own, states)
-
-
-_edit = devices.compile_sharded(_edit_replicates, (None, None, None, None, 0, 0))
-anchors_of = jax.jit(lambda method, queries, evidence: method.anchors(queries, evidence))
+    flags: Int[Either, "strengths queries"]
+    vectors: Float[Either, "strengths queries dim"] | None = None
+    basis: Float[Either, "rank dim"] | None = None
+    steps: Float[Either, "strengths queries rank"] | None = None
+    exact: Bool[Either, ""] | None = None
+    state: State = None
 
 
 @contextmanager
@@ -68,56 +48,92 @@ def single_threaded_lapack() -> Iterator[None]:
         yield
 
 
-def levels_of(strengths: tuple[float, ...]) -> Float[np.ndarray, " strengths"] | None:
-    """The strengths for `run_edit`. With the full one alone, no weakening is compiled."""
-    return None if strengths == (1,) else np.array(strengths, np.float32)
+def ranks_by_itself(method: Method) -> bool:
+    return method.edits_images or method.candidates(1) is not None
+
+
+def _in_span(
+    queries: Array, vectors: Array, flags: Array, untouched: Array, directions: Float[Array, "rank dim"]
+) -> Edits:
+    """The edits as steps in the span of `directions`. An edit may also rescale its query."""
+    basis = orthonormalise(unit(directions))
+    old, new = coordinates(queries, basis), coordinates(vectors, basis)
+    old_rest, new_rest = (queries - combine(old, basis))[None], vectors - combine(new, basis)
+    scale = dot(new_rest, old_rest) / dot(old_rest, old_rest)
+    error = new_rest - scale[..., None] * old_rest
+    exact = untouched | ((scale > 0) & (dot(error, error) <= (_ROUNDING * scale) ** 2))
+    steps = jnp.where(untouched[..., None], 0, new / scale[..., None] - old[None])
+    return Edits(flags, basis=basis, steps=steps, exact=exact.all())
+
+
+def _edit(
+    method: Method,
+    evidence: Evidence,
+    queries: Array,
+    strengths: Strengths,
+    own: Replicate,
+    fitted: Any,
+    low_rank: bool,
+) -> Edits:
+    with jax.default_matmul_precision("highest"):
+        (state,) = fitted or (method.fit(evidence),)
+        vectors, flags = run_edit(method, state, queries, evidence, strengths)
+        directions = method.edit_directions(state, evidence) if low_rank else None
+    if reads_labels(method, evidence.kept):
+        flags = jnp.where(jnp.any(own.group_sizes == 0), jnp.int32(Flag.MISSING_GROUP), flags)
+    vectors = jnp.where((flags & FATAL == 0)[..., None], vectors, queries[None])
+    untouched = jnp.all(vectors == queries[None], axis=-1)
+    if directions is not None and len(directions) <= MOST_RANK:
+        return _in_span(queries, vectors, flags, untouched, directions)
+    if not method.edits_images:
+        vectors = jnp.where(untouched[..., None], vectors, unit(vectors))
+    return Edits(flags, vectors, state=state if ranks_by_itself(method) else None)
+
+
+def _replicate(
+    method: Method, sources: Sources, rows: Any, queries: Array, strengths: Strengths, own: Replicate, low_rank: bool
+) -> Edits:
+    return _edit(method, assemble(method, sources, rows, own), queries, strengths, own, None, low_rank)
+
+
+_WORK = {low_rank: partial(_replicate, low_rank=low_rank) for low_rank in (False, True)}
+_compiled_edit, _compiled_replicate = (jax.jit(work, static_argnames="low_rank") for work in (_edit, _replicate))
+_compiled_assemble = jax.jit(assemble)
+
+
+def evidence_on_host(method: Method, sources: Sources, rows: Any, own: Replicate) -> tuple[Evidence, bool]:
+    """A replicate's evidence outside jit, and whether it reads rows as it goes, so that it must stay outside."""
+    evidence = (assemble if isinstance(rows, Gallery) else _compiled_assemble)(method, sources, rows, own)
+    return evidence, any(isinstance(leaf, Gallery | SomeRows) for leaf in jax.tree.leaves(evidence))
+
+
+def _on_host(
+    method: Method, sources: Sources, rows: Any, queries: Array, strengths: Strengths, own: Replicate, low_rank: bool
+) -> Edits:
+    evidence, streamed = evidence_on_host(method, sources, rows, own)
+    fitted = (method.fit(evidence),) if method.fits_on_host else None
+    edit: Any = _edit if streamed else _compiled_edit
+    return edit(method, evidence, jnp.asarray(queries), strengths, own, fitted, low_rank=low_rank)
 
 
 def edit_block(
+    engine: Engine,
     method: Method,
-    common: Evidence,
-    side: ReferenceSide,
-    block: Block,
-    queries: Float[np.ndarray, "queries dim"],
-    strengths: tuple[float, ...],
+    sources: Sources,
+    replicates: Replicate,
+    queries: Float[Either, "queries dim"],
+    strengths: Strengths,
+    low_rank: bool = False,
 ) -> Edits:
-    """`common.key` holds the seed, and `common.gallery` the unit rows if the method needs them."""
-    width, kind, groups = block.target.shape[1], directions_of(method), sum(common.sizes)
-    own = {"key": np.minimum(block.numbers.start + np.arange(width), block.numbers[-1]).astype(np.uint32)}
-    own["means"] = side.means
-    if kind == "mean":
-        own["directions"] = side.means[:, :groups]
-    elif kind == "nearest":
-        anchors = np.asarray(anchors_of(method, queries, replace(common, gallery=None)))
-        own["directions"] = side.nearest(side.gallery.scores(anchors), groups, getattr(method, "neighbours", 100))
-    elif kind == "query-text":
-        common = replace(common, directions=common.rewrites)
-
-    shared = devices.replicated((method, common, queries, levels_of(strengths)))
-    step = devices.padded(1 if is_slow(method) else min(_STEP, width))
-    shape = (len(strengths), width, len(queries))
-    edits = Edits(np.empty((*shape, queries.shape[1]), np.float32), np.empty(shape, np.int32), [{}] * width)
-    with single_threaded_lapack() if method.fit_needs else nullcontext():
-        for start in range(0, width, step):
-            # The last step overlaps the one before, to keep one shape.
-            part = slice(min(start, width - step), start + step)
-            batch: dict[str, Any] = {name: values[part] for name, values in own.items()}
-            if "reference" in needs(method):
-                batch["reference"] = side.rows(part)
-            if "gallery" in needs(method):
-                batch["gallery"] = block.target[:, part].T
-            fitted = None
-            if method.fits_on_host:
-                each = [method.fit(_assemble(common, _pick(batch, index))) for index in range(step)]
-                fitted = jax.tree.map(lambda *leaves: np.stack(leaves), *each)
-            vectors, flags, states = jax.device_get(_edit(*shared, batch, fitted))
-            edits.vectors[:, part], edits.flags[:, part] = vectors.swapaxes(0, 1), flags.swapaxes(0, 1)
-            edits.states[part] = [_pick(states, index) for index in range(step)]
-
-    if kind in ("mean", "nearest") or "reference" in needs(method) or common.kept or not needs(method):
-        edits.flags[:, side.lacks_a_group] = Flag.MISSING_GROUP
+    """The edits as vectors or, if `low_rank` allows it and the method's `edit_directions` hold, as steps."""
+    low_rank = low_rank and not ranks_by_itself(method)
+    if is_slow(method):
+        work: Any = _on_host if method.fits_on_host or isinstance(engine.rows, Gallery) else _compiled_replicate
+        with single_threaded_lapack():
+            given = method, sources, engine.rows, queries, strengths
+            edits = one_at_a_time(partial(work, *given, low_rank=low_rank), replicates)
+    else:
+        edits = engine.map(_WORK[low_rank], (method, sources, None, queries, strengths), replicates)
+    if edits.exact is not None and not edits.exact.all():
+        return edit_block(engine, method, sources, replicates, queries, strengths)
     return edits
-
-
-def _pick(tree: Any, index: int) -> Any:
-    return jax.tree.map(lambda leaf: leaf[index], tree)

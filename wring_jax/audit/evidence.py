@@ -1,26 +1,30 @@
-"""What methods are told about a block of replicates.
+"""What methods are told. Evidence is put together here and nowhere else.
 
-Labels pass through one place, `ReferenceSide`, which multiplies them by the reference counts. The target side
-contributes its counts alone.
+Labels reach a method only through the reference side's counts. The target side contributes its counts alone.
 """
 
-import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Array, Float, Int, UInt8
 
-from wring_jax import devices
-from wring_jax.audit.brief import Brief
-from wring_jax.audit.gallery import Gallery
-from wring_jax.audit.lists import Weights, best_first
 from wring_jax.errors import InputError
-from wring_jax.methods.base import Directions, Evidence, Method, Need, Reference
+from wring_jax.kernels.vectors import take
+from wring_jax.methods import custom, pytree
+from wring_jax.methods.base import Directions, Evidence, Method, Reference, Searched
+from wring_jax.metrics.retrieval import one_hot
+from wring_jax.ranking.engine import Counts, Either, Engine, concatenate
+from wring_jax.ranking.gallery import Gallery
+
+STATIC = {"static": True}
 
 
-def needs(method: Method) -> set[Need]:
+def needs(method: Method) -> set[str]:
     return {*method.fit_needs, *method.edit_needs}
 
 
@@ -30,7 +34,7 @@ def directions_of(method: Method) -> Directions | None:
 
 def with_directions(method: Method, default: Directions) -> Method:
     """The method, with the audit's directions if it has that setting and has left it open."""
-    return dataclasses.replace(method, directions=default) if getattr(method, "directions", "") is None else method  # type: ignore[call-arg]
+    return pytree.with_attributes(method, directions=default) if getattr(method, "directions", "") is None else method
 
 
 def reads_rewrites(method: Method) -> bool:
@@ -39,6 +43,11 @@ def reads_rewrites(method: Method) -> bool:
 
 def reads_prompts(method: Method) -> bool:
     return "prompts" in needs(method) or directions_of(method) == "text"
+
+
+def reads_labels(method: Method, kept: Collection[Any] = ()) -> bool:
+    restores = bool(kept) and not method.keeps_concepts
+    return restores or directions_of(method) in ("mean", "nearest") or bool({"means", "reference"} & needs(method))
 
 
 def is_slow(method: Method) -> bool:
@@ -51,64 +60,203 @@ def check_for_retrieval(method: Method, name: str) -> None:
         raise InputError(f"{name} learns from class labels, so it cannot debias retrieval. Use it with wring classify.")
 
 
-def common_evidence(brief: Brief, method: Method, top_k: int) -> Evidence:
-    """The part that is the same for every replicate and query."""
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class Sources:
+    """What evidence is made from, as far as it is the same in every replicate.
+
+    Attributes:
+        codes: Each row's group in each debiased concept, then in each kept one.
+        sizes: The number of groups in each debiased concept, as `kept` is for the kept ones.
+        key: A JAX key, or a seed.
+        target: The share that the user wants for each group, or NaN.
+        task: In a classification, each row's class.
+    """
+
+    codes: tuple[Int[Either, " rows"], ...]
+    sizes: tuple[int, ...] = field(metadata=STATIC)
+    kept: tuple[int, ...] = field(default=(), metadata=STATIC)
+    top_k: int = field(metadata=STATIC)
+    key: Any
+    target: Float[Either, " groups"]
+    text_directions: Float[Either, "groups dim"] | None = None
+    prompts: Float[Either, "prompts groups dim"] | None = None
+    rewrites: Float[Either, "queries groups dim"] | None = None
+    classes: Float[Either, "classes dim"] | None = None
+    task: Int[Either, " rows"] | None = None
+
+    def labels(self, method: Method) -> list[tuple[Int[Either, " rows"], int]]:
+        """The codes and number of groups of each concept whose labels the method may learn from."""
+        task = [(self.task, len(self.classes))] if "classes" in needs(method) and self.classes is not None else []
+        return [*zip(self.codes, self.sizes + self.kept, strict=True), *task]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Block:
+    """Replicates that are worked on together. No reference side has over `reference_rows` distinct rows."""
+
+    numbers: Int[Either, " replicates"]
+    reference: Counts
+    target: Counts
+    reference_rows: int = field(metadata=STATIC)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Replicate:
+    """One replicate's own part of a method's evidence; or a block's, along a first axis."""
+
+    number: Int[Either, ""]
+    means: Float[Either, "all_groups dim"]
+    group_sizes: Int[Either, " all_groups"]
+    nearest: Float[Either, "queries groups dim"] | None = None
+    reference: UInt8[Either, " rows"] | None = None
+    target: UInt8[Either, " rows"] | None = None
+    reference_rows: int = field(default=0, metadata=STATIC)
+
+
+class _GroupMeans(NamedTuple):
+    means: Float[Either, "replicates groups dim"]
+    sizes: Int[Either, "replicates groups"]
+
+
+_anchors = jax.jit(lambda method, queries, sources: method.anchors(queries, text_evidence(method, sources)))
+
+
+class ReferenceSides:
+    """The sums over a block's labelled rows. Each is made once, however many methods read it."""
+
+    def __init__(self, engine: Engine, sources: Sources, block: Block, queries: Float[Either, "queries dim"]) -> None:
+        self._engine, self._sources, self._block, self._queries = engine, sources, block, queries
+        self._means: list[_GroupMeans] = []
+        self._nearest: dict[int, Either] = {}
+
+    @cached_property
+    def scores(self) -> Float[Either, "queries rows"]:
+        return self._engine.scores(self._queries)
+
+    def of(self, method: Method) -> Replicate:
+        engine, block, labels = self._engine, self._block, self._sources.labels(method)
+        for concept in labels[len(self._means) :]:
+            given = *concept, block.reference
+            self._means.append(_GroupMeans(engine.group_means(*given), engine.group_sizes(*given)))
+        means, sizes = (concatenate(each, axis=1) for each in zip(*self._means[: len(labels)], strict=True))
+        own = Replicate(block.numbers, means, sizes, self._nearest_to(method))
+        if "reference" in needs(method):
+            own = replace(own, reference=block.reference.T, reference_rows=block.reference_rows)
+        return replace(own, target=block.target.T) if "gallery" in needs(method) else own
+
+    def _nearest_to(self, method: Method) -> Float[Either, "replicates queries groups dim"] | None:
+        if directions_of(method) != "nearest":
+            return None
+        given = self._engine, self._sources, self._block.reference, method, self._queries
+        if type(method).anchors is not Method.anchors:
+            return nearest_directions(*given)
+        if (count := getattr(method, "neighbours", 100)) not in self._nearest:
+            self._nearest = {count: nearest_directions(*given, self.scores)}
+        return self._nearest[count]
+
+
+def nearest_directions(
+    engine: Engine,
+    sources: Sources,
+    counts: Counts,
+    method: Method,
+    queries: Float[Either, "queries dim"],
+    scores: Float[Either, "queries rows"] | None = None,
+) -> Float[Either, "replicates queries groups dim"]:
+    """For each query, the mean of each debiased group's reference rows that are nearest to the method's anchor."""
+    scores = engine.scores(_anchors(method, queries, sources)) if scores is None else scores
+    concepts, neighbours = zip(sources.codes, sources.sizes, strict=False), getattr(method, "neighbours", 100)
+    return concatenate([engine.nearest_means(scores, *concept, counts, neighbours) for concept in concepts], axis=2)
+
+
+def text_evidence(method: Method, sources: Sources) -> Evidence:
+    """The evidence that no image or label enters."""
+    directions = {"text": sources.text_directions, "query-text": sources.rewrites}
     return Evidence(
-        sizes=brief.sizes,
-        kept=tuple(len(concept.groups) for concept in brief.kept),
-        top_k=top_k,
-        goal=brief.goal,
-        targeted=~np.isnan(brief.goal),
-        directions=brief.text_directions if directions_of(method) == "text" else None,
-        prompts=brief.prompts if "prompts" in needs(method) else None,
+        sizes=sources.sizes,
+        kept=sources.kept,
+        top_k=sources.top_k,
+        directions=directions.get(directions_of(method) or ""),
+        prompts=sources.prompts if "prompts" in needs(method) else None,
+        rewrites=sources.rewrites if reads_rewrites(method) else None,
+        classes=sources.classes if "classes" in needs(method) else None,
     )
 
 
-class ReferenceSide:
-    """The labelled rows of a block's replicates: for each group, its rows and their reference counts."""
+def assemble(
+    method: Method, sources: Sources, rows: Float[Array, "rows dim"] | Gallery | None, own: Replicate
+) -> Evidence:
+    """One replicate's evidence. `rows` are the unit rows, which only a method that needs a whole side reads."""
+    evidence, groups = text_evidence(method, sources), sum(sources.sizes)
+    concept = np.repeat(np.arange(len(sources.sizes)), sources.sizes)
+    counts = jnp.maximum(jnp.asarray(own.group_sizes[:groups], own.means.dtype), 1e-6)
+    shares = counts / jnp.sum(jnp.where(concept[:, None] == concept[None], counts[None], 0), axis=1)
+    is_key = jnp.issubdtype(sources.key.dtype, jax.dtypes.prng_key)
+    directions = {"mean": own.means[:groups], "nearest": own.nearest}
+    return replace(
+        evidence,
+        key=jax.random.fold_in(sources.key if is_key else jax.random.key(sources.key), own.number),
+        means=own.means,
+        goal=jnp.where(jnp.isnan(sources.target), shares, sources.target),
+        targeted=~jnp.isnan(sources.target),
+        directions=directions.get(directions_of(method) or "", evidence.directions),
+        reference=None if own.reference is None else _reference(method, sources, rows, own),
+        gallery=None if own.target is None else Searched(rows, jnp.asarray(own.target, own.means.dtype)),  # type: ignore[arg-type]
+    )
 
-    def __init__(self, gallery: Gallery, members: Sequence[Int[np.ndarray, " _"]], counts: Weights) -> None:
-        self.gallery, self._members, self._counts = gallery, members, counts
 
-    @classmethod
-    def of(cls, gallery: Gallery, brief: Brief, counts: Weights) -> "ReferenceSide":
-        concepts = (*brief.concepts, *brief.kept)
-        return cls(gallery, [np.flatnonzero(c.codes == g) for c in concepts for g in range(len(c.groups))], counts)
+class SomeRows:
+    """Rows of a gallery that is too large for memory, which are read when they are indexed."""
 
-    @cached_property
-    def means(self) -> Float[np.ndarray, "replicates groups dim"]:
-        means = devices.in_threads(lambda rows: self.gallery.weighted_mean(rows, self._counts[rows]), self._members)
-        return np.stack(means, axis=1)
+    def __init__(self, gallery: Gallery, index: Int[np.ndarray, " some"]) -> None:
+        self._gallery, self._index, self.shape = gallery, index, (len(index), gallery.shape[1])
 
-    @cached_property
-    def lacks_a_group(self) -> Bool[np.ndarray, " replicates"]:
-        return np.any([self._counts[rows].max(axis=0, initial=0) == 0 for rows in self._members], axis=0)
+    def __len__(self) -> int:
+        return len(self._index)
 
-    def nearest(
-        self, scores: Float[np.ndarray, "queries rows"], groups: int, neighbours: int
-    ) -> Float[np.ndarray, "replicates queries groups dim"]:
-        """For each query, the mean of the rows that score highest in each of the first `groups` groups."""
-        means = np.empty((self._counts.shape[1], len(scores), groups, self.gallery.rows.shape[1]), np.float32)
+    def __getitem__(self, part: Any) -> Float[np.ndarray, "part dim"]:
+        return self._gallery[self._index[part]]
 
-        def fill(query: int) -> None:
-            for group, rows in enumerate(self._members[:groups]):
-                taken = best_first(scores[query].take(rows), rows, self._counts, neighbours)
-                means[:, query, group] = self.gallery.weighted_mean(*taken)
 
-        devices.in_threads(fill, range(len(scores)))
-        return means
+def _reference(method: Method, sources: Sources, rows: Any, own: Replicate) -> Reference:
+    """The rows that the replicate drew, padded with weight 0."""
+    counts = jnp.asarray(own.reference)
+    (index,) = jnp.nonzero(counts, size=own.reference_rows)
+    real = jnp.arange(len(index), dtype=index.dtype) < jnp.count_nonzero(counts)
+    members = [one_hot(take(jnp.asarray(codes), index), groups) for codes, groups in sources.labels(method)]
+    drawn: Any = SomeRows(rows, np.asarray(index)) if isinstance(rows, Gallery) else take(rows, index)
+    if not (isinstance(drawn, SomeRows) and method.streams):
+        drawn = jnp.where(real[:, None], drawn[:], 0)
+    weights, members = jnp.where(real, take(counts, index), 0), jnp.concatenate(members, axis=1) & real[:, None]  # type: ignore[assignment]
+    return Reference(drawn, jnp.asarray(weights, own.means.dtype), jnp.asarray(members, own.means.dtype))
 
-    def rows(self, replicates: slice) -> Reference:
-        """The rows that each replicate drew, padded with weight 0 to one of a few lengths."""
-        counts = self._counts[:, replicates].T
-        step = -(-int(counts[0].sum()) // 4)
-        length = -(-np.count_nonzero(counts, axis=1).max() // step) * step
-        shapes: Any = [(self.gallery.rows.shape[1],), (), (len(self._members),)]
-        side = Reference(*(np.zeros((len(counts), length, *shape), np.float32) for shape in shapes))  # type: ignore[arg-type]
-        for replicate, weights in enumerate(counts):
-            drawn = np.flatnonzero(weights)
-            side.rows[replicate, : len(drawn)] = self.gallery.unit_rows(drawn)
-            side.weights[replicate, : len(drawn)] = weights[drawn]
-            for group, rows in enumerate(self._members):
-                side.members[replicate, np.searchsorted(drawn, rows[weights[rows] > 0]), group] = 1
-        return side
+
+def shapes_of_evidence(method: Method, sources: Sources, queries: int, shape: tuple[int, ...]) -> Evidence:
+    """The shapes of the method's evidence in a gallery of this shape, whether or not any text is embedded yet."""
+    (rows, dim), groups = shape, sum(sources.sizes)
+
+    def blank() -> Evidence:
+        texts = {"text_directions": (groups,), "prompts": (2, groups), "rewrites": (queries, groups), "classes": (2,)}
+        missing = {name: jnp.ones((*size, dim)) for name, size in texts.items() if getattr(sources, name) is None}
+        given = replace(sources, **missing, task=sources.codes[0])  # type: ignore[arg-type]
+        all_groups, counts = sum(size for _, size in given.labels(method)), jnp.ones(rows, jnp.uint8)
+        sides = (counts if side in needs(method) else None for side in ("reference", "gallery"))
+        own: Any = jnp.ones((all_groups, dim)), jnp.ones(all_groups), jnp.ones((queries, groups, dim)), *sides
+        return assemble(method, given, jnp.ones(shape), replace(Replicate(0, *own), reference_rows=rows))
+
+    return jax.eval_shape(blank)
+
+
+def prepared(method: Method, sources: Sources, queries: int, shape: tuple[int, ...]) -> Method:
+    """A user's method with all of its needs, and with no tie to code that was compiled before."""
+
+    def evidence_for(wanted: set[str]) -> Evidence:
+        if sources.classes is None and "classes" not in needs(method):  # they would add to the means
+            wanted = wanted - {"classes"}
+        return shapes_of_evidence(pytree.with_attributes(method, fit_needs=tuple(wanted)), sources, queries, shape)
+
+    vectors: Any = jax.ShapeDtypeStruct((queries, shape[1]), jnp.float32)
+    return custom.with_needs(custom.traced_anew(method), vectors, evidence_for)

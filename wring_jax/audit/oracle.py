@@ -1,10 +1,13 @@
-"""The yardstick that cheats: it re-ranks with the target side's true labels, taking each group's quota."""
+"""Re-ranking with the true labels: each group fills its quota of the top k. No method can do better."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from wring_jax.audit.brief import Brief
-from wring_jax.audit.lists import Lists, Weights, best_first, spelled_out
+from wring_jax import devices
+from wring_jax.ranking.engine import Counts, Lists
+from wring_jax.ranking.lists import best_first, repeat_by_count
 
 
 def _round_to_total(shares: Float[np.ndarray, " cells"], available: Int[np.ndarray, " cells"], k: int) -> np.ndarray:
@@ -15,31 +18,32 @@ def _round_to_total(shares: Float[np.ndarray, " cells"], available: Int[np.ndarr
     return quotas
 
 
-class Oracle:
-    """Quotas for the intersections of the debiased concepts. Rows with no label keep their share."""
+def oracle_lists(
+    scores: Float[np.ndarray, "queries rows"],
+    codes: Sequence[Int[np.ndarray, " rows"]],
+    goals: Sequence[Float[np.ndarray, " groups"] | None],
+    counts: Counts,
+    k: int,
+) -> Lists:
+    """The quotas are those of the concepts' intersections. Rows with no label keep their share."""
+    cells, cell_of_row = np.unique(np.stack(codes, axis=1), axis=0, return_inverse=True)
+    members = [np.flatnonzero(cell_of_row.reshape(-1) == cell) for cell in range(len(cells))]
+    available = np.stack([counts[rows].sum(axis=0, dtype=np.int32) for rows in members], axis=1)
+    own = available / available.sum(axis=1, keepdims=True)
 
-    def __init__(self, brief: Brief, weights: Weights, k: int) -> None:
-        codes = np.stack([concept.codes for concept in brief.concepts], axis=1)
-        cells, cell_of_row = np.unique(codes, axis=0, return_inverse=True)
-        self._members = [np.flatnonzero(cell_of_row.reshape(-1) == cell) for cell in range(len(cells))]
-        available = np.stack([weights[rows].sum(axis=0, dtype=np.int32) for rows in self._members], axis=1)
-        own = available / available.sum(axis=1, keepdims=True)
+    # Iterative proportional fitting moves the cells' shares until every concept's margin is at its goal.
+    shares = own.copy()
+    for _ in range(30 if any(goal is not None for goal in goals) else 0):
+        for goal, groups in zip(goals, cells.T, strict=True):
+            inside = groups[:, None] == np.arange(groups.max() + 1 if goal is None else len(goal))
+            wanted = own @ inside if goal is None else goal * (own @ inside).sum(axis=1, keepdims=True)
+            shares *= np.where(groups >= 0, (wanted / np.maximum(shares @ inside, 1e-12))[:, groups], 1)
+    quotas = np.stack([_round_to_total(*pair, k) for pair in zip(shares, available, strict=True)], axis=1)
 
-        # Iterative proportional fitting moves the cells' shares until every concept's margin is at its goal.
-        shares = own.copy()
-        for _ in range(30 if brief.goals else 0):
-            for concept, groups in zip(brief.concepts, cells.T, strict=True):
-                members = groups[:, None] == np.arange(len(concept.groups))
-                wanted = own @ members
-                if concept.name in brief.goals:
-                    wanted = brief.goals[concept.name] * wanted.sum(axis=1, keepdims=True)
-                shares *= np.where(groups >= 0, (wanted / np.maximum(shares @ members, 1e-12))[:, groups], 1)
-        self._quotas = np.stack([_round_to_total(*pair, k) for pair in zip(shares, available, strict=True)], axis=1)
-        self._weights, self._k = weights, k
-
-    def top_rows(self, scores: Float[np.ndarray, " rows"]) -> Lists:
-        cells = zip(self._members, self._quotas, strict=True)
-        picks = [best_first(scores[rows], rows, self._weights, quota) for rows, quota in cells]
+    def lists_of(scores: Float[np.ndarray, " rows"]) -> np.ndarray:
+        picks = [best_first(scores[rows], rows, counts, quota) for rows, quota in zip(members, quotas, strict=True)]
         pool, taken = (np.concatenate(parts) for parts in zip(*picks, strict=True))
         order = np.lexsort((pool, -scores[pool]))
-        return spelled_out(pool[order], taken[order], self._k)
+        return repeat_by_count(pool[order], taken[order], k)
+
+    return np.stack(devices.in_threads(lists_of, scores))

@@ -29,7 +29,7 @@ def command(
     start_jax()
     import numpy as np
 
-    from wring_jax.audit.debiaser import load_debiaser
+    from wring_jax.deploy.debiaser import load_debiaser
 
     vectors = load_debiaser(debiaser).apply(queries, strength=strength, edit_named=edit_named, model=model)
     with atomic_write(out) as scratch, scratch.open("wb") as file:

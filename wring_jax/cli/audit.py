@@ -1,21 +1,19 @@
 """`wring audit`."""
 
-import shutil
 import sys
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any, cast
 
 import typer
 
 from wring_jax.cli import options
-from wring_jax.cli.startup import loading, share_one_heap, start_jax
+from wring_jax.cli.startup import share_one_heap, start_jax
 from wring_jax.files import refuse_existing
-from wring_jax.report.drawing import draw_here, drawing_process
 
 _CHECKPOINTS = ".checkpoints"
 
 
 def command(
-    context: typer.Context,
     gallery: options.Gallery,
     queries: Annotated[str, typer.Option(help="A .txt, table, .npy or store, or a named set such as queries:people.")],
     debias: Annotated[
@@ -25,11 +23,20 @@ def command(
     labels: options.Labels = None,
     watch: options.Watch = None,
     methods: options.Methods = None,
+    debiaser: Annotated[
+        list[Path] | None,
+        typer.Option(help="A file from wring fit, or a .npy of edited queries, to audit; repeatable."),
+    ] = None,
     directions: options.Directions = "mean",
-    top_k: options.TopK = None,
+    top_k: Annotated[
+        str | None,
+        typer.Option(help="Results a query, or several: 10,100. Default: 1,000, or a tenth of the rows searched."),
+    ] = None,
     bootstraps: options.Bootstraps = 100,
     reference: options.Reference = 0.2,
-    split: options.Split = "disjoint",
+    split: options.Split = "holdout",
+    cluster: options.Cluster = None,
+    reference_set: options.ReferenceSet = None,
     seed: options.Seed = 0,
     strength: options.Strength = 1.0,
     frontier: Annotated[bool, typer.Option("--frontier", help="Sweep the strength too, beside the oracle.")] = False,
@@ -42,7 +49,8 @@ def command(
     show_images: Annotated[bool, typer.Option("--show-images", help="Put the top images in the report.")] = False,
     images: Annotated[str | None, typer.Option(help="Show the top images, taking them from this source.")] = None,
     model: options.Model = None,
-    memory: Annotated[str | None, typer.Option(help="Memory budget, such as 4GB. Default: half the machine's.")] = None,
+    engine: Annotated[str | None, typer.Option(help="dense or pruned. Default: pruned on a CPU, else dense.")] = None,
+    memory: options.Memory = None,
     skip_corrupt: options.SkipCorrupt = False,
     distributed: options.Distributed = False,
     overwrite: options.Overwrite = False,
@@ -51,27 +59,28 @@ def command(
     refuse_existing([out / name for name in ("summary.csv", "results.parquet", "run.json", "report.html")], overwrite)
     if memory is not None:
         share_one_heap()
-    # A second process would count against a memory budget.
-    alone = memory is not None or distributed or "matplotlib" in sys.modules
-    draw = draw_here if alone else context.with_resource(drawing_process())
-    with loading():
-        start_jax(distributed)
-        from wring_jax import devices
-        from wring_jax.audit.api import run_audit
-        from wring_jax.embedding.inputs import as_gallery
-        from wring_jax.report.page import write_audit
-        from wring_jax.report.terminal import print_summary
+    start_jax(distributed)
+    from wring_jax import devices
+    from wring_jax.audit.checkpoints import Checkpoints
+    from wring_jax.audit.retrieval import run_audit
+    from wring_jax.embedding.inputs import as_gallery
+    from wring_jax.report import print_summary, save_audit
 
     if (out / _CHECKPOINTS).exists() and devices.is_leader():
         print("An earlier audit here was interrupted. Its work is reused where the inputs match.", file=sys.stderr)
-    choices: dict[str, Any] = {"directions": directions, "split": split}
+    choices: dict[str, Any] = {
+        "directions": directions,
+        "split": split,
+        "cluster": cluster,
+        "reference_set": reference_set,
+    }
     result = run_audit(
         gallery,
         queries,
         debias=options.comma_list(*debias),
         labels=labels,
         watch=None if watch is None else options.comma_list(*watch),
-        methods=options.comma_list(*methods or ["projection,wring"]),
+        methods=[*options.comma_list(*methods or ["projection,wring"] * (not debiaser)), *map(_fix, debiaser or ())],
         top_k=top_k,
         bootstraps=bootstraps,
         reference=reference,
@@ -85,6 +94,7 @@ def command(
         scan=vocabulary or scan,
         model=model,
         skip_corrupt=skip_corrupt,
+        engine=cast(Any, engine),
         memory=memory,
         checkpoints=out / _CHECKPOINTS,
         progress=devices.is_leader(),
@@ -93,7 +103,14 @@ def command(
     if not devices.is_leader():
         return
     shown = as_gallery(gallery, labels, model=model, skip_corrupt=skip_corrupt) if show_images or images else None
-    write_audit(result, out, shown, images, overwrite, draw)
-    shutil.rmtree(out / _CHECKPOINTS, ignore_errors=True)
+    save_audit(result, out, gallery=shown, images=images, overwrite=overwrite)
+    Checkpoints(out / _CHECKPOINTS, result.run["identity"]).clear()
     print_summary(result)
     print(f"Report: {out / 'report.html'}")
+
+
+def _fix(path: Path) -> Any:
+    from wring_jax.audit.choosing import Named
+    from wring_jax.deploy.debiaser import load_debiaser
+
+    return Named(path.stem, path if path.suffix.lower() == ".npy" else load_debiaser(path))

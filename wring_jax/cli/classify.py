@@ -1,6 +1,5 @@
 """`wring classify`."""
 
-import shutil
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -31,7 +30,9 @@ def command(
     directions: options.Directions = "mean",
     bootstraps: options.Bootstraps = 100,
     reference: options.Reference = 0.2,
-    split: options.Split = "disjoint",
+    split: options.Split = "holdout",
+    cluster: options.Cluster = None,
+    reference_set: options.ReferenceSet = None,
     seed: options.Seed = 0,
     min_group: options.MinGroup = None,
     prompts: options.Prompts = None,
@@ -50,8 +51,9 @@ def command(
         raise InputError(f"--pseudo-label is {wrong[0]!r}. Write a concept and its groups, as in age=young,old.")
     refuse_existing([out / name for name in _FILES * bool(task) + ("labels.csv",) * bool(pseudo_label)], overwrite)
     start_jax()
-    from wring_jax.audit import zero_shot
-    from wring_jax.audit.classify import classify
+    from wring_jax.audit.checkpoints import Checkpoints
+    from wring_jax.classification import zero_shot
+    from wring_jax.classification.accuracy import classify
     from wring_jax.data.tabular.tables import write_csv
     from wring_jax.embedding.inputs import as_gallery
 
@@ -59,7 +61,12 @@ def command(
     for text in pseudo_label or ():
         store = zero_shot.pseudo_label(store, *text.split("=", 1), model=model, progress=True)
     if task:
-        choices: dict[str, Any] = {"directions": directions, "split": split}
+        choices: dict[str, Any] = {
+            "directions": directions,
+            "split": split,
+            "cluster": cluster,
+            "reference_set": reference_set,
+        }
         result = classify(
             store,
             task=task,
@@ -78,7 +85,7 @@ def command(
             **choices,
         )
         result.save(out, overwrite)
-        shutil.rmtree(out / _CHECKPOINTS, ignore_errors=True)
+        Checkpoints(out / _CHECKPOINTS, result.run["identity"]).clear()
         print(result)
     if pseudo_label:
         with atomic_write(out / "labels.csv") as path:

@@ -24,13 +24,14 @@ def command(
     prompts: options.Prompts = None,
     seed: options.Seed = 0,
     model: options.Model = None,
+    memory: options.Memory = None,
     skip_corrupt: options.SkipCorrupt = False,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Fit a debiaser on a labelled gallery and save it, for `wring apply`."""
     refuse_existing([out], overwrite)
     start_jax()
-    from wring_jax.audit.debiaser import fit
+    from wring_jax.deploy.fitting import fit
     from wring_jax.methods.base import Directions
 
     debiaser = fit(
@@ -47,6 +48,7 @@ def command(
         prompts=prompts,
         seed=seed,
         model=model,
+        memory=memory,
         skip_corrupt=skip_corrupt,
         progress=True,
     )

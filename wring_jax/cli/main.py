@@ -1,6 +1,5 @@
 """The `wring` command: its subcommands, and how errors and warnings reach the user."""
 
-import gc
 import sys
 import warnings
 from importlib import import_module
@@ -34,12 +33,8 @@ def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__
 
 
 def run() -> None:
-    """The installed command. Collecting and then tearing down JAX's and pandas' modules would take over a second."""
-    gc.set_threshold(100_000, 50, 50)
-    try:
-        main()
-    finally:
-        gc.freeze()
+    """The installed command."""
+    main()
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -37,14 +37,19 @@ MinGroup = Annotated[
 ]
 Methods = Annotated[
     list[str] | None,
-    typer.Option(help="Methods: A,B. Settings follow a colon, as in wring:text. Default: projection,wring."),
+    typer.Option(help="Methods: A,B or module.Name. Settings follow a colon: wring:text. Default: projection,wring."),
 ]
 Watch = Annotated[
     list[str] | None, typer.Option(help="Other concepts to measure: A,B. Default: all with up to 50 groups.")
 ]
 Bootstraps = Annotated[int, typer.Option(help="Number of replicates.")]
 Reference = Annotated[float, typer.Option(help="Share of rows whose labels the methods may use.")]
-Split = Annotated[str, typer.Option(help="disjoint, or paper (an image can be on both sides).")]
+Split = Annotated[str, typer.Option(help="holdout; none (the whole gallery, once); or a bootstrap, disjoint or paper.")]
+Cluster = Annotated[str | None, typer.Option(help="Column that names the independent unit: a person, a product.")]
+ReferenceSet = Annotated[
+    str | None, typer.Option(help="With --split none: a labelled store for methods to learn from.")
+]
+Memory = Annotated[str | None, typer.Option(help="The host's memory budget, such as 4GB. Default: half the machine's.")]
 Prompts = Annotated[Path | None, typer.Option(help="Table of your own prompts, with the columns group and prompt.")]
 
 

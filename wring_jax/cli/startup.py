@@ -1,11 +1,8 @@
 """JAX settings for a command. The library itself changes none."""
 
 import ctypes
-import gc
 import os
 import platform
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from wring_jax.errors import InputError
 from wring_jax.files import cache_folder
@@ -17,17 +14,6 @@ def share_one_heap() -> None:
     """glibc gives each thread a heap that keeps what the thread frees: about 300 MB over a sweep."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
-
-
-@contextmanager
-def loading() -> Iterator[None]:
-    """Imports make no garbage, and searching their objects for some takes a sixth of their time."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def start_jax(distributed: bool = False) -> None:
@@ -49,7 +35,8 @@ def start_jax(distributed: bool = False) -> None:
                 int(os.environ["WRING_PROCESSES"]),
                 int(os.environ["WRING_PROCESS_ID"]),
                 cluster_detection_method="deactivate",
-                coordinator_bind_address=address,
+                # JAX listens on every interface, since a host's own name may resolve to one that others cannot reach.
+                coordinator_bind_address=address if address.startswith(("127.", "localhost:", "[::1]")) else None,
             )
         else:
             jax.distributed.initialize()

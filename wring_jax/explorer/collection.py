@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from wring_jax.audit import evidence
-from wring_jax.audit.debiaser import Debiaser, fit
 from wring_jax.data.images.pictures import open_pictures, thumbnails
 from wring_jax.data.store import Store
+from wring_jax.deploy.debiaser import Debiaser
+from wring_jax.deploy.fitting import fit
 from wring_jax.embedding.inputs import as_queries, model_of
 from wring_jax.encoders.checkpoint import checkpoint_at_hand
 from wring_jax.errors import InputError, warn

@@ -9,11 +9,11 @@ import pandas as pd
 from jaxtyping import Int
 
 from wring_jax import limits
-from wring_jax.audit.brief import Labels
-from wring_jax.audit.debiaser import Debiaser
-from wring_jax.audit.protocol import settle_top_k
+from wring_jax.audit.choosing import settle_depths
+from wring_jax.audit.spec import Labels
 from wring_jax.data.concepts import Concept
 from wring_jax.data.store import Store, check_rows
+from wring_jax.deploy.debiaser import Debiaser
 from wring_jax.errors import InputError
 from wring_jax.explorer.jobs import heard_warnings
 from wring_jax.metrics.retrieval import parity
@@ -68,12 +68,12 @@ class Search:
 
     def __init__(self, store: Store, top_k: int | None = None, min_group: int | None = None) -> None:
         check_rows(store)
-        self.store, self.top_k = store, settle_top_k(top_k, len(store), store.name)
+        self.store, self.top_k = store, settle_depths(top_k, len(store), store.name)[0]
         self.watched: dict[str, Concept] = {}
         self.debiased: dict[str, Concept] = {}
         self.notes: dict[str, list[str]] = {}
         self.left_out: dict[str, str] = {}
-        watching, debiasing = (Labels(store, min_group, reference=_REFERENCE) for _ in range(2))
+        watching, debiasing = (Labels(store, min_group, drawn=_REFERENCE) for _ in range(2))
         most = int(min(limits.NUMERIC_GROUPS, len(store) / 5))
         for column, values in store.labels.rename(columns=str).items():
             if (count := values.astype(str).nunique()) > most:

@@ -15,7 +15,7 @@ from wring_jax.methods import pytree
 State = Any
 Directions = Literal["mean", "nearest", "text", "query-text"]
 Need = Literal[
-    "directions", "reference", "gallery", "prompts", "words", "rewrites", "classes", "class_prompts", "top_k"
+    "means", "directions", "reference", "gallery", "prompts", "words", "rewrites", "classes", "class_prompts", "top_k"
 ]
 
 

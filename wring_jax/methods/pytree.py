@@ -24,20 +24,21 @@ def attributes(method: Any) -> dict[str, Any]:
     return fields | {name: value for name, value in vars(method).items() if name != _LEAVES}
 
 
-def with_attributes(method: Instance, leaf_names: tuple[str, ...] | None = None, **changes: Any) -> Instance:
+def with_attributes(method: Instance, leaves: tuple[str, ...] | None = None, /, **changes: Any) -> Instance:
     """A copy, made without `__init__`, whose leaves are the named settings or by default the same as before."""
-    names = vars(method).get(_LEAVES) if leaf_names is None else leaf_names
-    return _build(type(method), attributes(method) | changes, names)
+    names = vars(method).get(_LEAVES) if leaves is None else leaves
+    return build(type(method), attributes(method) | changes, names)
 
 
-def _build(cls: Any, values: dict[str, Any], leaf_names: tuple[str, ...] | None) -> Any:
+def build(cls: Any, values: dict[str, Any], leaves: tuple[str, ...] | None = None) -> Any:
     method = object.__new__(cls)
-    for name, value in (values | {_LEAVES: leaf_names}).items():
-        object.__setattr__(method, name, value)
+    for name, value in (values | {_LEAVES: leaves}).items():
+        if not isinstance(getattr(cls, name, None), property):
+            object.__setattr__(method, name, value)
     return method
 
 
-def _leaf_names(method: Any) -> tuple[str, ...]:
+def leaf_names(method: Any) -> tuple[str, ...]:
     if (names := vars(method).get(_LEAVES)) is not None:
         return names
     floats = {f.name for f in dataclasses.fields(method) if isinstance(f.default, float) or f.type in (float, "float")}
@@ -51,8 +52,8 @@ def _leaf_names(method: Any) -> tuple[str, ...]:
 
 
 def _flatten(method: Any) -> tuple[list[Any], Any]:
-    names, values = _leaf_names(method), attributes(method)
-    return [values.pop(name) for name in names], (names, tuple(values.items()))
+    names, values = leaf_names(method), attributes(method)
+    return [values.pop(name) for name in names], (names, tuple(sorted(values.items())))
 
 
 def _skipped_when_traced(check: Callable[..., None]) -> Callable[..., None]:
@@ -69,7 +70,7 @@ def _skipped_when_traced(check: Callable[..., None]) -> Callable[..., None]:
 
 def register(cls: Any) -> None:
     def unflatten(fixed: Any, leaves: Any) -> Any:
-        return _build(cls, dict(zip(fixed[0], leaves, strict=True)) | dict(fixed[1]), fixed[0])
+        return build(cls, dict(zip(fixed[0], leaves, strict=True)) | dict(fixed[1]), fixed[0])
 
     jax.tree_util.register_pytree_node(cls, _flatten, unflatten)
     if "__post_init__" in vars(cls):

@@ -63,7 +63,7 @@ def run_edit(
 
 
 def run_image_edit(
-    method: Method, state: State, images: Float[Array, "rows dim"], strength: float
+    method: Method, state: State, images: Float[Array, "rows dim"], strength: Float[Array, ""] | None = None
 ) -> Float[Array, "rows dim"]:
     edited = method.edit_images(state, images)
-    return edited if strength == 1 else (1 - strength) * images + strength * edited
+    return edited if strength is None else (1 - strength) * images + strength * edited

@@ -2,30 +2,27 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
+from wring_jax.audit.choosing import YARDSTICKS
+from wring_jax.audit.results import AuditResult
 from wring_jax.errors import InputError, choices
 from wring_jax.report.style import joined
-
-if TYPE_CHECKING:  # so that the drawing process need not load JAX
-    from wring_jax.audit.result import AuditResult
-
-YARDSTICKS = ("baseline", "oracle")
 
 
 @dataclass(frozen=True)
 class Debiasing:
-    result: "AuditResult"
+    result: AuditResult
     name: str
 
     @classmethod
-    def each(cls, result: "AuditResult") -> list["Debiasing"]:
+    def each(cls, result: AuditResult) -> list["Debiasing"]:
         return [cls(result, name) for name in result.run["debiased"]]
 
     @classmethod
-    def named(cls, result: "AuditResult", name: str | None) -> "Debiasing":
+    def named(cls, result: AuditResult, name: str | None) -> "Debiasing":
         return cls(result, one_of(name, list(result.run["debiased"]), "a debiasing of this audit"))
 
     @property
@@ -69,14 +66,20 @@ class Debiasing:
         return pd.notna(self.rows["baseline", self.concepts[0]].precision)
 
     def part_of(self, table: pd.DataFrame) -> pd.DataFrame:
-        return table if table.empty else table[table["debiased"] == self.name]
+        """The rows of this debiasing, at the greatest depth."""
+        if table.empty:
+            return table
+        return table[(table["debiased"] == self.name) & (table["top_k"] == self.result.run["settings"]["top_k"])]
 
     def _means(self, figure: str, concepts: list[str], along: str) -> pd.DataFrame:
         """A column for each variant, and a row for each value of `along`."""
-        results = self.result.results
-        chosen = (results["debiased"] == self.name) & results["concept"].isin(concepts)
-        groups = results.loc[chosen, [along, "method", figure]].groupby([along, "method"], observed=True)
-        return groups[figure].mean().unstack().astype(float)
+        columns = ["debiased", "top_k", "concept", along, "method", figure]
+        parts = (self.part_of(part[columns]) for part in self.result._parts())
+        groups = (part[part["concept"].isin(concepts)].groupby([along, "method"], observed=True) for part in parts)
+        sums = (
+            pd.concat(each[figure].agg(["sum", "count"]) for each in groups).groupby(level=[0, 1], observed=True).sum()
+        )
+        return (sums["sum"] / sums["count"]).unstack().astype(float)
 
     def side_effects(self, concepts: list[str]) -> pd.DataFrame:
         """Each replicate's `abs_change`, averaged over the queries and `concepts`."""

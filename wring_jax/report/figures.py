@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable
 from functools import partial
-from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +16,7 @@ from wring_jax.report.plots import plot_frontier, plot_scan, plot_tradeoff
 from wring_jax.report.style import DPI
 
 if TYPE_CHECKING:
-    from wring_jax.audit.result import AuditResult
+    from wring_jax.audit.results import AuditResult
 
 # Inches: a panel's axes, the room below and above them, and the legend's width.
 _WIDTH, _HEIGHT, _BELOW, _ABOVE, _LEGEND = 3.7, 3.0, 0.6, 0.45, 2.3
@@ -44,14 +43,6 @@ def write_figures(result: "AuditResult", folder: Path) -> list[str]:
             if plots:
                 _save(_figure(plots, named_rows=name == "scan"), folder / name)
     return list(dict.fromkeys(reworded(str(warning.message)) for warning in caught))
-
-
-def load_fonts() -> None:
-    """Draw a blank figure, which loads all that drawing a real one needs."""
-    figure = Figure(dpi=DPI)
-    figure.add_subplot().set_title("title")
-    for kind in ("png", "pdf"):
-        figure.savefig(BytesIO(), format=kind)
 
 
 def reworded(message: str) -> str:

@@ -6,7 +6,7 @@ import jinja2
 import pandas as pd
 from PIL import Image
 
-from wring_jax.audit.result import FILES, AuditResult
+from wring_jax.audit.results import FILES, AuditResult
 from wring_jax.audit.scan import PRESENT_SHARE
 from wring_jax.data.demo import SOURCE as DRAWN
 from wring_jax.data.store import Store
@@ -14,7 +14,7 @@ from wring_jax.errors import InputError, warn
 from wring_jax.files import refuse_existing
 from wring_jax.report import style, tables
 from wring_jax.report.debiasing import Debiasing
-from wring_jax.report.drawing import Draw, draw_here
+from wring_jax.report.figures import write_figures
 from wring_jax.report.finding import Finding, caveats
 from wring_jax.report.pictures import data_address, with_thumbnails
 
@@ -39,12 +39,7 @@ def save_audit(
         images: Where those images are, if not where the store says.
         overwrite: Replace files that exist already.
     """
-    write_audit(result, Path(folder), gallery, images, overwrite, draw_here)
-
-
-def write_audit(
-    result: AuditResult, folder: Path, gallery: Store | None, images: str | Path | None, overwrite: bool, draw: Draw
-) -> None:
+    folder = Path(folder)
     if images is not None and gallery is None:
         raise InputError(f"The images in {images} need the store that names them. Give it as `gallery`.")
     refuse_existing([folder / name for name in (*FILES, "report.html")], overwrite)
@@ -56,7 +51,7 @@ def write_audit(
         pictures = with_thumbnails(result, pd.concat(shown), gallery, images)
 
     def add_files(scratch: Path) -> None:
-        for message in draw(result, scratch):
+        for message in write_figures(result, scratch):
             warn(message)
         environment = jinja2.Environment(
             loader=jinja2.FileSystemLoader(_TEMPLATES),

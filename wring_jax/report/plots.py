@@ -12,7 +12,7 @@ from wring_jax.report.debiasing import YARDSTICKS, Debiasing, one_of
 from wring_jax.report.style import GREY, Look, looks
 
 if TYPE_CHECKING:  # so that the drawing process need not load JAX
-    from wring_jax.audit.result import AuditResult
+    from wring_jax.audit.results import AuditResult
 
 _COSTS = {"turnover": "Turnover (% of results replaced)", "precision": "Precision (% of results that are relevant)"}
 

@@ -2,11 +2,8 @@
 
 import json
 import shutil
-import sys
-import uuid
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,16 +12,14 @@ import pyarrow as pa
 from filelock import FileLock
 from pyarrow import parquet
 
-import wring_jax
-from wring_jax.audit.checkpoints import digest
-from wring_jax.files import atomic_write, cache_folder, file_digest
+from wring_jax.audit.provenance import code_digest, digest
+from wring_jax.files import atomic_write, cache_folder
 from wring_jax.methods import registry
-
-_DECISIVE = ("kernels", "methods", "metrics", "data", "encoders", "embedding", "audit")
+from wring_jax.methods.custom import is_custom
 
 
 class Cell(NamedTuple):
-    """One method's figures, and anything else about them that JSON can hold."""
+    """One method's metrics, and anything else about them that JSON can hold."""
 
     table: pd.DataFrame
     about: dict[str, Any]
@@ -34,20 +29,9 @@ class Cell(NamedTuple):
 Compute = Callable[[list[str], Path], Mapping[str, Cell]]
 
 
-@cache
-def _code() -> str:
-    root = Path(wring_jax.__file__).parent
-    files = [path for package in _DECISIVE for path in sorted((root / package).rglob("*.py"))]
-    return digest(wring_jax.__version__, *map(file_digest, [*files, root / "study" / "measuring.py"]))
-
-
-def _method_code(name: str) -> str:
-    """What tells two versions of a user's own method apart. One typed into a notebook is never taken for another."""
-    module = "wring_jax." if name in ("baseline", "oracle") else type(registry.get(name)).__module__
-    if module.startswith("wring_jax."):
-        return ""
-    file = getattr(sys.modules.get(module), "__file__", None)
-    return file_digest(Path(file)) if file else uuid.uuid4().hex
+def _can_be_kept(name: str) -> bool:
+    """A user's method may read files or globals, which no hash of a config covers."""
+    return name in ("baseline", "oracle") or not is_custom(registry.get(name))
 
 
 class Cells:
@@ -59,16 +43,18 @@ class Cells:
 
     def get(self, identity: Any, methods: list[str], compute: Compute) -> dict[str, Cell]:
         """A cell for each method. Those that are missing are computed together, since they share much of the work."""
-        keys = {name: digest(_code(), identity, name, _method_code(name))[:40] for name in methods}
-        cells = {name: self._load(key) for name, key in keys.items()}
+        keys = {name: digest(code_digest(), identity, name)[:40] for name in methods}
+        cells = {name: self._load(key) if _can_be_kept(name) else None for name, key in keys.items()}
         if missing := [name for name, cell in cells.items() if cell is None]:
             batch = self._folder / digest([keys[name] for name in missing])[:40]
             # A second run that wants the same cells waits here, and then finds them.
             with FileLock(batch.with_suffix(".lock")):
-                cells |= {name: self._load(keys[name]) for name in missing}
+                cells |= {name: self._load(keys[name]) for name in missing if _can_be_kept(name)}
                 if missing := [name for name in missing if cells[name] is None]:
                     made = compute(missing, batch)
-                    cells |= {name: self._save(keys[name], made[name]) for name in missing}
+                    cells |= {
+                        name: self._save(keys[name] if _can_be_kept(name) else None, made[name]) for name in missing
+                    }
                 shutil.rmtree(batch, ignore_errors=True)
         self.computed += len(missing)
         self.reused += len(methods) - len(missing)
@@ -79,11 +65,12 @@ class Cells:
             return _as_cell(parquet.read_table(self._folder / f"{key}.parquet", page_checksum_verification=True))
         return None
 
-    def _save(self, key: str, cell: Cell) -> Cell:
+    def _save(self, key: str | None, cell: Cell) -> Cell:
         table = pa.Table.from_pandas(cell.table, preserve_index=False)
         table = table.replace_schema_metadata({b"about": json.dumps(cell.about)})
-        with atomic_write(self._folder / f"{key}.parquet") as path:
-            parquet.write_table(table, path, write_page_checksum=True)
+        if key is not None:
+            with atomic_write(self._folder / f"{key}.parquet") as path:
+                parquet.write_table(table, path, write_page_checksum=True)
         return _as_cell(table)
 
 

@@ -50,11 +50,13 @@ class Dataset(_Section):
     pseudo_labels: dict[str, list[str] | dict[str, Several[str]]] = {}
     debias: Several[str] = Field(min_length=1)
     watch: Several[str] = []
+    cluster: str | None = None
+    reference_set: str | None = None
     min_group: Annotated[int, Field(ge=0)] | None = None
     prompts: str | None = None
     queries: Several[str] = []
     texts: Several[str] = []
-    top_k: Count | None = None
+    top_k: Count | list[Count] | None = None
     task: str | None = None
     classes: str | dict[str, Several[str]] | None = None
 
@@ -83,11 +85,11 @@ class Config(_Section):
     models: Several[str] = []
     methods: Several[str] = ["projection", "wring"]
     directions: Several[Directions] = Field(["mean"], min_length=1)
-    top_k: Count | None = None
+    top_k: Count | list[Count] | None = None
     bootstraps: Replicates = 100
     fewer_bootstraps: dict[str, Replicates] = {}
     reference: Annotated[float, Field(gt=0, lt=1)] = 0.2
-    split: Split = "disjoint"
+    split: Split = "holdout"
     seed: Annotated[int, Field(ge=0)] = 0
     datasets: dict[str, Dataset] = Field(min_length=1)
     outputs: list[Output] = []
@@ -122,7 +124,8 @@ def load_config(
     check_version(path, "config", given.get("version", FORMAT_VERSION), FORMAT_VERSION)
     overrides = {key: value for key, value in (overrides or {}).items() if value is not None}
     try:
-        config = _completed(Config.model_validate(given | overrides))
+        with registry.importing_from(str(path.parent)):
+            config = _completed(Config.model_validate(given | overrides))
     except ValidationError as error:
         raise InputError(f"{path}: {_explained(error)}") from None
     except InputError as error:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from wring_jax.audit.checkpoints import digest
-from wring_jax.audit.zero_shot import pseudo_label
+from wring_jax.classification.zero_shot import pseudo_label
 from wring_jax.data.concepts import MODEL_LABELLED
 from wring_jax.data.images.sources import ImageSet, open_images
 from wring_jax.data.names import label_key, some
@@ -95,7 +95,14 @@ class Opened:
 def open_dataset(name: str, spec: Dataset, models: Sequence[str], data: Path, beside: Path) -> Opened:
     """Images, labels and embeddings are looked for under `data`, and the other files `beside` the config."""
     found: dict[str, Any] = {"queries": [located(source, beside) for source in spec.queries]}
-    for key, folder in {"source": data, "labels": data, "images": data, "prompts": beside, "classes": beside}.items():
+    for key, folder in {
+        "source": data,
+        "labels": data,
+        "images": data,
+        "reference_set": data,
+        "prompts": beside,
+        "classes": beside,
+    }.items():
         if isinstance(path := getattr(spec, key), str):
             found[key] = located(path, folder)
     spec = spec.model_copy(update=found)

@@ -9,17 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from wring_jax import devices
-from wring_jax.audit import inputs
-from wring_jax.audit.api import run_audit
-from wring_jax.audit.brief import Brief, Labels, unit_rows
-from wring_jax.audit.classify import classify
-from wring_jax.audit.evidence import ReferenceSide
-from wring_jax.audit.gallery import Gallery
-from wring_jax.audit.plan import share_memory
-from wring_jax.audit.protocol import Resampling, settle_top_k
-from wring_jax.audit.replicates import next_block
-from wring_jax.audit.scoring import Scorer
+from wring_jax.audit.choosing import settle_depths
+from wring_jax.audit.replicates import Resampling
+from wring_jax.audit.request import open_rows, read_request, text_embedder, texts_of
+from wring_jax.audit.retrieval import run_audit
+from wring_jax.audit.spec import Labels, unit_rows
+from wring_jax.classification.accuracy import classify
+from wring_jax.classification.scoring import Scorer
 from wring_jax.data.concepts import MODEL_LABELLED, Concept
 from wring_jax.data.store import Store
 from wring_jax.errors import InputError
@@ -39,18 +35,21 @@ Work = Callable[[dict[str, Any], list[str], Path], Mapping[str, Cell]]
 def _grid(setting: Setting, config: Config, cells: Cells, identity: list[Any], work: Work) -> Iterator[Cell]:
     """The cells of every debiasing and method, in the config's order."""
     variants, spec = config.variants(), setting.spec
+    learned_from = spec.reference_set and file_digest(Path(spec.reference_set))
     for debias in dict.fromkeys(spec.debias):
         found: dict[str, Cell] = {}
         for count in dict.fromkeys(variants.values()):
             options = config.model_dump(include={"reference", "split", "seed"})
             options |= {"debias": debias, "watch": setting.watched, "bootstraps": count, "min_group": spec.min_group}
+            options["cluster"] = spec.cluster
             names = [name for name in variants if variants[name] == count]
-            found |= cells.get([*identity, setting.identity, options], names, partial(work, options))
+            found |= cells.get([*identity, setting.identity, learned_from, options], names, partial(work, options))
         yield from (found[name] for name in variants)
 
 
 def _common(setting: Setting) -> dict[str, Any]:
-    return {"prompts": setting.spec.prompts, "model": setting.model, "progress": setting.progress}
+    files = {"prompts": setting.spec.prompts, "reference_set": setting.spec.reference_set}
+    return files | {"model": setting.model, "progress": setting.progress}
 
 
 def _watching(setting: Setting, options: dict[str, Any]) -> dict[str, Any]:
@@ -89,9 +88,10 @@ def retrieval(setting: Setting, config: Config, cells: Cells) -> Placed:
         given = _watching(setting, options) | _common(setting)
         result = run_audit(setting.store, queries, methods=methods, top_k=top_k, checkpoints=checkpoints, **given)
         made = _by_method(result.results.drop(columns="strength"), result.run, methods)
+        examples = result.examples[result.examples["top_k"] == result.run["settings"]["top_k"]]
         for name, cell in made.items():
-            shown = result.examples.loc[result.examples["method"] == name, ["query", "rank", "row", "id", "group"]]
-            cell.about.update(examples=shown.to_dict("list"), top_k=result.run["settings"]["top_k"])
+            shown = examples.loc[examples["method"] == name, ["query", "rank", "row", "id", "group"]]
+            cell.about.update(examples=shown.to_dict("list"))
         return made
 
     for name, queries in setting.queries.items():
@@ -113,14 +113,6 @@ def classification(setting: Setting, config: Config, cells: Cells) -> Placed:
         yield {}, cell
 
 
-def _opened(setting: Setting, reference: float) -> tuple[Gallery, Callable[[str], Brief]]:
-    store = setting.store
-    labels = Labels(store, setting.spec.min_group, reference=reference)
-    embed = inputs.text_embedder(store, setting.model, setting.progress)
-    gallery = inputs.open_gallery(store, share_memory(store.embeddings, None))
-    return gallery, partial(labels.brief, keep=(), embed=embed, prompts=setting.spec.prompts)
-
-
 def _marked(concept: Concept) -> str:
     return concept.name + MODEL_LABELLED * concept.model_labelled
 
@@ -130,22 +122,24 @@ def scores(setting: Setting, config: Config, cells: Cells) -> Placed:
     store, top_k = setting.store, setting.spec.top_k or config.top_k
 
     def work(queries: Store, options: dict[str, Any], methods: list[str], _: Path) -> dict[str, Cell]:
-        gallery, brief_of = _opened(setting, config.reference)
-        brief, texts = brief_of(options["debias"]), inputs.texts_of(queries)
-        resampling = Resampling(1, config.reference, config.split, config.seed, None)
-        k = settle_top_k(top_k, resampling.searched(store), f"the target side of {store.name}")
-        block = next_block(resampling.draws(len(store)), range(1), len(store), devices.padded(1))
+        resampling = Resampling(1, config.reference, config.split, config.seed)
+        given = {name: options[name] for name in ("debias", "min_group", "cluster")} | _common(setting)
+        request = read_request(store, None, resampling, watch=(), skip_corrupt=False, **given)
+        opened, (spec,), texts = request.open(None, None), request.specs, texts_of(queries)
+        k = settle_depths(top_k, opened.resampling.searched(store.name), f"the target side of {store.name}")[-1]
+        block, made = opened.resampling.blocks()(range(1), 1), {}
+        chosen = {name: registry.get(name) for name in methods if name != "baseline"}
         sentences = None if texts is None else [[text] for text in texts]
-        scorer, made = Scorer(gallery, brief, unit_rows(queries.embeddings), sentences, k, config.seed), {}
+        scorer = Scorer(request, opened.engine, spec, chosen, unit_rows(queries.embeddings), sentences, k)
         for name in methods:
-            found, flags = scorer.baseline, np.zeros(len(queries), np.int32)
-            if name != "baseline":
-                found, flags = next(scorer.edited(registry.get(name), block))
+            found, flags = next(scorer.scored(name, block))
             found = np.where((flags & FATAL == 0)[:, None], found, np.nan)
-            table = pd.concat(_histograms(queries, found, concept, block.target[:, 0]) for concept in brief.concepts)
+            table = pd.concat(
+                _histograms(queries, found, concept, block.target[: len(store), 0]) for concept in spec.concepts
+            )
             fault = int(np.bitwise_or.reduce(flags)) & FATAL
-            notes = [f"Debiasing {brief.name} with {name}: {explain(fault)}; those scores are left out."] * bool(fault)
-            debiased = "+".join(map(_marked, brief.concepts))
+            notes = [f"Debiasing {spec.name} with {name}: {explain(fault)}; those scores are left out."] * bool(fault)
+            debiased = "+".join(map(_marked, spec.concepts))
             made[name] = Cell(table.assign(debiased=debiased, method=name), {"notes": notes})
         return made
 
@@ -176,17 +170,20 @@ def _histograms(queries: Store, found: np.ndarray, concept: Concept, weights: np
 
 def similarity(setting: Setting, config: Config, cells: Cells) -> Placed:
     """The cosine between every two groups of different concepts (Table 1). It is too cheap to keep."""
-    gallery, brief_of = _opened(setting, 1.0)
-    briefs = {(b := brief_of(name)).name: b for concept in setting.watched for name in _parts(setting, concept)}
-    if len(briefs) < 2:
+    store, embed = setting.store, text_embedder(setting.store, setting.model, setting.progress)
+    spec_of = partial(Labels(store, setting.spec.min_group).spec, keep=(), embed=embed, prompts=setting.spec.prompts)
+    specs = {(found := spec_of(name)).name: found for concept in setting.watched for name in _parts(setting, concept)}
+    if len(specs) < 2:
         raise InputError(f"The similarity of concepts needs two, and {setting.name} has one. Add another under watch.")
-    directions = {}
-    for name, brief in briefs.items():
-        means = ReferenceSide.of(gallery, brief, np.ones((len(gallery), devices.padded(1)), np.uint8)).means[0]
-        text = {"text": brief.text_directions} if setting.model else {}
+    directions, engine = {}, open_rows(store)[2]
+    for name, spec in specs.items():
+        means = np.asarray(
+            engine.group_means(spec.concepts[0].codes, spec.sizes[0], np.ones((len(store), 1), np.uint8))
+        )[0]
+        text = {"text": spec.text_directions} if setting.model else {}
         directions[name] = text | {"mean": means, "centred": means - means.mean(axis=0)}
     rows = []
-    for first, second in combinations([brief.concepts[0] for brief in briefs.values()], 2):
+    for first, second in combinations([spec.concepts[0] for spec in specs.values()], 2):
         for kind, own in directions[first.name].items():
             cosines = (unit_rows(own) @ unit_rows(directions[second.name][kind]).T).ravel()
             pairs = zip(product(first.groups, second.groups), cosines, strict=True)

@@ -11,6 +11,7 @@ from wring_jax.data.concepts import MODEL_LABELLED
 from wring_jax.data.names import column_key
 from wring_jax.data.tabular.tables import write_csv
 from wring_jax.errors import InputError, choices
+from wring_jax.metrics.significance import Design
 from wring_jax.report.style import counted, joined
 from wring_jax.report.typesetting import Table, as_latex, as_markdown
 from wring_jax.study import tables
@@ -21,7 +22,7 @@ class Recipe(NamedTuple):
     """The rows that a kind of output reads, how it makes its table, and what it keeps apart by default."""
 
     rows: str
-    table: Callable[[pd.DataFrame, Sequence[str]], Table]
+    table: Callable[[pd.DataFrame, Sequence[str], Design], Table]
     by: tuple[str, ...]
 
 
@@ -75,12 +76,15 @@ def _remarks(rows: pd.DataFrame) -> list[str]:
     return list(dict.fromkeys(remarks))
 
 
-def write_output(output: Output, rows: pd.DataFrame, folder: Path) -> pd.DataFrame:
-    """Write the table in three formats, and the figure if the kind has one. Return the table's figures."""
+def write_output(output: Output, rows: pd.DataFrame, design: Design, folder: Path) -> pd.DataFrame:
+    """Write the table in three formats, and the figure if the kind has one. Return the table's numbers."""
     recipe, rows, stem = RECIPES[output.kind], selected(output, rows), folder / output.name
-    by, remarks = recipe.by if output.by is None else output.by, _remarks(rows)
+    by: Sequence[str] = recipe.by if output.by is None else output.by
+    remarks = _remarks(rows)
+    remarks += [f"Split: {design.split}."] * (recipe.rows != "similarity")
+    by = [*by, *["top_k"] * ("top_k" in rows and rows.groupby("dataset", observed=True)["top_k"].nunique().max() > 1)]
     try:
-        table = recipe.table(rows, by)
+        table = recipe.table(rows, by, design)
         _draw(output, rows, table, by, " ".join(remarks), stem)
     except InputError as error:
         raise InputError(f"{output.name}: {error}") from None

@@ -8,12 +8,13 @@ from typing import Any
 
 import pandas as pd
 
-from wring_jax.audit import inputs
-from wring_jax.audit.brief import listed
+from wring_jax.audit import provenance
 from wring_jax.audit.evidence import check_for_retrieval
+from wring_jax.audit.spec import listed
 from wring_jax.data.images.pictures import thumbnails
 from wring_jax.errors import InputError, warn
 from wring_jax.methods import registry
+from wring_jax.metrics.significance import Design
 from wring_jax.study import measuring
 from wring_jax.study.cells import Cell, Cells
 from wring_jax.study.config import Config, Output, load_config
@@ -100,8 +101,7 @@ def run_config(
         wanted = {RECIPES[output.kind].rows for output in outputs}
         for measure in [name for name in _MEASURES if name in wanted or (name == "retrieval" and "examples" in wanted)]:
             for place, cell in _MEASURES[measure](setting, plan, cells):
-                extra = {"top_k": cell.about["top_k"]} if measure == "retrieval" else {}
-                measured[measure].append(_placed(cell.table, where | place).assign(**extra))
+                measured[measure].append(_placed(cell.table, where | place))
                 notes += [f"{where['model']}, {setting.name}: {note}" for note in cell.about["notes"]]
                 if measure == "retrieval" and "examples" in wanted:
                     measured["examples"].append(_placed(_examples(cell), where | place))
@@ -113,12 +113,12 @@ def run_config(
         {**where, "revision": s.store.revision, "rows": len(s.store), "sha256": s.identity} for where, s in used
     ]
     record = {"config": settings, "replicates": plan.variants(), "inputs": described, "notes": notes}
-    with publishing(folder, record | inputs.environment(), overwrite) as scratch:
+    with publishing(folder, record | provenance.environment(), overwrite) as scratch:
         tables = {}
         for output in plan.outputs:
             own = rows[RECIPES[output.kind].rows]
             own = _with_pictures(output, own, used) if output.kind == "examples" else own
-            tables[output.name] = write_output(output, own, scratch)
+            tables[output.name] = write_output(output, own, Design(plan.split, plan.reference), scratch)
         for name in rows.keys() & _KEPT:
             rows[name].to_parquet(scratch / f"{name}.parquet", index=False)
     return Study(tables, folder, cells.computed, cells.reused)

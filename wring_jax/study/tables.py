@@ -1,4 +1,4 @@
-"""The paper's tables, from a study's figures. `by` names the columns that are kept apart; the rest are averaged."""
+"""The paper's tables, from a study's metrics. `by` names the columns that are kept apart; the rest are averaged."""
 
 from collections.abc import Sequence
 
@@ -7,12 +7,11 @@ import pandas as pd
 
 from wring_jax.audit.summary import KEYS, summarise
 from wring_jax.errors import InputError
-from wring_jax.metrics.significance import bootstrap_p_value
+from wring_jax.metrics.significance import LEVEL, Design
 from wring_jax.report.style import points
 from wring_jax.report.typesetting import Table
 
 _SETTING = ["model", "dataset", "queries", "debiased", "concept", "role"]
-_LEVEL = 0.05
 _SPREAD = "± is one standard deviation over the replicates and over whatever is averaged."
 _TITLES = {
     "dp": "DP",
@@ -28,27 +27,27 @@ def _distinct(*columns: str) -> list[str]:
     return list(dict.fromkeys(columns))
 
 
-def _replicates(results: pd.DataFrame, by: Sequence[str], figures: list[str]) -> pd.DataFrame:
+def _replicates(results: pd.DataFrame, by: Sequence[str], metrics: list[str]) -> pd.DataFrame:
     """Means over the queries, for each setting, method and replicate."""
     keys = [column for column in _distinct(*_SETTING, *by, "method", "replicate") if column in results]
-    return results.groupby(keys, observed=True, sort=False)[figures].mean().astype(float).reset_index()
+    return results.groupby(keys, observed=True, sort=False)[metrics].mean().astype(float).reset_index()
 
 
-def _spread(table: pd.DataFrame, keys: list[str], figures: list[str]) -> pd.DataFrame:
-    grouped = table.groupby(keys, observed=True, sort=False)[figures]
+def _spread(table: pd.DataFrame, keys: list[str], metrics: list[str]) -> pd.DataFrame:
+    grouped = table.groupby(keys, observed=True, sort=False)[metrics]
     means, spreads = grouped.mean(), grouped.std(ddof=0)
-    data = pd.concat([part for name in figures for part in (means[name], spreads[name].rename(f"{name}_std"))], axis=1)
+    data = pd.concat([part for name in metrics for part in (means[name], spreads[name].rename(f"{name}_std"))], axis=1)
     # Sorted by the keys, with each key's values in the order of the config.
     return data.iloc[np.lexsort([pd.factorize(data.index.get_level_values(key))[0] for key in reversed(keys)])]
 
 
-def _text(data: pd.DataFrame, figures: Sequence[str], digits: int = 2) -> pd.DataFrame:
+def _text(data: pd.DataFrame, metrics: Sequence[str], digits: int = 2) -> pd.DataFrame:
     """Each figure as "mean ± deviation", times 100."""
 
     def cell(mean: float, spread: float) -> str:
         return "-" if pd.isna(mean) else f"{points(mean, digits)} ± {points(spread, digits)}"
 
-    columns = {_TITLES.get(name, name): list(map(cell, data[name], data[f"{name}_std"])) for name in figures}
+    columns = {_TITLES.get(name, name): list(map(cell, data[name], data[f"{name}_std"])) for name in metrics}
     return pd.DataFrame(columns, data.index)
 
 
@@ -62,28 +61,28 @@ def _across(shown: pd.DataFrame, column: str) -> pd.DataFrame:
     return wide.dropna(axis=1, how="all").fillna("-")
 
 
-def summary(results: pd.DataFrame, by: Sequence[str]) -> Table:
+def summary(results: pd.DataFrame, by: Sequence[str], design: Design) -> Table:
     keys = _distinct("model", "dataset", "queries", *by, *KEYS)
-    data = summarise(results, [key for key in keys if key not in KEYS]).set_index(keys)
+    data = summarise([results], design, [key for key in keys if key not in KEYS]).set_index(keys)
     shown = _text(data, ["dp", "abs_change"]).assign(
         chance=data["chance"].map(points), overlap=data["overlap"].map(points), replicates=data["replicates"]
     )
     return Table(data.reset_index(), shown, "In points: the mean over queries, ± one deviation over the replicates.")
 
 
-def _target_and_others(results: pd.DataFrame, by: Sequence[str], figures: list[str]) -> pd.DataFrame:
+def _target_and_others(results: pd.DataFrame, by: Sequence[str], metrics: list[str]) -> pd.DataFrame:
     table = _replicates(results, by, ["dp", "chance", "change", "abs_change", "relative_change"])
     before = table["dp"] - table["change"]
     table["signed_ratio"] = table["change"] / before.where(before > 0)
     keys = _distinct(*by, "method")
     target = _spread(table[table["role"] == "debiased"], keys, ["dp", "chance"]).drop(columns="chance_std")
-    others = _spread(table[table["role"] == "other"], keys, figures)
+    others = _spread(table[table["role"] == "other"], keys, metrics)
     if "concept" in by or target.empty or others.empty:
         raise InputError("it sets the debiased concept against another. Watch a second, and do not split by concept.")
     return target.join(others)
 
 
-def tradeoff(results: pd.DataFrame, by: Sequence[str]) -> Table:
+def tradeoff(results: pd.DataFrame, by: Sequence[str], design: Design) -> Table:
     """Figures 3 and 5."""
     data = _target_and_others(results, by, ["abs_change", "relative_change"])
     caption = "DP of the debiased concept, in points, and the change in DP of the others, in points and query by query"
@@ -91,7 +90,7 @@ def tradeoff(results: pd.DataFrame, by: Sequence[str]) -> Table:
     return Table(data.reset_index(), shown, f"{caption} as a percentage of the baseline's. {_SPREAD}")
 
 
-def signed(results: pd.DataFrame, by: Sequence[str]) -> Table:
+def signed(results: pd.DataFrame, by: Sequence[str], design: Design) -> Table:
     """Tables 7 to 9."""
     data = _target_and_others(results, by, ["change", "signed_ratio"])
     caption = "DP of the debiased concept, in points, and the rise in DP of the others, in points and as a percentage"
@@ -99,7 +98,7 @@ def signed(results: pd.DataFrame, by: Sequence[str]) -> Table:
     return Table(data.reset_index(), shown, f"{caption} of the baseline's mean DP. {_SPREAD}")
 
 
-def significance(results: pd.DataFrame, by: Sequence[str]) -> Table:
+def significance(results: pd.DataFrame, by: Sequence[str], design: Design) -> Table:
     """Tables 4 to 6. Nothing is averaged but the queries, since the test pairs replicates."""
     place = _distinct(*[key for key in ("model", "dataset", "queries") if results[key].nunique() > 1], *by, "debiased")
     place = [key for key in place if key not in ("concept", "method")]
@@ -110,13 +109,13 @@ def significance(results: pd.DataFrame, by: Sequence[str]) -> Table:
     table = table.join(rival, on=paired).eval("excess = abs_change - rival")
     grouped = table.groupby(keys, observed=True, sort=False)
     data = _spread(table, keys, ["dp", "change", "abs_change"]).assign(
-        p_change=grouped["change"].agg(bootstrap_p_value),
-        p_against_first=grouped["excess"].agg(bootstrap_p_value),
+        p_change=grouped["change"].agg(lambda values: float(design.estimate(values.to_numpy()).p_value)),
+        p_against_first=grouped["excess"].agg(lambda values: float(design.estimate(values.to_numpy()).p_value)),
         replicates=grouped["dp"].count(),
     )
-    text = _text(data, ["abs_change", "dp"]).add((data["p_change"] < _LEVEL).map({True: "*", False: ""}), axis=0)
+    text = _text(data, ["abs_change", "dp"]).add((data["p_change"] < LEVEL).map({True: "*", False: ""}), axis=0)
     side_effects = text[[_TITLES["abs_change"]]].add(
-        (data["p_against_first"] < _LEVEL).map({True: "†", False: ""}), axis=0
+        (data["p_against_first"] < LEVEL).map({True: "†", False: ""}), axis=0
     )
     role, method = data.index.get_level_values("role"), data.index.get_level_values("method")
     others = side_effects[(role == "other") & (method != "baseline")].droplevel("role")
@@ -127,13 +126,13 @@ def significance(results: pd.DataFrame, by: Sequence[str]) -> Table:
     caption = (
         "In points: the absolute change in DP of the concept named, and the DP of the debiased one; mean ± one"
         f" deviation over the replicates. *: DP differs from the baseline's. †: the absolute change differs from that"
-        f" of {first}. The test is a paired bootstrap t test, two-sided at {_LEVEL}, with no correction for multiple"
-        " comparisons."
+        f" of {first}. The test is a paired t test on the replicates, two-sided at {LEVEL}, with no correction"
+        " for multiple comparisons."
     )
     return Table(data.reset_index(), shown.set_index("concept", append=True), caption)
 
 
-def precision(results: pd.DataFrame, by: Sequence[str]) -> Table:
+def precision(results: pd.DataFrame, by: Sequence[str], design: Design) -> Table:
     """Table 3."""
     if results["precision"].isna().all():
         raise InputError("no query says which rows match it. Give the queries a column `relevant`, such as type=Bags.")
@@ -144,18 +143,20 @@ def precision(results: pd.DataFrame, by: Sequence[str]) -> Table:
     return Table(data.reset_index(), _across(_text(data, ["precision"], 1), "debiased"), caption)
 
 
-def classification(results: pd.DataFrame, by: Sequence[str]) -> Table:
+def classification(results: pd.DataFrame, by: Sequence[str], design: Design) -> Table:
     """Table 2."""
-    keys, figures = _distinct(*by, "task", "debiased", "method", "concept"), ["accuracy", "worst_group", "gap"]
-    grouped, data = results.groupby(keys, observed=True, sort=False), _spread(results, keys, figures)
-    for name in figures:
-        data[f"{name}_low"], data[f"{name}_high"] = grouped[name].quantile(0.025), grouped[name].quantile(0.975)
+    keys, metrics = _distinct(*by, "task", "debiased", "method", "concept"), ["accuracy", "worst_group", "gap"]
+    grouped, data = results.groupby(keys, observed=True, sort=False), _spread(results, keys, metrics)
+    for name in metrics:
+        for end in ("low", "high"):
+            bounds = grouped[name].agg(lambda values, end=end: float(getattr(design.estimate(values.to_numpy()), end)))
+            data[f"{name}_{end}"] = bounds.clip(0, 1)
     data["replicates"] = grouped["accuracy"].count()
     caption = "Zero-shot accuracy in percent: on average, in the worst cell of class and group, and their gap."
-    return Table(data.reset_index(), _across(_text(data, figures, 1), "concept"), f"{caption} {_SPREAD}")
+    return Table(data.reset_index(), _across(_text(data, metrics, 1), "concept"), f"{caption} {_SPREAD}")
 
 
-def similarity(cosines: pd.DataFrame, by: Sequence[str]) -> Table:
+def similarity(cosines: pd.DataFrame, by: Sequence[str], design: Design) -> Table:
     """Table 1."""
     keys = _distinct(*by, "concepts", "directions")
     pairs = _spread(cosines, [*keys, "groups"], ["cosine"]).reset_index()
@@ -168,8 +169,8 @@ def similarity(cosines: pd.DataFrame, by: Sequence[str]) -> Table:
     return Table(data, data.assign(cosine=text).set_index([*keys, "groups"])[["cosine"]], caption)
 
 
-def scores(histograms: pd.DataFrame, by: Sequence[str]) -> Table:
-    """The figures behind Figures 6 to 16."""
+def scores(histograms: pd.DataFrame, by: Sequence[str], design: Design) -> Table:
+    """The metrics behind Figures 6 to 16."""
     keys = _distinct(*by, "debiased", "concept", "query", "method")
     separation = histograms.groupby(keys, observed=True, sort=False)[["separation"]].mean()
     shown = _across(separation.map(lambda value: "-" if pd.isna(value) else f"{value:.2f}"), "method")
@@ -177,7 +178,7 @@ def scores(histograms: pd.DataFrame, by: Sequence[str]) -> Table:
     return Table(histograms, shown, caption)
 
 
-def examples(shown: pd.DataFrame, by: Sequence[str]) -> Table:
+def examples(shown: pd.DataFrame, by: Sequence[str], design: Design) -> Table:
     """The groups of the images in Figure 4."""
     grouped = shown.groupby(_distinct(*by, "debiased", "query", "method"), observed=True, sort=False)["group"]
     counts = grouped.agg(lambda groups: "; ".join(f"{n} {group}" for group, n in groups.value_counts().items() if n))

@@ -8,7 +8,7 @@ from jaxtyping import ArrayLike
 
 from wring_jax.kernels import checked
 from wring_jax.kernels.edits import Sign
-from wring_jax.metrics.retrieval import parity
+from wring_jax.metrics.retrieval import largest_gap
 from wring_jax.theory import terms
 from wring_jax.theory.trials import Trial, direction, lean, length
 
@@ -134,7 +134,7 @@ def turnover_bounds_parity(trial: Trial, k: int = 20) -> Errors:
         turnover = 1 - (before & after).sum(-1) / k
         for labels in (nearness > np.median(nearness), np.arange(len(gallery)) % 5):
             members = (labels[:, None] == np.unique(labels)).astype(float)
-            old, new = (parity(chosen @ members, members.mean(0)) for chosen in (before, after))
+            old, new = (largest_gap(chosen @ members, members.mean(0)) for chosen in (before, after))
             yield np.maximum(np.abs(new - old) - turnover, 0)
 
 

@@ -1,0 +1,214 @@
+"""What is to be debiased, in the user's words and then as groups, goals and text embeddings."""
+
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from wring_jax import limits
+from wring_jax.audit import evidence
+from wring_jax.data.concepts import Concept, read_concept
+from wring_jax.data.names import column_key
+from wring_jax.data.store import Store
+from wring_jax.data.text.prompts import Prompts, kind_of, prompts_for, rewrite
+from wring_jax.errors import InputError, choices, warn
+from wring_jax.methods.base import Method
+
+Target = str | Sequence[str] | Mapping[str, str | Mapping[str, float]] | None
+TextEmbedder = Callable[[list[str]], Float[np.ndarray, "texts dim"]]
+
+# A group of this size is on a 20% reference side in 98% of replicates.
+_RARE = 30
+
+
+def listed(names: str | Sequence[str] | None) -> list[str]:
+    """Names from a list, or from one text with commas."""
+    return [name.strip() for name in (names.split(",") if isinstance(names, str) else names or ()) if name.strip()]
+
+
+def unit_rows(rows: Float[np.ndarray, "*batch dim"]) -> Float[np.ndarray, "*batch dim"]:
+    rows = np.asarray(rows, np.float64)
+    return (rows / np.linalg.norm(rows, axis=-1, keepdims=True)).astype(np.float32)
+
+
+def compact(concept: Concept) -> Int[np.ndarray, " rows"]:
+    """The codes in the narrowest type, which is the quickest to gather."""
+    return concept.codes.astype(np.min_scalar_type(-len(concept.groups)))
+
+
+def embed_rewrites(
+    embed: TextEmbedder, texts: Sequence[str] | None, phrases: Sequence[str]
+) -> Float[np.ndarray, "queries groups dim"]:
+    if texts is None:
+        raise InputError("This method rewrites each query's text, and the queries are bare vectors. Give them as text.")
+    rows = unit_rows(embed([rewrite(text, phrase) for text in texts for phrase in phrases]))
+    return rows.reshape(len(texts), len(phrases), -1)
+
+
+@dataclass(frozen=True)
+class DebiasSpec:
+    """One debiasing: its concepts, those to leave alone, and the shares wanted where they are not the gallery's."""
+
+    concepts: tuple[Concept, ...]
+    kept: tuple[Concept, ...]
+    goals: Mapping[str, Float[np.ndarray, " groups"]]
+    embed: TextEmbedder
+    given_prompts: Any = None
+
+    @property
+    def name(self) -> str:
+        return "+".join(concept.name for concept in self.concepts)
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(len(concept.groups) for concept in self.concepts)
+
+    def sources(self, top_k: int, seed: int, codes_of: Callable[[Concept], np.ndarray] = compact) -> evidence.Sources:
+        """All that evidence is made from, but for text."""
+        shares = [self.goals.get(concept.name, np.full(len(concept.groups), np.nan)) for concept in self.concepts]
+        return evidence.Sources(
+            codes=tuple(map(codes_of, (*self.concepts, *self.kept))),
+            sizes=self.sizes,
+            kept=tuple(len(concept.groups) for concept in self.kept),
+            top_k=top_k,
+            key=np.uint32(seed % 2**32),
+            target=np.concatenate(shares, dtype=np.float32),
+        )
+
+    def with_text(
+        self, sources: evidence.Sources, methods: Iterable[Method], rewrites: Callable[[], np.ndarray | None]
+    ) -> evidence.Sources:
+        """The sources, with as much embedded text as the methods read."""
+        methods = list(methods)
+        if any(map(evidence.reads_prompts, methods)):
+            sources = replace(sources, prompts=self.prompts, text_directions=self.text_directions)
+        return replace(sources, rewrites=rewrites()) if any(map(evidence.reads_rewrites, methods)) else sources
+
+    @cached_property
+    def wording(self) -> list[Prompts]:
+        return [prompts_for(concept.name, concept.groups, self.given_prompts) for concept in self.concepts]
+
+    @property
+    def phrases(self) -> list[str]:
+        return [phrase for prompts in self.wording for phrase in prompts.phrases]
+
+    @cached_property
+    def _by_group(self) -> list[Float[np.ndarray, "prompts dim"]]:
+        return [unit_rows(self.embed(list(texts))) for prompts in self.wording for texts in prompts.by_group]
+
+    @cached_property
+    def prompts(self) -> Float[np.ndarray, "prompts groups dim"]:
+        """Prompts paired by position. A group with fewer than the others starts over."""
+        most = max(map(len, self._by_group))
+        return np.stack([rows[np.arange(most) % len(rows)] for rows in self._by_group], axis=1)
+
+    @cached_property
+    def text_directions(self) -> Float[np.ndarray, "groups dim"]:
+        """Each group's mean prompt less the mean neutral prompt (the paper's B.3)."""
+        neutral = [unit_rows(self.embed(list(prompts.neutral))).mean(axis=0) for prompts in self.wording]
+        return np.stack([rows.mean(axis=0) for rows in self._by_group]) - np.repeat(neutral, self.sizes, axis=0)
+
+
+class Labels:
+    """A store's concepts, each read once, with rare groups pooled and target shares checked.
+
+    `drawn` is the chance that a row is on a replicate's reference side.
+    """
+
+    def __init__(self, store: Store, min_group: int | None, target: Target = None, drawn: float = 1.0) -> None:
+        if min_group is not None and min_group < 0:
+            raise InputError(f"min_group is {min_group}. Give a number of rows, or 0 to pool nothing.")
+        self._store, self._min_group, self._drawn, self._target = store, min_group, drawn, target
+        self._read: dict[str, Concept] = {}
+        self._unpooled: list[tuple[Concept, Concept]] = []
+
+    def concept(self, name: str, debiased: bool = False) -> Concept:
+        if name not in self._read:
+            concept = read_concept(self._store, name)
+            # Two spellings of one column must give one concept.
+            same = [known for known, raw in self._unpooled if _alike(raw, concept)]
+            self._read[name] = same[0] if same else self._pooled(concept, debiased)
+            self._unpooled.append((self._read[name], concept))
+        return self._read[name]
+
+    def _pooled(self, concept: Concept, debiased: bool) -> Concept:
+        if self._min_group is not None:
+            return concept.merge_rare(self._min_group)
+        sizes = concept.sizes
+        complete = np.prod(1 - (1 - self._drawn) ** sizes)
+        if debiased and complete < 0.25 and np.sum(sizes >= _RARE) >= 2:
+            warn(f"Most replicates would lack a group of {concept.name}, so rare ones are pooled. See --min-group.")
+            return concept.merge_rare(_RARE)
+        return concept
+
+    def parts(self, debias: str) -> tuple[Concept, ...]:
+        """The concepts in `gender+race`."""
+        names = [debias] if debias in self._store.labels.columns else [part.strip() for part in debias.split("+")]
+        concepts = tuple({(found := self.concept(name, True)).name: found for name in names}.values())
+        count = sum(len(concept.groups) for concept in concepts)
+        limits.check(count, limits.GROUPS, f"groups in {debias}", "Debias fewer concepts at once.")
+        return concepts
+
+    def if_concept(self, name: str) -> Concept | None:
+        """The concept of that name, or None for a column that cannot be one, such as file names."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            try:
+                read_concept(self._store, name)
+            except InputError:
+                return None
+        return self.concept(name)
+
+    def watchable(self) -> list[Concept]:
+        """Every column with a few distinct values."""
+        table = self._store.labels
+        few = [
+            name for name in table if table[name].astype(str).nunique() <= min(limits.NUMERIC_GROUPS, len(table) / 5)
+        ]
+        return [concept for name in few if (concept := self.if_concept(str(name)))]
+
+    @cached_property
+    def goals(self) -> dict[str, Float[np.ndarray, " groups"]]:
+        target = self._target or {}
+        if not isinstance(target, Mapping):
+            texts = [target] if isinstance(target, str) else target
+            target = {text.partition("=")[0]: text.partition("=")[2] for text in texts}
+        concepts = {name: self.concept(name.strip()) for name in target}
+        return {concept.name: target_shares(concept, target[name]) for name, concept in concepts.items()}
+
+    def spec(self, debias: str, keep: Sequence[str], embed: TextEmbedder, prompts: Any) -> DebiasSpec:
+        concepts, kept = self.parts(debias), {(found := self.concept(name, True)).name: found for name in keep}
+        if both := [concept.name for concept in concepts if concept.name in kept]:
+            raise InputError(f"{both[0]} is both debiased and kept. Name it in only one of --debias and --keep.")
+        return DebiasSpec(concepts, tuple(kept.values()), self.goals, embed, prompts)
+
+
+def _alike(first: Concept, second: Concept) -> bool:
+    names = [kind_of(concept.name) or column_key(concept.name) for concept in (first, second)]
+    return names[0] == names[1] and first.groups == second.groups and np.array_equal(first.codes, second.codes)
+
+
+def target_shares(concept: Concept, wanted: str | Mapping[str, float]) -> Float[np.ndarray, " groups"]:
+    example = f"Write {concept.name}=uniform, or {concept.name}={','.join(f'{g}:SHARE' for g in concept.groups[:3])}"
+    if isinstance(wanted, str) and wanted.strip().lower() == "uniform":
+        return np.full(len(concept.groups), 1 / len(concept.groups))
+    pairs = [part.rpartition(":")[::2] for part in wanted.split(",")] if isinstance(wanted, str) else wanted.items()
+    positions = {group.casefold(): position for position, group in enumerate(concept.groups)}
+    shares = np.zeros(len(concept.groups))
+    for group, share in pairs:
+        try:
+            shares[positions[str(group).strip().casefold()]] = float(share)
+        except KeyError:
+            remedy = choices(str(group), concept.groups)
+            raise InputError(f"The target names {group!r}, no group of {concept.name}. {remedy} {example}.") from None
+        except ValueError:
+            raise InputError(f"The target share of {group} is {share!r}, not a number. {example}.") from None
+    if not (np.all(shares > 0) and abs(shares.sum() - 1) < 0.011):
+        raise InputError(
+            f"The target must give every group of {concept.name} a share above 0, summing to 1. {example}."
+        )
+    return shares / shares.sum()

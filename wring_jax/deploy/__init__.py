@@ -1,0 +1,1 @@
+"""Debiasers: methods that are fitted once, saved, and used in service."""

@@ -1,0 +1,307 @@
+"""A method fitted once on a whole gallery, to apply to new queries. docs/formats/debiaser.md describes its file."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jaxtyping import Array, ArrayLike, Float, Int, UInt64
+
+from wring_jax.audit import evidence
+from wring_jax.audit.choosing import settle_depths, strengths_of
+from wring_jax.audit.clusters import row_hashes
+from wring_jax.audit.request import Opened, text_embedder, texts_of
+from wring_jax.audit.searching import reordered
+from wring_jax.audit.spec import compact, embed_rewrites, unit_rows
+from wring_jax.data.concepts import Concept
+from wring_jax.data.names import some
+from wring_jax.data.store import Store, is_embedded
+from wring_jax.data.text.prompts import named_groups
+from wring_jax.deploy import storage
+from wring_jax.embedding.inputs import as_queries
+from wring_jax.errors import InputError, warn
+from wring_jax.files import refuse_existing
+from wring_jax.kernels.edits import Edited
+from wring_jax.kernels.flags import FATAL, Flag, explain
+from wring_jax.kernels.vectors import as_float, dot, scaled_norm, unit
+from wring_jax.methods import custom, pytree, registry
+from wring_jax.methods.base import Evidence, Method, Reference, Searched, State
+from wring_jax.methods.finished import Finished, FinishedReranker
+from wring_jax.methods.groups import spans
+from wring_jax.methods.running import run_edit
+from wring_jax.ranking.dense import DenseEngine
+
+_BATCH = 128
+_SAVED_EVIDENCE = ("means", "goal", "targeted", "directions", "prompts")
+
+
+@jax.jit
+def _edit(method: Method, state: State, facts: Evidence, queries: Array, strength: Array | None) -> Edited:
+    """The edit of unit queries, as vectors that rank the unedited images."""
+    facts = replace(facts, key=jax.random.key(facts.key))
+    with jax.default_matmul_precision("highest"):
+        if evidence.directions_of(method) == "query-text":
+            facts = replace(facts, directions=facts.rewrites)
+        elif evidence.directions_of(method) == "nearest":
+            facts = replace(facts, directions=_nearest(method, facts, queries))
+        edited = run_edit(method, state, queries, facts, None if strength is None else strength[None])
+        vectors, flags = edited.vectors[0], edited.flags[0]
+        if not method.edits_images:
+            return Edited(vectors, flags)
+        if (folded := method.as_query(state, vectors)) is None:
+            raise InputError(f"{short_name(method)} edits images in a way that no query vector can stand for.")
+        return Edited(folded if strength is None else strength * folded + (1 - strength) * vectors, flags)
+
+
+def _nearest(method: Method, facts: Evidence, queries: Array) -> Float[Array, "queries groups dim"]:
+    (rows, weights, members), found = facts.reference, []
+    engine = DenseEngine(rows)
+    scores = engine.scores(method.anchors(queries, facts))
+    for span, groups in zip(spans(facts.sizes), facts.sizes, strict=True):
+        codes = jnp.where(members[:, span].any(axis=1), members[:, span].argmax(axis=1), -1)
+        counts = weights[:, None].astype(jnp.uint8)
+        found.append(engine.nearest_means(scores, codes, groups, counts, getattr(method, "neighbours", 100))[0])
+    return jnp.concatenate(found, axis=1)
+
+
+@jax.jit
+def _order(method: Method, state: State, facts: Evidence, query: Array, rows: Array, strength: Array) -> Array:
+    query, rows = unit(query), unit(rows)
+    scores = dot(rows, query)
+    ranked = jnp.argsort(-scores, stable=True)
+    with jax.default_matmul_precision("highest"):
+        features = method.row_features(state, rows)
+    return reordered(
+        method, state, replace(facts, key=jax.random.key(facts.key)), features, strength, query, scores[ranked], ranked
+    )
+
+
+@dataclass(frozen=True)
+class _About:
+    """The part of a debiaser that is not a leaf. Two that differ only in their rows can be stacked."""
+
+    record: str
+    fitted_rows: Any = field(compare=False)
+
+
+@jax.tree_util.register_pytree_node_class
+@dataclass(frozen=True, eq=False, repr=False)
+class Debiaser:
+    """What `fit` returns and `load_debiaser` opens. It is a pytree, and calling it is pure.
+
+    Attributes:
+        method: The method and its settings.
+        record: The concepts and their groups, the model, and the other settings.
+    """
+
+    method: Method
+    record: dict[str, Any]
+    _state: State
+    _evidence: Evidence
+    _fitted_rows: UInt64[np.ndarray, " hashes"] | None = None
+
+    def tree_flatten(self) -> tuple[tuple[Any, ...], _About]:
+        return (self.method, self._state, self._evidence), _About(json.dumps(self.record), self._fitted_rows)
+
+    @classmethod
+    def tree_unflatten(cls, about: _About, leaves: tuple[Any, ...]) -> "Debiaser":
+        return cls(leaves[0], json.loads(about.record), leaves[1], leaves[2], about.fitted_rows)
+
+    def __call__(
+        self, queries: Float[ArrayLike, "*batch dim"], strength: Float[ArrayLike, ""] | None = None
+    ) -> Float[Array, "*batch dim"]:
+        """The edit of every query vector, under jit, vmap and grad. Where it is undefined, the row is NaN.
+
+        It reads no text, so unlike `apply` it also edits the queries that name a group.
+        """
+        if isinstance(queries, str) or np.shape(queries)[-1:] != (self.record["dimensions"],):
+            raise InputError(
+                f"A debiaser is called on vectors of {self.record['dimensions']} dimensions. For text, use apply."
+            )
+        if evidence.reads_rewrites(self.method):
+            raise InputError(f"{short_name(self.method)} rewrites each query's text. Use apply, with the texts.")
+        vectors = as_float(queries)
+        flat = vectors.reshape(-1, vectors.shape[-1])
+        edited, flags = self._edit_units(unit(flat), strength)
+        return jnp.where((flags & FATAL == 0)[:, None], edited * scaled_norm(flat)[:, None], jnp.nan).reshape(
+            vectors.shape
+        )
+
+    def _edit_units(self, queries: Any, strength: Any, rewrites: Any = None) -> Edited:
+        strength = self.record["strength"] if strength is None else strength
+        level = None if isinstance(strength, int | float) and strength == 1 else jnp.asarray(strength, queries.dtype)
+        facts = replace(self._evidence, key=np.uint32(self.record["seed"] % 2**32), rewrites=rewrites)
+        return _edit(custom.traced_anew(self.method), self._state, facts, queries, level)
+
+    def apply(
+        self, queries: Any, *, strength: float | None = None, edit_named: bool = False, model: str | Path | None = None
+    ) -> Float[np.ndarray, "*queries dim"]:
+        """Debiased query vectors, to search by dot product among unit image embeddings.
+
+        A query whose text names a group ("a female doctor") passes unedited, with a warning, unless `edit_named`.
+        `strength` overrides the fitted one. `model` is another name or folder for the same weights.
+        """
+        if self.method.candidates(1) is not None:
+            warn(f"{short_name(self.method)} works on the results: pass the index's candidates to rerank.")
+        single = getattr(queries, "ndim", None) == 1 and not isinstance(queries, pd.Series) and is_embedded(queries)
+        vectors, notes = self.explain(
+            queries[None] if single else queries, strength=strength, edit_named=edit_named, model=model
+        )
+        for note, rows in notes[notes["note"] != ""].groupby("note", sort=False):
+            warn(f"{some([repr(text) for text in rows['query']])}: {note}.")
+        return vectors[0] if single else vectors
+
+    def explain(
+        self, queries: Any, *, strength: float | None = None, edit_named: bool = False, model: str | Path | None = None
+    ) -> tuple[Float[np.ndarray, "queries dim"], pd.DataFrame]:
+        """As `apply`, with a table in place of warnings: whether each query was edited or stopped short, and why."""
+        asked = as_queries(queries, self._stand_in, model=model)
+        level, texts = strengths_of(self.record["strength"] if strength is None else strength)[0], texts_of(asked)
+        original, parts = np.array(asked.embeddings, np.float32), []
+        for batch in (slice(start, start + _BATCH) for start in range(0, len(asked), _BATCH)):
+            rewrites = None
+            if evidence.reads_rewrites(self.method):
+                embed = text_embedder(self._stand_in, model, False)
+                rewrites = embed_rewrites(embed, texts and texts[batch], self.record["phrases"])
+            parts.append(jax.device_get(self._edit_units(unit_rows(original[batch]), level, rewrites)))
+        vectors, flags = map(np.concatenate, zip(*parts, strict=True))
+
+        groups = self.record["concepts"].items()
+        named = [[g for pair in groups for g in named_groups(text, *pair)] for text in texts or [""] * len(asked)]
+        passed = np.array([bool(names) and not edit_named for names in named])
+        flags = np.where(passed, 0, flags)
+        if (failed := np.flatnonzero(flags & FATAL)).size:
+            cause = explain(int(flags[failed[0]]) & FATAL)
+            raise InputError(f"{asked.name}: {str(asked.ids[failed[0]])!r} cannot be debiased: {cause}. Leave it out.")
+        notes = [
+            f"names the group {' and '.join(names)}, so "
+            + ("debiasing undoes what was asked" if edit_named else "it passes unedited")
+            if names
+            else explain(int(flag))
+            for names, flag in zip(named, flags, strict=True)
+        ]
+        lengths = np.linalg.norm(original.astype(np.float64), axis=1, keepdims=True)
+        table = {"query": asked.ids, "edited": ~passed, "stopped_short": flags == Flag.STOPPED_SHORT, "note": notes}
+        return np.where(passed[:, None], original, vectors * lengths).astype(np.float32), pd.DataFrame(table)
+
+    def rerank(
+        self, query: Any, candidates: Float[ArrayLike, "candidates dim"], top_k: int | None = None
+    ) -> Int[np.ndarray, " top_k"]:
+        """The positions of one query's results among the embeddings of its candidates, in the order to show.
+
+        Ask the index for `debiaser.method.candidates(top_k)` rows. `top_k` is by default the fitted one. As in `apply`,
+        a query whose text names a group keeps the index's order.
+        """
+        if self.method.candidates(1) is None:
+            raise InputError(
+                f"{short_name(self.method)} edits queries, so use apply. To reorder, fit the method rerank."
+            )
+        single = getattr(query, "ndim", None) == 1 and is_embedded(query)
+        vectors, notes = self.explain(query[None] if single else query)
+        rows = np.asarray(as_queries(np.asarray(candidates), self._stand_in).embeddings, np.float32)
+        if len(vectors) != 1:
+            raise InputError(f"rerank takes one query and its candidates, and {len(vectors):,} queries are given.")
+        (k,) = settle_depths(
+            min(self.record["top_k"], len(rows)) if top_k is None else top_k, len(rows), "the list of candidates"
+        )
+        facts = replace(self._evidence, key=np.uint32(self.record["seed"] % 2**32), top_k=k)
+        strength = np.float32(self.record["strength"] * notes["edited"].item())
+        return np.asarray(_order(custom.traced_anew(self.method), self._state, facts, vectors[0], rows, strength))
+
+    def save(self, path: str | Path, overwrite: bool = False) -> None:
+        """Write the debiaser as a safetensors file, whole or not at all."""
+        name = registry.name_of_kind(type(self.method))
+        if name is None:
+            raise InputError(
+                f"{custom.name_of(self.method)} could not be loaded again. Write it as a Method, and call "
+                "wj.methods.register first."
+            )
+        refuse_existing([Path(path)], overwrite)
+        facts, arrays = self._evidence, storage.Arrays()
+        layout = {"state": storage.outline(self._state, "state", arrays)}
+        if custom.is_custom(self.method):
+            settings = {key: value for key, value in pytree.attributes(self.method).items() if key != "_call"}
+            layout |= {"class": name, "settings": storage.outline(settings, "settings", arrays)}
+        given = {"evidence": {name: getattr(facts, name) for name in _SAVED_EVIDENCE}, "fitted_rows": self._fitted_rows}
+        for name, part in (given | {"reference": facts.reference, "gallery": facts.gallery}).items():
+            storage.outline(part, name, arrays)
+        storage.write(Path(path), self.record | {"layout": layout}, arrays)
+
+    def __repr__(self) -> str:
+        return f"Debiaser({short_name(self.method)!r}, {list(self.record['concepts'])}, model={self.record['model']!r})"
+
+    def _as_finished(self, edited: Edited) -> Method:
+        """The method by which an audit measures this debiaser, given its edits."""
+        if self.method.candidates(1) is None:
+            return Finished(edited)
+        return FinishedReranker(edited, (custom.traced_anew(self.method), self._state, self._evidence))
+
+    def _finished_for(self, queries: Store, gallery: Store, model: Any) -> Method:
+        as_queries(self._stand_in, gallery)  # refuses another model's gallery
+        vectors, notes = self.explain(queries, model=model)
+        if passed := notes.loc[~notes["edited"], "query"].tolist():
+            warn(f"The debiaser leaves {len(passed):,} queries that name a group: {some(list(map(repr, passed)))}.")
+        flags = np.where(notes["stopped_short"], int(Flag.STOPPED_SHORT), 0).astype(np.int32)
+        return self._as_finished(Edited(unit_rows(vectors), flags))  # type: ignore[arg-type]
+
+    def _share_fitted_on(self, opened: Opened, rows: int, concepts: Sequence[Concept]) -> float:
+        """The share of the labelled rows that it learned from which are among a gallery's first `rows`."""
+        if self._fitted_rows is not None:
+            hashes = np.unique(self._fitted_rows)
+            return float(np.isin(hashes, row_hashes(opened.gallery, np.arange(rows))).mean()) if len(hashes) else 0.0
+        # A file of version 1 has no hashes, but the same rows give the same means.
+        (name, groups), *_ = self.record["concepts"].items()
+        for concept in (each for each in concepts if each.name == name and len(each.groups) == len(groups)):
+            codes = np.pad(compact(concept), (0, len(opened.gallery) - rows), constant_values=-1)
+            means = opened.engine.group_means(codes, len(groups), np.ones((len(codes), 1), np.uint8))[0]
+            return float(np.allclose(means, self._evidence.means[: len(groups)], atol=1e-5))
+        return 0.0
+
+    @cached_property
+    def _stand_in(self) -> Store:
+        """A gallery of the right width and model, against which queries are checked."""
+        row = np.ones((1, self.record["dimensions"]), np.float32)
+        return Store(
+            np.array([""]),
+            row,
+            pd.DataFrame(),
+            self.record["model"],
+            self.record["revision"],
+            name="the debiaser's gallery",
+        )
+
+
+def short_name(method: Method) -> str:
+    return registry.describe(method).replace(":mean", "")
+
+
+def load_debiaser(path: str | Path) -> Debiaser:
+    """Open the file that `wring fit` or `Debiaser.save` wrote. A method of your own must be registered first."""
+    record, arrays = storage.read(path)
+    try:
+        layout, given = record.pop("layout", {}), storage.under("evidence", arrays)
+        state = storage.filled(layout["state"], arrays) if layout else storage.under("state", arrays)
+        # A file must never cause an import, so only registered names are looked up.
+        kind = registry.kind_named(layout.get("class") or record["method"].partition(":")[0], path)
+        if "settings" in layout:
+            method = pytree.build(kind, storage.filled(layout["settings"], arrays))
+        else:
+            method = registry.get(record["method"])
+        sides: Any = {name: storage.under(name, arrays) for name in ("reference", "gallery")}
+        facts = Evidence(
+            sizes=tuple(map(len, record["concepts"].values())),
+            kept=tuple(map(len, record["kept"].values())),
+            top_k=record["top_k"],
+            reference=Reference(**sides["reference"]) if sides["reference"] else None,
+            gallery=Searched(**sides["gallery"]) if sides["gallery"] else None,
+            **{"targeted": ~np.isnan(given["goal"])} | given,  # version 1 has NaN where there is no target
+        )
+    except (TypeError, KeyError) as error:
+        raise InputError(f"{path} cannot be read as a debiaser ({error!r}). Name a file from wring fit.") from None
+    return Debiaser(method, record, state, facts, arrays.get("fitted_rows"))

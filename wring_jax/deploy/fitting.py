@@ -1,0 +1,128 @@
+"""`fit`: a method, fitted once on a whole gallery."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from wring_jax import __version__
+from wring_jax.audit import choosing, evidence
+from wring_jax.audit.clusters import row_hashes
+from wring_jax.audit.editing import evidence_on_host, single_threaded_lapack
+from wring_jax.audit.evidence import Block, ReferenceSides
+from wring_jax.audit.replicates import check_whole
+from wring_jax.audit.request import check_before_embedding, check_fits, open_rows, text_embedder
+from wring_jax.audit.spec import Labels, Target, listed
+from wring_jax.deploy.debiaser import Debiaser, short_name
+from wring_jax.deploy.storage import FORMAT_VERSION
+from wring_jax.embedding.inputs import as_gallery
+from wring_jax.errors import InputError
+from wring_jax.kernels.flags import FATAL, Flag, explain
+from wring_jax.methods import pytree, registry
+from wring_jax.methods.base import Directions, Evidence, Method, State
+from wring_jax.ranking.engine import Engine, items
+
+# Enough hashes of rows to tell what share of them another gallery has, to about two points.
+_ROW_HASHES = 1024
+
+_fit = jax.jit(lambda method, facts: method.fit(facts))
+
+
+def fit(
+    gallery: Any,
+    *,
+    debias: str,
+    method: str | Method | Callable[..., Any] = "wring",
+    labels: Any = None,
+    directions: Directions = "mean",
+    top_k: int | None = None,
+    strength: float = 1.0,
+    keep: str | Sequence[str] = (),
+    target: Target = None,
+    min_group: int | None = None,
+    prompts: Any = None,
+    seed: int = 0,
+    memory: str | int | None = None,
+    model: str | Path | None = None,
+    skip_corrupt: bool = False,
+    progress: bool = False,
+) -> Debiaser:
+    """Fit a method on every labelled row of a gallery. The arguments are those of `run_audit`.
+
+    Rows with no label still count as part of the gallery that `tuned` balances.
+
+    >>> from wring_jax import load_demo
+    >>> gallery, queries = load_demo()
+    >>> fit(gallery, debias="colour", method="leace").apply(queries).shape == queries.embeddings.shape
+    True
+    """
+    chosen = evidence.with_directions(registry.get(method), choosing.checked_directions(directions))
+    evidence.check_for_retrieval(chosen, registry.describe(chosen))
+    if len(names := listed(debias)) != 1:
+        raise InputError(f"A debiaser is for one debiasing, and {len(names)} are named. Join concepts as gender+race.")
+    if len(choosing.listed_depths(top_k)) > 1:
+        raise InputError(f"A debiaser is for one depth, and top_k is {top_k!r}. Give one number.")
+    choosing.strengths_of(strength)
+    check_whole("seed", seed, 0)
+    check_before_embedding(gallery, labels, [*names, *listed(keep)])
+    store = as_gallery(gallery, labels, model=model, skip_corrupt=skip_corrupt, progress=progress)
+    spec = Labels(store, min_group, target).spec(names[0], listed(keep), text_embedder(store, model, progress), prompts)
+    sources = spec.sources(choosing.settle_depths(top_k, len(store), store.name)[0], seed)
+    chosen = evidence.prepared(chosen, sources, 2, store.embeddings.shape)
+    if target and not chosen.aims_at_goal:
+        raise InputError(f"{short_name(chosen)} cannot aim at target shares. Use the method tuned, or give no target.")
+    rows, _, engine = open_rows(store, memory)
+    check_fits({short_name(chosen): chosen}, engine)
+
+    labelled = np.any([codes >= 0 for codes in sources.codes], axis=0)
+    hashes = np.resize(np.unique(row_hashes(rows, np.flatnonzero(labelled))), _ROW_HASHES)
+    hashes = hashes if evidence.reads_labels(chosen, spec.kept) else hashes[:0]
+    chosen, state, facts = _fitted(chosen, spec.with_text(sources, [chosen], lambda: None), engine, labelled)
+    problem = int(state.get("flags", 0)) & FATAL if isinstance(state, dict) else 0
+    if problem or not all(np.isfinite(part).all() for part in jax.tree.leaves(state)):
+        cause = explain(problem or Flag.NOT_FINITE)
+        raise InputError(f"{store.name}: {registry.describe(chosen)} cannot be fitted: {cause}. Try another method.")
+    record = {
+        "format": "debiaser",
+        "version": FORMAT_VERSION,
+        "written_by": __version__,
+        "method": registry.describe(chosen, complete=True),
+        "concepts": {concept.name: list(concept.groups) for concept in spec.concepts},
+        "kept": {concept.name: list(concept.groups) for concept in spec.kept},
+        "phrases": spec.phrases if evidence.reads_rewrites(chosen) else [],
+        "top_k": facts.top_k,
+        "strength": float(strength),
+        "seed": int(seed),
+        "dimensions": store.embeddings.shape[1],
+        "model": store.model or (model and str(model)),
+        "revision": store.revision,
+    }
+    return Debiaser(chosen, record, state, facts, hashes)
+
+
+def _fitted(
+    method: Method, sources: evidence.Sources, engine: Engine, labelled: np.ndarray
+) -> tuple[Method, State, Evidence]:
+    """The method as it is served, its state, and the evidence that its edit reads."""
+    # `nearest` directions are found when the queries come, among the labelled rows.
+    nearest = evidence.directions_of(method) == "nearest"
+    fitting = (
+        pytree.with_attributes(method, fit_needs=(*method.fit_needs, "reference"), directions="mean")
+        if nearest
+        else method
+    )
+    sides = labelled[:, None].astype(np.uint8), np.ones((len(labelled), 1), np.uint8)
+    block = Block(np.zeros(1, np.uint32), *sides, int(labelled.sum()))
+    (own,) = items(ReferenceSides(engine, sources, block, None).of(fitting))
+    facts, streamed = evidence_on_host(fitting, sources, engine.rows if evidence.is_slow(fitting) else None, own)
+    facts = replace(facts, key=jax.random.key(sources.key), directions=None if nearest else facts.directions)
+    with single_threaded_lapack(), jax.default_matmul_precision("highest"):
+        state = method.fit(facts) if method.fits_on_host or streamed else _fit(method, facts)
+        method, state = method.for_service(state, facts)
+    reference = facts.reference if nearest or "reference" in method.edit_needs else None
+    gallery = facts.gallery if "gallery" in method.edit_needs else None
+    facts = jax.tree.map(lambda leaf: leaf[:], replace(facts, key=None, reference=reference, gallery=gallery))
+    return method, jax.device_get(state), jax.device_get(facts)

@@ -1,0 +1,135 @@
+"""The parity of the top k of any scores, exact and smooth."""
+
+from numbers import Integral
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from wring_jax.errors import InputError
+from wring_jax.kernels.topk import top_k
+from wring_jax.kernels.vectors import as_float, matmul, take
+from wring_jax.metrics.retrieval import Parity, largest_gap, list_parity, one_hot, shares_of
+
+_HALVINGS = 40
+
+
+def checked_groups(groups: ArrayLike, rows: int, num_groups: int) -> Int[Array, " rows"]:
+    """`groups` as an array. Codes out of range are refused, unless they are being traced."""
+    codes = jnp.asarray(groups) if getattr(groups, "dtype", jnp.dtype(int)).kind in "iub" else None
+    if codes is None or codes.shape != (rows,) or jnp.issubdtype(codes.dtype, jnp.floating):
+        raise InputError(f"groups must be {rows:,} integers, one for each row. pandas.factorize makes them from names.")
+    if not isinstance(num_groups, Integral) or num_groups < 1:
+        raise InputError(f"num_groups is {num_groups!r}. Give a whole number, which under jit must be static.")
+    codes = codes.astype(jnp.int32)
+    if not isinstance(sound := in_range(codes, num_groups), jax.core.Tracer) and not sound:
+        raise InputError(f"groups must be from 0 to {num_groups - 1}, or -1 for no label. Check num_groups.")
+    return codes
+
+
+def in_range(codes: Int[Array, " rows"], num_groups: int) -> Bool[Array, ""]:
+    return jnp.all((codes >= -1) & (codes < num_groups))
+
+
+def check_depth(k: int, rows: int) -> None:
+    if not isinstance(k, Integral) or not 1 <= k <= rows:
+        raise InputError(f"k is {k!r}. Give a whole number from 1 to {rows:,}, which under jit must be static.")
+
+
+def _prepared(
+    scores: ArrayLike, groups: ArrayLike, k: int, num_groups: int, expected: ArrayLike | None
+) -> tuple[Array, Array, Array, Array]:
+    """The arguments as arrays, and where a result is defined."""
+    scores = jnp.atleast_1d(as_float(scores))
+    codes = checked_groups(groups, scores.shape[-1], num_groups)
+    check_depth(k, len(codes))
+    if expected is None:
+        expected = shares_of(one_hot(codes, num_groups).sum(axis=0).astype(scores.dtype))
+    expected = jnp.asarray(expected, scores.dtype)
+    try:
+        if expected.shape[-1:] != (num_groups,):
+            raise ValueError
+        expected = jnp.broadcast_to(expected, (*scores.shape[:-1], num_groups))
+    except ValueError:
+        raise InputError(
+            f"expected has shape {expected.shape}. Give a share for each of {num_groups} groups."
+        ) from None
+    sound = (jnp.abs(expected.sum(axis=-1) - 1) < 0.011) & jnp.all(expected >= 0, axis=-1)
+    return scores, codes, expected, sound & ~jnp.isnan(scores).any(axis=-1) & in_range(codes, num_groups)
+
+
+def undefined_unless(defined: Bool[Array, "*batch"], measured: Parity) -> Parity:
+    shares, *metrics = measured
+    return Parity(jnp.where(defined[..., None], shares, jnp.nan), *(jnp.where(defined, m, jnp.nan) for m in metrics))
+
+
+def parity(
+    scores: Float[ArrayLike, "*batch rows"],
+    groups: Int[ArrayLike, " rows"],
+    k: int,
+    num_groups: int,
+    *,
+    expected: Float[ArrayLike, "*#batch groups"] | None = None,
+) -> Parity:
+    """The group `shares` of the k highest scores, and their `dp`, `max_skew`, `ndkl` and `kl`.
+
+    Ties go to the lower row. The result is NaN where a score is NaN, where no row of the top k has a label, or where
+    `expected` does not sum to 1.
+
+    Args:
+        scores: A score for each row, along the last axis.
+        groups: Each row's group from 0, or -1 for no label.
+        k: The number of results. It is static.
+        num_groups: The number of groups. It is static.
+        expected: The shares to compare with. By default those of all the labelled rows.
+
+    >>> found = parity([0.9, 0.8, 0.1, 0.2], [0, 0, 1, 1], k=2, num_groups=2)
+    >>> found.shares.tolist(), float(found.dp)
+    ([1.0, 0.0], 0.5)
+    """
+    scores, codes, expected, defined = _prepared(scores, groups, k, num_groups, expected)
+    return undefined_unless(defined, list_parity(take(codes, top_k(scores, k)[1]), expected))
+
+
+def soft_parity(
+    scores: Float[ArrayLike, "*batch rows"],
+    groups: Int[ArrayLike, " rows"],
+    k: int,
+    num_groups: int,
+    *,
+    temperature: Float[ArrayLike, ""] = 0.1,
+    expected: Float[ArrayLike, "*#batch groups"] | None = None,
+) -> Float[Array, "*batch"]:
+    """A `dp` with a useful gradient, which tends to that of `parity` as `temperature` falls to 0.
+
+    A row counts by a sigmoid of its score less the threshold at which the rows count k in all. `temperature` is the
+    sigmoid's width in standard deviations of the scores, so shrinking the scores gains nothing. A row that scores
+    -inf is left out. The other arguments are those of `parity`.
+
+    >>> round(float(soft_parity([0.9, 0.8, 0.1, 0.2], [0, 0, 1, 1], k=2, num_groups=2, temperature=0.01)), 3)
+    0.5
+    """
+    scores, codes, expected, defined = _prepared(scores, groups, k, num_groups, expected)
+    counted = scores > -jnp.inf
+    scores = jnp.where(counted, scores, 0)
+    centred = scores - scores.mean(axis=-1, keepdims=True, where=counted)
+    variance = jnp.mean(centred**2, axis=-1, keepdims=True, where=counted)
+    logits = centred * jax.lax.rsqrt(jnp.where(variance > 0, variance, 1)) / jnp.asarray(temperature, scores.dtype)
+
+    def weights(values: Array, threshold: Array) -> Array:
+        return jnp.where(counted, jax.nn.sigmoid(values - threshold), 0)
+
+    def halve(_: int, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+        middle = (bracket[0] + bracket[1]) / 2
+        enough = weights(fixed, middle).sum(axis=-1, keepdims=True) >= k
+        return jnp.where(enough, middle, bracket[0]), jnp.where(enough, bracket[1], middle)
+
+    fixed = jax.lax.stop_gradient(logits)
+    start = fixed.min(axis=-1, keepdims=True) - 30, fixed.max(axis=-1, keepdims=True) + 30
+    threshold = jax.lax.fori_loop(0, _HALVINGS, halve, start)[0]
+    # By the implicit function theorem, the threshold follows the mean of the logits, weighted by the sigmoid's slope.
+    slopes = weights(fixed, threshold) * (1 - weights(fixed, threshold))
+    slopes /= jnp.maximum(slopes.sum(axis=-1, keepdims=True), 1e-12)
+    threshold += jnp.sum(slopes * (logits - fixed), axis=-1, keepdims=True)
+    counts = matmul(weights(logits, threshold), one_hot(codes, num_groups).astype(scores.dtype))
+    return jnp.where(defined & (jnp.asarray(temperature) > 0), largest_gap(counts, expected), jnp.nan)
