@@ -2,7 +2,7 @@
 
 Command: python -m experiments.words.inference_table glove.6B.100d.txt --train FILE... --test FILE
          (the files are SNLI's, or any in their layout)
-Cost: about 10 CPU-minutes for 18,000 training pairs, and in proportion for more.
+Cost: about 7 CPU-minutes for 18,000 training pairs, and in proportion for more.
 Expected: the table in docs/words-results.md.
 """
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from wring_jax import InputError, WringWarning, words
+from wring_jax import InputError, words
 
 TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "he", "she", "nurse", "man", "woman", "bought", "##s", "."]
 GENDER = words.Concept("he", "she")
@@ -125,8 +125,9 @@ def test_sentence_transformers_loads_a_debiased_model(sentence_model, tmp_path):
 def test_weat_names_the_token_table_and_seat_uses_the_encoder(sentence_model, wring):
     (folder, load), sets = sentence_model, ("nurse,a", "bought,.", "he,man", "she,woman")
     flags = [f"--{name}={typed}" for name, typed in zip("xyab", sets, strict=True)]
-    with pytest.warns(WringWarning, match="not its sentence encoder"):
-        assert "token table" in json.loads(wring("words", "weat", folder, *flags, "--json").out)["measured"]
+    ran = wring("words", "weat", folder, *flags, "--json")
+    assert "token table" in json.loads(ran.out)["measured"]
+    assert "not its sentence encoder" in ran.err
     found = json.loads(wring("words", "seat", folder, *flags, "--template={}", "--json").out)
     names = ",".join(sets).split(",")
     assert "encoder" in found["measured"]
