@@ -36,7 +36,7 @@ def with_known_names(table: pd.DataFrame) -> pd.DataFrame:
 
 def is_celeba_list(path: Path) -> bool:
     """Whether the file opens with a count, then names, then a row of 1 and -1, all split by spaces."""
-    return re.match(rb"(\xef\xbb\xbf)?\s*\d+\s*\n[\w ]+\s*\n\s*\S+\.\w+ +-?1\s", first_bytes(path)) is not None
+    return re.match(rb"(\xef\xbb\xbf)?\s*\d+ *[\r\n]+[\w ]+[\r\n]+ *\S+\.\w+ +-?1\s", first_bytes(path)) is not None
 
 
 def read_celeba_attributes(path: Path) -> pd.DataFrame:
