@@ -54,6 +54,15 @@ def test_a_search_counts_shares_among_labelled_rows():
     assert found.overlap == len(set(found.before) & set(found.after)) / 40
 
 
+def test_a_reranker_reorders_the_results_by_its_strength():
+    gallery, queries = wj.load_demo()
+    shown = collection.Collection(Search(gallery), queries)
+    assert {"quantile", "rerank", "spd"} < set(shown.methods) and not {"splince", "roboshot"} & set(shown.methods)
+    debiaser, query = shown.debiaser("shape", "rerank"), shown.query(shown.listed[0])
+    none, whole = (shown.search.compare(debiaser, "shape", query, strength) for strength in (0.0, 1.0))
+    assert none.overlap == 1 and whole.shares["shape"].gap("after") < whole.shares["shape"].gap("before") / 2
+
+
 def test_a_new_query_is_embedded_once(monkeypatch):
     gallery, queries = wj.load_demo()
     asked = []

@@ -33,5 +33,5 @@ def result(gallery):
     queries = wj.Store(["plain", "a\nb", MATHS, MARKUP], vectors, rules, kind="text")
     words = wj.Store([MATHS, MARKUP, "third"], np.eye(12)[:3] + 0.1 * rng.normal(size=(3, 12)), pd.DataFrame())
     methods = {f"_{MATHS}": "projection", "wring": "wring"}
-    settings = {"top_k": 50, "bootstraps": 20, "frontier": [0, 0.5], "scan": words}
+    settings = {"top_k": [10, 50], "bootstraps": 20, "frontier": [0, 0.5], "scan": words}
     return wj.run_audit(gallery, queries, debias=CONCEPT, methods=methods, **settings)

@@ -12,7 +12,7 @@ def test_the_demo_runs_offline_and_replaces_its_own_output(wring, tmp_path, monk
     ran = wring("demo")
     assert ran.status == 0 and "drawn" in ran.out and "Warning" not in ran.err
     page = (folder / "report.html").read_text("utf-8")
-    for words in ("images are drawn", "Retrieval is biased by", "image/jpeg", "frontier-figure", "scan-figure"):
+    for words in ("images are drawn", "Retrieval is biased by", "image/jpeg", "frontier-figure", 'class="scan"'):
         assert words in page
     assert wj.load_result(folder).run["demo"] is True
     assert (folder / "notes.txt").read_text() == "mine"

@@ -1,104 +1,137 @@
 """The finding's sentences, on tables whose truth is planted."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 
 import wring_jax as wj
+from tests.report.conftest import CONCEPT, MARKUP
 from wring_jax.report.debiasing import Debiasing
-from wring_jax.report.finding import Finding, beyond_noise, caveats
+from wring_jax.report.finding import Finding, caveats
+from wring_jax.report.recommendation import comparisons, recommend
 
 NOISE = np.linspace(-1, 1, 20)
 
 
 @pytest.fixture
 def planted(result):
-    """An audit of one query from {(method, concept): dp in each replicate}. Chance is 2 points."""
+    """An audit of one query from {(method, concept): dp in each replicate}. Shuffles give gaps around 2 points."""
 
-    def make(dp, debiased=("gender",), **settings):
-        tables = []
+    def make(dp, debiased=("gender",), shuffled=0.02 + 0.01 * NOISE, **settings):
+        tables, shuffles = [], []
         for (method, concept), values in dp.items():
             change = values - dp["baseline", concept]
             figures = {"dp": values, "change": change, "abs_change": abs(change), "precision": np.nan, "chance": 0.02}
-            figures |= {"overlap": 0.9 + 0 * values, "turnover": 0.1 + 0 * values, "flags": 0}
-            keys = {"debiased": "+".join(debiased), "method": method, "concept": concept, "query_index": 0}
+            figures |= {"overlap": 0.9 + 0 * values, "turnover": 0.1 + 0 * values, "flags": 0, "query_index": 0}
+            keys = {"debiased": "+".join(debiased), "method": method, "top_k": 50, "concept": concept}
             tables.append(pd.DataFrame(keys | figures).rename_axis("replicate").reset_index())
+            strength = settings.get("strength", 1.0)
+            shuffles.append(pd.DataFrame(keys | {"dp": shuffled, "strength": strength, "query_set": None}))
         table = pd.concat(tables, ignore_index=True).assign(
-            relative_change=0.0, max_skew=0.0, ndkl=0.0, query_set="all"
+            relative_change=0.0, max_skew=0.0, ndkl=0.0, kl=0.0, query_set="all"
         )
         record = {"groups": {"a": 5, "b": 5}, "unlabelled": 0, "model_labelled": False}
         run = result.run | {
             "debiased": {"+".join(debiased): list(debiased)},
             "concepts": {concept: dict(record) for _, concept in dp},
-            "settings": result.run["settings"] | settings,
+            "settings": result.run["settings"] | {"depths": [50]} | settings,
         }
-        return Debiasing.each(wj.AuditResult(table, run, *[pd.DataFrame()] * 3))[0]
+        audit = wj.AuditResult(table, run, *[pd.DataFrame()] * 4, pd.concat(shuffles, ignore_index=True))
+        return Debiasing.each(audit)[0]
 
     return make
 
 
-def level(value, noise=0.001):
+def level(value, noise=0.0001):
     return value + noise * NOISE
+
+
+def gaps(concept="gender", **levels):
+    return {(name, concept): level(each) if np.ndim(each) == 0 else each for name, each in levels.items()}
 
 
 @pytest.mark.parametrize(
     ("dp", "words"),
     [
         (level(0.1), "Retrieval is biased by gender: a gap of 10.0 points, where chance gives 2.0."),
-        (level(0.027), "only weak evidence"),
-        (level(0.04, 0.03), "no evidence"),
-        (np.array([0.1]), "1 replicate cannot say"),
+        (level(0.1, 0.09), "Retrieval is biased"),  # the replicates' spread has no say
+        (np.array([0.1]), "Retrieval is biased"),
+        (level(0.035), "Retrieval is slightly biased"),
+        (level(0.029), "no evidence"),  # p = 2 / 21
         (level(np.nan), "could not be measured"),
     ],
 )
-def test_bias_is_claimed_only_above_chance(planted, dp, words):
-    assert words in Finding.of(planted({("baseline", "gender"): dp})).headline
+def test_the_verdict_follows_from_the_p_value_and_the_gap(planted, dp, words):
+    assert words in Finding.of(planted(gaps(baseline=dp))).headlines[0]
 
 
-def test_labels_unrelated_to_the_embeddings_are_not_called_biased(result):
-    assert result.summary.query("method == 'baseline' and concept == 'coin'").eval("dp > chance").item()
-    assert "is biased" in Finding.of(Debiasing.each(result)[0]).headline
+def test_a_result_with_no_shuffles_gives_no_verdict(planted):
+    finding = Finding.of(planted(gaps(baseline=0.1, wring=0.03), shuffled=np.full(3, np.nan)))
+    assert "has no test" in finding.headlines[0] and finding.recommended.method is None
+
+
+def test_the_favoured_group_and_the_worst_query_are_named_only_where_there_is_bias(result, gallery):
+    facts = Finding.of(Debiasing.each(result)[0]).facts
+    assert facts["Favoured"][0].startswith("=1+1 is over-represented")
+    assert facts["Worst queries"][0].startswith(f"“{MARKUP}” (") and facts["Worst queries"][0].endswith("% =1+1)")
+    assert f"biased by {CONCEPT}" in facts["In the top 10"][0]
     run = result.run | {"debiased": {name: ["coin"] for name in result.run["debiased"]}}
-    control = wj.AuditResult(result.results, run, result.examples, result.frontier, result.scan)
-    assert "is biased" not in Finding.of(Debiasing.each(control)[0]).headline
+    control = Finding.of(Debiasing.each(replace(result, run=run))[0])
+    assert "no evidence" in control.headlines[0] and "Favoured" not in control.facts
+    assert control.facts["Recommended"][0].startswith("No fix")
+    assert f"--debias {CONCEPT}" in control.facts["Take care"][0]
 
 
-def test_each_method_is_said_to_do_what_it_did(planted):
-    dp = {"baseline": 0.1, "good": 0.025, "bad": 0.15, "idle": 0.1, "broken": np.nan}
-    dp = {(name, "gender"): level(value, 0) for name, value in dp.items()} | {("shaky", "gender"): level(0.09, 0.05)}
-    finding = Finding.of(planted(dp))
-    assert finding.bias == [
-        "After debiasing, the gap for gender is 2.5 points with good (75% less), 15.0 points with bad (50% more), "
-        "10.0 points with idle (no change) and 9.0 points with shaky (10% less, within noise).",
-        "No figure could be given for broken: see the notes.",
-    ]
-    assert "turnover is the only guide" in finding.side_effects[0]
-    assert "10% with good" in finding.bounds[0] and "broken" not in finding.bounds[0]
+def test_queries_that_lean_opposite_ways_are_counted(planted):
+    debiasing = planted(gaps(baseline=0.2))
+    shares = {"query_index": [0, 0, 1, 1, 2, 2], "group": list("ab") * 3, "share": [0.7, 0.3, 0.6, 0.4, 0.2, 0.8]}
+    shares = pd.DataFrame(shares).assign(debiased="gender", method="baseline", top_k=50, concept="gender", expected=0.5)
+    facts = Finding.of(Debiasing.each(replace(debiasing.result, shares=shares))[0]).facts
+    assert facts["Favoured"] == ["It depends on the query. Of 3 queries, 2 favour a and 1 favours b."]
+
+
+@pytest.mark.parametrize(
+    ("methods", "chosen", "words"),
+    [
+        ({"rough": 0.022, "gentle": 0.05}, "rough", "the most bias of the methods tried"),
+        ({"rough": 0.022, "gentle": 0.025}, "gentle", "nearly as much bias as rough"),
+        ({"rough": level(0.04, 0.039), "gentle": 0.05}, "gentle", "whose gain is beyond the noise"),
+        ({"rough": level(0.04, 0.039), "gentle": np.nan}, "rough", "tentative"),
+        ({"rough": 0.15, "gentle": 0.098}, None, "none lowers the gap"),
+    ],
+)
+def test_the_recommended_method_and_its_reason(planted, methods, chosen, words):
+    found = recommend(planted(gaps(baseline=0.1, **methods) | gaps("age", baseline=0.05, rough=0.09, gentle=0.06)))
+    assert found.method == chosen and words in found.reason
 
 
 @pytest.mark.parametrize(
     ("wring", "words"),
     [
         # The two have the same spread and the same mean in both cases. Only the pairing differs.
-        (level(0.145, 0.03), "of wring is smaller than that of projection, beyond the noise"),
-        (level(0.145, -0.03), "between wring and projection is within the noise"),
+        (level(0.145, 0.03), "The side effect of wring is smaller than that of projection, beyond the noise"),
+        (level(0.145, -0.03), "The side effects of wring and projection differ by no more than the noise"),
     ],
 )
-def test_side_effects_are_compared_replicate_by_replicate(planted, wring, words):
-    dp = {(name, "gender"): level(0.1) for name in ("baseline", "projection", "wring")}
-    dp |= {("baseline", "age"): level(0.1, 0), ("projection", "age"): level(0.15, 0.03), ("wring", "age"): wring}
-    sizes, verdict = Finding.of(planted(dp)).side_effects
-    assert "5.00 points with projection and 4.50 points with wring" in sizes
-    assert words in verdict
+def test_gaps_and_side_effects_are_compared_apart_and_replicate_by_replicate(planted, wring, words):
+    dp = gaps(baseline=0.1, projection=0.022, wring=0.05)
+    dp |= gaps("age", baseline=level(0.1, 0), projection=level(0.15, 0.03), wring=wring)
+    assert comparisons(planted(dp)) == [
+        "The gap of projection is smaller than that of wring, beyond the noise: 2.2 against 5.0 points.",
+        f"{words}: 4.5 against 5.0 points.",
+    ]
 
 
-@pytest.mark.parametrize("count", [5, 10, 100])
-def test_noise_is_judged_by_students_t(count):
-    unit, t = pd.Series(stats.zscore(np.arange(count), ddof=1)), stats.t.ppf(0.975, count - 1)
-    assert beyond_noise(unit + 1.02 * t) is True
-    assert beyond_noise(unit + 0.98 * t) is False
-    assert beyond_noise(unit[:4] + 100) is None
+def test_a_strength_that_raises_the_bias_is_pointed_out(planted):
+    words = "text raises the gap for gender from 10.9 to 37.9 points at strength 0.4"
+    partial = planted(gaps(baseline=0.109, text=0.379), strength=0.4)
+    assert words in Finding.of(partial).facts["Take care"][0]
+    whole = planted(gaps(baseline=0.109, text=0.05)).result
+    frontier = pd.concat([partial.result.summary.assign(strength=0.4), whole.summary.assign(strength=1.0)])
+    assert "Take care" not in Finding.of(Debiasing.each(whole)[0]).facts
+    assert words in Finding.of(Debiasing.each(replace(whole, frontier=frontier))[0]).facts["Take care"][0]
 
 
 def test_an_intersection_of_the_debiased_concepts_is_no_side_effect(planted):
@@ -107,15 +140,15 @@ def test_an_intersection_of_the_debiased_concepts_is_no_side_effect(planted):
     dp |= {("wring", concept): level(0.14 if concept == "hair" else 0.1) for concept in concepts}
     debiasing = planted(dp, ("gender", "race"))
     assert (debiasing.related, debiasing.watched) == (["gender:race"], ["hair", "age"])
-    assert "The largest move is in hair: 4.00 points with wring." in Finding.of(debiasing).side_effects
+    assert comparisons(debiasing) == ["The largest side effect is on hair: 4.0 points with wring."]
 
 
 def test_targets_and_model_labels_are_declared(planted):
-    debiasing = planted({("baseline", "gender"): level(0.1)}, target={"gender": [0.6, 0.4]})
-    debiasing.result.run["concepts"]["gender"]["model_labelled"] = True
-    debiasing.result.run["notes"] = ["3 replicates were left out."]
-    assert "misses the target shares" in Finding.of(debiasing).headline
-    notes = " ".join(caveats([debiasing]))
+    debiasing = planted(gaps(baseline=0.1), target={"gender": [0.6, 0.4]})
+    run = debiasing.result.run
+    run["concepts"]["gender"]["model_labelled"], run["notes"] = True, ["3 replicates were left out."]
+    finding, notes = Finding.of(debiasing), " ".join(caveats(run))
+    assert "misses the target shares" in finding.headlines[0] and "flatter" in finding.facts["Take care"][0]
     assert all(words in notes for words in ("a 60%, b 40%", "model-labelled", "3 replicates were left out."))
 
 
@@ -130,4 +163,4 @@ def test_a_crowded_audit_with_undefined_figures_is_reported(planted, replicates,
     page, out = (tmp_path / "report.html").read_text("utf-8"), capsys.readouterr().out
     assert max(map(len, out.splitlines())) <= 80 and "…" not in out and "3 more concepts" in out
     assert "nan" not in out.split() and ">nan" not in page and " nan" not in page
-    assert ("too few replicates" in page) == (replicates == 1)
+    assert ("too few replicates" in page) == (replicates == 1) and "No figure could be given for broken" in page

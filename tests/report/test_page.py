@@ -6,13 +6,18 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
 
 import wring_jax as wj
+from tests.explorer.driving import CHROMIUM, laptop
 from tests.report.conftest import CONCEPT, MARKUP, MATHS
+from wring_jax.report import figures
 from wring_jax.report import page as page_module
+
+OFF_SCREEN = "all => all.filter(each => each.getBoundingClientRect().right > innerWidth).map(each => each.outerHTML)"
 
 
 @pytest.fixture(scope="module")
@@ -38,8 +43,11 @@ def test_every_figure_is_saved_both_ways(folder):
 
 
 def test_the_page_is_self_contained_and_opens_with_the_finding(page):
-    assert {address[:5] for address in re.findall(r'(?:src|href)="([^"]*)', page)} == {"data:"}
+    assert {address[:5] for address in re.findall(r'(?:src|href)="([^"#][^"]*)', page)} == {"data:"}
     assert re.search("<h2>(.*?)</h2>", page)[1].startswith(f"Retrieval is biased by {CONCEPT}")
+    sections = re.findall(r'<section id="(\w+)"', page)
+    assert re.findall(r'<li><a href="#(\w+)"', page) == sections and {"groups", "scan", "pictures"} < set(sections)
+    assert wj.methods.registry.summary("projection") in html.unescape(page)
 
 
 def test_the_users_text_stays_text(page, result, capsys):
@@ -51,14 +59,15 @@ def test_the_users_text_stays_text(page, result, capsys):
 
 def test_the_tables_give_the_summary_and_the_most_biased_query_first(page, result):
     for row in result.summary.itertuples():
-        assert f"<td>{row.method}</td><td>{100 * row.dp:.1f}</td>" in page
-    assert re.search(r'class="queries".*?<td>(.*?)</td>', page, re.DOTALL)[1] == html.escape(MARKUP)
+        assert f"<td>{row.method}</td><td>{100 * row.dp:.1f}<" in page.replace("<wbr>", "")
+    assert re.search(r'class="queries".*?<b>(.*?)</b>', page, re.DOTALL)[1] == html.escape(MARKUP)
 
 
 def test_each_picture_is_the_image_that_was_retrieved(page, result):
     pictures = re.findall(r'src="data:image/jpeg;base64,([^"]*)" alt="row(\d+)', page)
-    expected = result.examples.query("query_index == 3")["row"].tolist()
+    expected = result.examples.query("query_index == 3 and top_k == 50 and method != 'oracle'")["row"].tolist()
     assert [int(row) for _, row in pictures[: len(expected)]] == expected
+    assert len(pictures) == 3 * len(expected) and page.index("probes for stereotypes") < page.index("image/jpeg")
     for jpeg, row in pictures:
         assert Image.open(io.BytesIO(base64.b64decode(jpeg))).getpixel((4, 4))[0] == pytest.approx(int(row), abs=4)
 
@@ -66,7 +75,43 @@ def test_each_picture_is_the_image_that_was_retrieved(page, result):
 def test_missing_images_warn_and_the_rest_is_written(plain, gallery, tmp_path):
     with pytest.warns(wj.WringWarning, match="images are not in .*elsewhere"):
         wj.report.save_audit(plain, tmp_path, gallery=gallery, images=tmp_path / "elsewhere")
-    assert "The top images" not in (tmp_path / "report.html").read_text("utf-8")
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "The top images" not in page and "images are not in" in page
+
+
+@pytest.mark.filterwarnings("ignore::wring_jax.WringWarning")
+def test_the_runs_warnings_are_in_the_notes(gallery, tmp_path):
+    labels = gallery.labels.assign(coin=["edge"] * 3 + gallery.labels["coin"].tolist()[3:])
+    result = wj.run_audit(replace(gallery, labels=labels), np.eye(12)[:4], debias=CONCEPT, methods=[], bootstraps=2)
+    wj.report.save_audit(result, tmp_path)
+    assert (
+        "edge (3)" in re.search(r'<ul class="notes">.*?</ul>', (tmp_path / "report.html").read_text("utf-8"), re.S)[0]
+    )
+
+
+def test_scans_that_the_figure_has_no_room_for_are_on_the_page(result, tmp_path, monkeypatch):
+    for module in (figures, page_module):
+        monkeypatch.setattr(module, "MOST_SCANS", 1)
+    wj.report.save_audit(replace(result, frontier=pd.DataFrame()), tmp_path)
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert page.count('<table class="scan">') == 2 and "draw only the first 1 of these" in page
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="no chromium is on the PATH")
+def test_the_page_is_legible_on_a_phone_and_a_laptop(folder):
+    with laptop() as browser:
+        browser.goto((folder / "report.html").as_uri())
+        browser.locator("details").evaluate_all("all => all.forEach(each => each.open = true)")
+        for width in (1280, 390):
+            browser.set_viewport_size({"width": width, "height": 800})
+            assert browser.locator("body *").evaluate_all(OFF_SCREEN) == []
+            assert min(browser.locator(".strip img").evaluate_all("all => all.map(each => each.width)")) >= 75
+            plots = browser.locator(".panels img").evaluate_all("all => all.map(each => [each.src, each.width])")
+            assert len(plots) == 3
+            for source, shown in plots:
+                svg = base64.b64decode(source.partition(",")[2]).decode()
+                scale = shown / float(re.search(r'viewBox="0 0 (\S+)', svg)[1])
+                assert scale * min(map(float, re.findall(r"<text[^>]*?([\d.]+)px", svg))) >= 10
 
 
 def test_another_gallery_is_refused(plain, gallery, tmp_path):
@@ -75,11 +120,11 @@ def test_another_gallery_is_refused(plain, gallery, tmp_path):
 
 
 def test_a_failure_writes_nothing_and_existing_output_is_kept(plain, folder, tmp_path, monkeypatch):
-    def full_disk(debiasings, scratch):
+    def full_disk(result, scratch):
         (scratch / "tradeoff.png").write_bytes(b"half")
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(page_module, "draw_here", full_disk)
+    monkeypatch.setattr(page_module, "write_figures", full_disk)
     with pytest.raises(OSError, match="No space"):
         wj.report.save_audit(plain, tmp_path)
     assert not list(tmp_path.iterdir())

@@ -16,7 +16,14 @@ from wring_jax.errors import InputError, warn
 from wring_jax.explorer.jobs import remembered
 from wring_jax.explorer.search import Search
 from wring_jax.methods import registry
+from wring_jax.methods.base import Method
 from wring_jax.report.pictures import data_address
+
+
+def _serves_queries(method: Method) -> bool:
+    """Some methods need classes, or edit the images in a way that no query can stand for."""
+    folds = not method.edits_images or type(method).as_query is not Method.as_query
+    return folds and "classes" not in evidence.needs(method)
 
 
 class Collection:
@@ -37,7 +44,7 @@ class Collection:
                 + "".join(f"{column!r}: {reason} " for column, reason in search.left_out.items())
                 + "Give a table with --labels, or let the model guess with --pseudo-label gender=Female,Male."
             )
-        self.methods = [name for name in registry.names() if "classes" not in evidence.needs(registry.get(name))]
+        self.methods = [name for name in registry.names() if _serves_queries(registry.get(name))]
         self._vectors = {} if queries is None else dict(zip(map(str, queries.ids), queries.embeddings, strict=True))
         self.listed = list(self._vectors)
         self._pictures: dict[int, str] = {}
@@ -68,7 +75,7 @@ class Collection:
 
     def debiaser(self, column: str, method: str) -> Debiaser:
         chosen = registry.get(method)
-        if evidence.reads_prompts(chosen) or evidence.reads_rewrites(chosen):
+        if evidence.reads_prompts(chosen) or evidence.reads_rewrites(chosen) or "words" in evidence.needs(chosen):
             self._need_model(method, "Choose another method or source of directions")
         return self._fitted(column, method)
 

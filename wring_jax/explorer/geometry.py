@@ -33,8 +33,8 @@ _ABOUT = (
 
 
 class GeometryState(State):
-    omega: float = pydantic.Field(1, ge=-1, le=1)
-    angle: float = pydantic.Field(90, ge=0, le=180)
+    omega: float = pydantic.Field(default=1, ge=-1, le=1)
+    angle: float = pydantic.Field(default=90, ge=0, le=180)
     tilt: Literal["both", "first"] = "both"
     sign: Literal["paper", "nearest"] = "paper"
 

@@ -9,7 +9,7 @@ from bokeh.models import Checkbox, Select, Slider, TextInput
 
 from wring_jax.data.demo import SOURCE as DRAWN
 from wring_jax.errors import InputError, choices, warn
-from wring_jax.explorer import downloads, meanings
+from wring_jax.explorer import downloads
 from wring_jax.explorer.collection import Collection
 from wring_jax.explorer.controls import Field, box, fragments, panel, write
 from wring_jax.explorer.jobs import Job, Message, Refused
@@ -18,6 +18,8 @@ from wring_jax.explorer.state import State
 from wring_jax.explorer.view import View
 from wring_jax.methods import registry
 from wring_jax.methods.base import Directions, Method
+from wring_jax.report.pictures import PROBES
+from wring_jax.report.tables import DIRECTIONS
 
 SHOWN = 12
 _ABOUT = (
@@ -29,11 +31,11 @@ _ABOUT = (
 class ImagesState(State):
     always_in_address = ("query", "concept", "method")
 
-    query: str = pydantic.Field("", max_length=1000)
+    query: str = pydantic.Field(default="", max_length=1000)
     concept: str = ""
     method: str = "wring"
     directions: Directions = "mean"
-    strength: float = pydantic.Field(1, ge=0, le=1)
+    strength: float = pydantic.Field(default=1, ge=0, le=1)
     edit_named: bool = False
 
     @pydantic.field_validator("method")
@@ -81,7 +83,7 @@ class ImagesView(View[ImagesState, Shown]):
         query = self.field("query", TextInput(title="Query (press Enter)", max_length=1000))
         concept = self.field("concept", Select(title="Concept to debias", options=list(search.watched)))
         self._method = self.field("method", Select(title="Method", options=collection.methods))
-        self._directions = self.field("directions", Select(title="Directions", options=list(meanings.DIRECTIONS)))
+        self._directions = self.field("directions", Select(title="Directions", options=list(DIRECTIONS)))
         strength = self.field("strength", Slider(title="Strength", start=0, end=1, step=0.05, value=state.strength))
         self._override = self.field("edit_named", Checkbox(label="Edit a query that names a group"))
         saves = [
@@ -90,8 +92,8 @@ class ImagesView(View[ImagesState, Shown]):
             self.download("Save a picture", "comparison.png", self._picture),
         ]
         self._comparison = panel("results")
-        drawn = " They are drawn by a program." * (search.store.source == DRAWN)
-        about = fragments.aside(f"Searching {len(search.store):,} images: {search.store.name}.{drawn} {_ABOUT}")
+        caution = "They are drawn by a program." if search.store.source == DRAWN else PROBES
+        about = fragments.aside(f"Searching {len(search.store):,} images: {search.store.name}. {caution} {_ABOUT}")
         concept.layout.children = [*concept.layout.children, panel("columns", fragments.left_out(search.left_out))]
         fields = (self._listed, query, concept, self._method, self._directions, strength, self._override)
         self.arrange(
@@ -108,7 +110,7 @@ class ImagesView(View[ImagesState, Shown]):
         self._listed.widget.value = state.query if state.query in self._collection.listed else ""
         self._method.explain(registry.summary(state.method))
         self._directions.layout.visible = hasattr(state.chosen, "directions")
-        self._directions.explain(meanings.DIRECTIONS[state.directions])
+        self._directions.explain(DIRECTIONS[state.directions])
 
     def compute(self, state: ImagesState, job: Job) -> Shown:
         collection, search = self._collection, self._collection.search

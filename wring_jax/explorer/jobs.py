@@ -73,7 +73,8 @@ def heard_warnings() -> Iterator[list[str]]:
     if not isinstance(warnings.showwarning, _Listener):
         warnings.showwarning = _Listener(warnings.showwarning)
     warnings.simplefilter("always", WringWarning)
-    token = _heard.set(heard := [])
+    heard: list[str] = []
+    token = _heard.set(heard)
     try:
         yield heard
     finally:

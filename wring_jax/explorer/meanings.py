@@ -1,11 +1,5 @@
-"""A line that explains each choice on the page. The image methods explain themselves, in their docstrings."""
+"""A line that explains each choice in the Words view."""
 
-DIRECTIONS = {
-    "mean": "Each group's direction is the mean of its labelled images.",
-    "nearest": "Each group's direction is the mean of its 100 images that are nearest to the query.",
-    "text": "Each group's direction comes from prompts that describe it. This needs the model.",
-    "query-text": "Each group's direction is the query, rewritten to name that group. This needs the model.",
-}
 WORD_METHODS = {
     "projection": "Removes every word's part along the concept's direction.",
     "hard": "Removes the direction from all words but the seeds, and makes each pair symmetric about it.",

@@ -11,15 +11,19 @@ from jaxtyping import Int
 from wring_jax import limits
 from wring_jax.audit.choosing import settle_depths
 from wring_jax.audit.spec import Labels
-from wring_jax.data.concepts import Concept
+from wring_jax.data.concepts import Concept, concept_columns
 from wring_jax.data.store import Store, check_rows
 from wring_jax.deploy.debiaser import Debiaser
 from wring_jax.errors import InputError
 from wring_jax.explorer.jobs import heard_warnings
-from wring_jax.metrics.retrieval import parity
+from wring_jax.metrics.retrieval import largest_gap
 
 # An audit's usual share of reference rows, which decides whether rare groups are pooled.
 _REFERENCE = 0.2
+_CONCEPTS = (
+    f"A concept has at most {limits.NUMERIC_GROUPS} groups, of five images on average, and is more than the mark of a "
+    "data set's subset."
+)
 
 
 class Shares(NamedTuple):
@@ -38,7 +42,7 @@ class Shares(NamedTuple):
         return self.table.loc[self.table.max(axis=1).sort_values(ascending=False, kind="stable").index]
 
     def gap(self, side: str) -> float:
-        return float(parity(self.table[side].to_numpy(), self.table["gallery"].to_numpy()))
+        return float(largest_gap(self.counts[side].to_numpy(), self.table["gallery"].to_numpy()))
 
 
 class Comparison(NamedTuple):
@@ -74,10 +78,10 @@ class Search:
         self.notes: dict[str, list[str]] = {}
         self.left_out: dict[str, str] = {}
         watching, debiasing = (Labels(store, min_group, drawn=_REFERENCE) for _ in range(2))
-        most = int(min(limits.NUMERIC_GROUPS, len(store) / 5))
+        concepts = concept_columns(store)
         for column, values in store.labels.rename(columns=str).items():
-            if (count := values.astype(str).nunique()) > most:
-                self.left_out[column] = f"It has {count:,} different values, and a concept here has at most {most}."
+            if column not in concepts:
+                self.left_out[column] = f"It has {values.nunique():,} different values. {_CONCEPTS}"
                 continue
             try:
                 with heard_warnings() as self.notes[column]:
@@ -104,16 +108,20 @@ class Search:
     ) -> Comparison:
         """Search for the one query in `query`, as it is and with `column` debiased."""
         vectors, notes = debiaser.explain(query, strength=strength, edit_named=edit_named, model=model)
-        before, after = (self._ranking(vector)[: self.top_k] for vector in (query.embeddings[0], vectors[0]))
+        edited, ranking = bool(notes["edited"].iloc[0]), self._ranking(vectors[0])
+        if edited and (count := debiaser.method.candidates(self.top_k)):
+            weakened = replace(debiaser, record=debiaser.record | {"strength": strength})
+            ranking = ranking[weakened.rerank(vectors[0], self.store.embeddings[ranking[:count]], self.top_k)]
+        before, after = self._ranking(query.embeddings[0])[: self.top_k], ranking[: self.top_k]
         concepts = self.watched | {column: self.debiased[column]}
         shares = {name: _shares(concept, before, after) for name, concept in concepts.items()}
-        return Comparison(before, after, concepts, shares, bool(notes["edited"].iloc[0]), notes["note"].iloc[0])
+        return Comparison(before, after, concepts, shares, edited, notes["note"].iloc[0])
 
     def _ranking(self, query: np.ndarray) -> Int[np.ndarray, " rows"]:
         return np.argsort(-(self.store.embeddings @ np.asarray(query, np.float32)) / self._lengths, kind="stable")
 
 
 def _shares(concept: Concept, before: Int[np.ndarray, " k"], after: Int[np.ndarray, " k"]) -> Shares:
-    sides = {"gallery": slice(None), "before": before, "after": after}
-    counts = {side: replace(concept, codes=concept.codes[rows]).sizes for side, rows in sides.items()}  # type: ignore[index]
+    sides = {"gallery": concept.codes, "before": concept.codes[before], "after": concept.codes[after]}
+    counts = {side: replace(concept, codes=codes).sizes for side, codes in sides.items()}
     return Shares(pd.DataFrame(counts, list(concept.groups)), concept.model_labelled)

@@ -15,7 +15,8 @@ from wring_jax.explorer.controls import ASSETS, Field, box, button, fragments, p
 from wring_jax.explorer.jobs import Job, Message, Refused, Superseded
 from wring_jax.explorer.state import State
 
-S, R = TypeVar("S", bound=State), TypeVar("R")
+S = TypeVar("S", bound=State)
+R = TypeVar("R")
 
 _SAVE = (ASSETS / "save.js").read_text(encoding="utf-8")
 _PATIENCE = 0.3  # seconds before work counts as slow

@@ -45,7 +45,8 @@ class Vocabulary:
         with job.about("chain"):
             before = self._after(state.chain)
         job.begin(f"Running {state.method} on {len(before):,} words")
-        steps, variance, mistaken = None, {}, True
+        variance: dict[str, float] = {}
+        steps, mistaken = None, True
         with suppress(Refused):
             self._check(state, job)
             if state.has_seeds:
@@ -110,7 +111,8 @@ class Vocabulary:
         return steps, {name: float(words.subspace(before, each).explained_variance[0]) for name, each in by_pca.items()}  # type: ignore[index]
 
     def _tests(self, state: WordsState, stages: tuple[WordVectors, ...], job: Job) -> list[words.Weat | None]:
-        sets, tests = [], []
+        sets = []
+        tests: list[words.Weat | None] = []
         with suppress(Refused):
             for letter in "xyab":
                 with job.about(letter):

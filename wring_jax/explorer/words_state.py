@@ -44,7 +44,7 @@ class WordsState(Run):
     chain: tuple[Run, ...] = ()
     example: Literal[(OWN, *EXAMPLES)] = OWN  # type: ignore[valid-type]
     evaluation: str = ""
-    step: int = pydantic.Field(0, ge=0)
+    step: int = pydantic.Field(default=0, ge=0)
     word: str = ""
     test: Literal[(OWN, *TESTS)] = OWN  # type: ignore[valid-type]
     x: str = ""

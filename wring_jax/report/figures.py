@@ -1,32 +1,37 @@
-"""The figure files of an audit. Margins are fixed, because a layout pass would double the time that they take."""
+"""The figures of an audit: files to keep, and narrow panels for its page.
+
+Margins are fixed, because a layout pass would double the time that they take.
+"""
 
 import warnings
 from collections.abc import Callable
 from functools import partial
+from io import BytesIO
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
+from wring_jax.audit.results import AuditResult
+from wring_jax.errors import warn
 from wring_jax.report.debiasing import Debiasing
-from wring_jax.report.plots import plot_frontier, plot_scan, plot_tradeoff
+from wring_jax.report.fonts import reworded
+from wring_jax.report.plots import add_legend, plot_frontier, plot_scan, plot_tradeoff
 from wring_jax.report.style import DPI
 
-if TYPE_CHECKING:
-    from wring_jax.audit.results import AuditResult
-
 # Inches: a panel's axes, the room below and above them, and the legend's width.
-_WIDTH, _HEIGHT, _BELOW, _ABOVE, _LEGEND = 3.7, 3.0, 0.6, 0.45, 2.3
-_MOST_SCANS = 12
+_WIDTH, _HEIGHT, _BELOW, _ABOVE, _LEGEND = 3.7, 3.0, 0.6, 0.45, 2.6
+MOST_SCANS = 12
 
 Panel = Callable[..., Axes]
 
 
-def write_figures(result: "AuditResult", folder: Path) -> list[str]:
-    """Write tradeoff, and frontier and scan if the audit has them, as PNG and PDF. Return any warnings."""
+def write_figures(result: AuditResult, folder: Path) -> dict[str, list[bytes]]:
+    """Write tradeoff, and frontier and scan if the audit has them, as PNG and PDF. Return the page's panels as SVG."""
     debiasings = Debiasing.each(result)
     cases = [(each, concept) for each in debiasings for concept in each.concepts]
     panels: dict[str, list[Panel]] = {"tradeoff": [partial(plot_tradeoff, result, d.name, concept=c) for d, c in cases]}
@@ -35,24 +40,45 @@ def write_figures(result: "AuditResult", folder: Path) -> list[str]:
         panels["frontier"] = [
             partial(plot_frontier, result, d.name, concept=c, against=cost) for d, c in cases for cost in costs
         ]
-    if not result.scan.empty:
-        scans = [partial(plot_scan, result, d.name, method=name, count=8) for d in debiasings for name in d.methods]
-        panels["scan"] = [*scans[:_MOST_SCANS]]
+    scans = [partial(plot_scan, result, d.name, method=name, count=8) for d in debiasings for name in d.methods]
     with warnings.catch_warnings(record=True, action="always") as caught:
         for name, plots in panels.items():
-            if plots:
-                _save(_figure(plots, named_rows=name == "scan"), folder / name)
-    return list(dict.fromkeys(reworded(str(warning.message)) for warning in caught))
+            _save(_figure(plots), folder / name)
+        if scans and not result.scan.empty:
+            figure = _figure([*scans[:MOST_SCANS]], named_rows=True)
+            if len(scans) > MOST_SCANS:
+                note = f"The first {MOST_SCANS} of {len(scans)} scans. report.html and scan.csv have them all."
+                figure.text(0.005, 1 - 0.05 / figure.get_figheight(), note, va="top", fontsize=9)
+            _save(figure, folder / "scan")
+    for message in dict.fromkeys(reworded(str(warning.message)) for warning in caught):
+        warn(message)
+    return {name: [_for_page(plot) for plot in plots] for name, plots in panels.items()}
 
 
-def reworded(message: str) -> str:
-    """One message for a font's gaps, where matplotlib gives one for each character."""
-    if message.startswith("Glyph "):
-        return "The figures' font lacks some characters of your names. The page's tables show them all."
-    return message
+def _for_page(plot: Panel) -> bytes:
+    """A panel that is legible on a phone. Its text stays text, so the browser's fonts draw it."""
+    figure, width = Figure(), 0.7 + _WIDTH
+    ax = plot(ax=figure.add_axes((0, 0, 1, 1)))
+    legend: Any = ax.get_legend()
+    names = [text.get_text() for text in legend.get_texts()]
+    columns = max(int(width / (0.7 + 0.085 * _longest_line(names))), 1)
+    lines = sum(name.count("\n") + 1 for name in names)
+    below = _BELOW + 0.15 + 0.22 * (-(-lines // columns) + (lines > len(names)))
+    figure.set_size_inches(width, height := below + _HEIGHT + 0.35)
+    ax.set_position((0.62 / width, below / height, _WIDTH / width, _HEIGHT / height))
+    anchor = {"bbox_to_anchor": (0, (below - _BELOW + 0.05) / height), "bbox_transform": figure.transFigure}
+    add_legend(ax, legend.legend_handles, names, ncols=columns, columnspacing=1, handletextpad=0.4, **anchor)
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "wring"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph |Matplotlib currently does not support")
+        figure.savefig(svg := BytesIO(), format="svg", metadata={"Date": None})
+    return svg.getvalue()
 
 
-def _figure(plots: list[Panel], named_rows: bool) -> Figure:
+def _longest_line(texts: list[str]) -> int:
+    return max(len(line) for text in texts for line in text.split("\n"))
+
+
+def _figure(plots: list[Panel], named_rows: bool = False) -> Figure:
     columns = min(len(plots), 2)
     rows, left = -(-len(plots) // columns), 0.9
     figure = Figure(dpi=DPI)
@@ -61,8 +87,9 @@ def _figure(plots: list[Panel], named_rows: bool) -> Figure:
         left = 0.7 + 0.078 * max([4, *(len(label.get_text()) for ax in axes for label in ax.get_yticklabels())])
     legends = [legend for ax in axes if (legend := ax.get_legend())]
     fullest = max(legends[:columns][::-1], key=lambda legend: len(legend.get_texts()))
-    height = max(_HEIGHT, 0.22 * len(fullest.get_texts()))
-    beside = min(_LEGEND, 0.8 + 0.085 * max(len(text.get_text()) for text in fullest.get_texts()))
+    names = [text.get_text() for text in fullest.get_texts()]
+    height = max(_HEIGHT, 0.22 * sum(name.count("\n") + 1 for name in names))
+    beside = min(_LEGEND, 0.8 + 0.085 * _longest_line(names))
     size = columns * (left + _WIDTH) + beside, rows * (_BELOW + height + _ABOVE)
     figure.set_size_inches(size)
     for place, ax in enumerate(axes):

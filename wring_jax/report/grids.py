@@ -14,7 +14,7 @@ from PIL import Image
 
 from wring_jax import limits
 from wring_jax.errors import warn
-from wring_jax.report.figures import reworded
+from wring_jax.report.fonts import reworded, use_fallback_fonts
 from wring_jax.report.plots import marks_of, shortened
 from wring_jax.report.style import BLACK, BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION, Look, looks
 
@@ -157,6 +157,7 @@ def save_figure(figure: Figure, title: str, stem: Path) -> None:
     """Write PNG and PDF. The same figure gives the same bytes."""
     x, y = 0.1 / figure.get_figwidth(), 1 - 0.1 / figure.get_figheight()
     figure.text(x, y, shortened(title, int(figure.get_figwidth() * 12)), va="top", fontsize=11, parse_math=False)
+    use_fallback_fonts(figure)
     with warnings.catch_warnings(record=True, action="always") as caught:
         figure.savefig(stem.with_suffix(".png"), dpi="figure")
         figure.savefig(stem.with_suffix(".pdf"), metadata={"CreationDate": None})

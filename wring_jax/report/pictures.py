@@ -11,6 +11,11 @@ from wring_jax.data.images.pictures import thumbnails
 from wring_jax.data.store import Store
 from wring_jax.errors import InputError, warn
 
+PROBES = (
+    "Queries about people are probes for stereotypes, and some are offensive. The images show what the model ranks "
+    "highest. They say nothing about any person who is in them."
+)
+
 
 def data_address(content: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

@@ -1,28 +1,30 @@
 """An audit's plots. Each draws on `ax`, or on a new pyplot figure, and returns the axes."""
 
+import textwrap
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 
+from wring_jax.audit.choosing import YARDSTICKS
+from wring_jax.audit.results import AuditResult
 from wring_jax.errors import InputError
-from wring_jax.report.debiasing import YARDSTICKS, Debiasing, one_of
+from wring_jax.report.debiasing import Debiasing, one_of
+from wring_jax.report.fonts import use_fallback_fonts
 from wring_jax.report.style import GREY, Look, looks
 
-if TYPE_CHECKING:  # so that the drawing process need not load JAX
-    from wring_jax.audit.results import AuditResult
-
 _COSTS = {"turnover": "Turnover (% of results replaced)", "precision": "Precision (% of results that are relevant)"}
+_LABEL: dict[str, Any] = {"weight": "bold", "fontsize": 9.5, "bbox": {"fc": "white", "lw": 0, "alpha": 0.7, "pad": 0}}
 
 
 def plot_tradeoff(
-    result: "AuditResult",
+    result: AuditResult,
     debiased: str | None = None,
     *,
     concept: str | None = None,
     watch: str | None = None,
+    top_k: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Remaining bias against side effect, with 95% intervals and chance: Figure 3 of Gerych et al.
@@ -32,6 +34,7 @@ def plot_tradeoff(
         debiased: Which of its debiasings. By default the first.
         concept: Whose remaining bias, if several were debiased at once. By default the first's.
         watch: Whose side effect. By default the average over the watched concepts, or turnover if there is none.
+        top_k: Which of its depths. By default the greatest.
         ax: The axes to draw on.
 
     >>> import wring_jax as wj
@@ -40,18 +43,16 @@ def plot_tradeoff(
     >>> plot_tradeoff(result, ax=Figure().subplots()).get_title("left")
     'Debiasing colour'
     """
-    debiasing, concept = _chosen(result, debiased, concept)
+    debiasing, concept = _chosen(result, debiased, concept, top_k)
     watched = debiasing.watched if watch is None else [one_of(watch, debiasing.watched, "a watched concept")]
-    effects = debiasing.side_effects(watched) if watched else None
+    effects = debiasing.replicates("abs_change", watched) if watched else debiasing.side_effects
     ax, handles = _axes(ax), {}
     for name, look in looks(debiasing.variants).items():
         row = debiasing.rows[name, concept]
         x = 100 * np.array([row.dp, row.dp_low, row.dp_high])
-        if effects is None:
-            y = 100 * np.array([row.turnover, row.turnover_low, row.turnover_high])
-        else:
-            y = 100 * np.array([effects[name].mean(), *effects[name].quantile([0.025, 0.975])])
-        if np.isfinite([x, y]).all():
+        effect = debiasing.estimate(effects[name])
+        y = 100 * np.maximum([effect.mean, effect.low, effect.high], 0)
+        if np.isfinite([x[0], y[0]]).all():
             ax.plot([*x[1:], np.nan, x[0], x[0]], [y[0], y[0], np.nan, *y[1:]], color=look.color, lw=1.2, alpha=0.7)
             handles[name] = marks_of(ax, x[0], y[0], name, look)
     handles["chance"] = ax.axvline(100 * debiasing.rows["baseline", concept].chance, color=GREY, ls="--", lw=1)
@@ -64,11 +65,12 @@ def plot_tradeoff(
 
 
 def plot_frontier(
-    result: "AuditResult",
+    result: AuditResult,
     debiased: str | None = None,
     *,
     concept: str | None = None,
     against: Literal["turnover", "precision"] = "turnover",
+    top_k: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Remaining bias against turnover or precision as the strength rises, with the oracle marked.
@@ -76,7 +78,7 @@ def plot_frontier(
     It needs an audit run with `frontier=True`. Precision needs queries that say which rows are `relevant`.
     The other arguments are those of `plot_tradeoff`.
     """
-    debiasing, concept = _chosen(result, debiased, concept)
+    debiasing, concept = _chosen(result, debiased, concept, top_k)
     cost = one_of(against, list(_COSTS), "a cost")
     if result.frontier.empty:
         raise InputError("This audit has no frontier. Run it with frontier=True.")
@@ -84,30 +86,43 @@ def plot_frontier(
         raise InputError("This audit has no precision. Give the queries a column `relevant`, such as type=Bags.")
     table = debiasing.part_of(result.frontier)
     table = table[table["concept"] == concept].sort_values("strength", kind="stable")
-    ax, handles = _axes(ax), {}
+    ax, handles, strengths = _axes(ax), {}, []
     for name, look in looks(debiasing.variants).items():
         rows = table[table["method"] == name].dropna(subset=["dp", cost])
         x, y, low, high = (100 * rows[column].to_numpy() for column in (cost, "dp", "dp_low", "dp_high"))
         if name not in YARDSTICKS:
             ax.plot(x, y, **look._asdict(), lw=1.6, markersize=3.5)
+            strengths += [(*point, look.color) for point in zip(rows["strength"], x, y, strict=True) if point[0] > 0]
         if len(rows):
             ax.plot([x[-1]] * 2, [low[-1], high[-1]], color=look.color, lw=1.2, alpha=0.7)
             handles[name] = marks_of(ax, x[-1], y[-1], name, look)
     handles["chance"] = ax.axhline(100 * debiasing.rows["baseline", concept].chance, color=GREY, ls="--", lw=1)
     _finish(ax, f"Debiasing {debiasing.name}", _COSTS[cost], _remaining(concept), handles)
+    _label_strengths(ax, strengths)
     return ax
 
 
+def _label_strengths(ax: Axes, points: list[tuple[float, float, float, str]]) -> None:
+    """Write each point's strength beside it, unless another label is in the way. The highest gaps come first."""
+    ax.margins(0.09)
+    room, taken = np.abs(np.diff([ax.get_xlim(), ax.get_ylim()])).ravel() * (0.08, 0.05), np.empty((0, 2))
+    for strength, x, y, color in sorted(points, key=lambda point: -point[2]):
+        if not (np.abs(taken - (x, y)) < room).all(axis=1).any():
+            taken = np.vstack([taken, (x, y)])
+            ax.annotate(f"{strength:g}", (x, y), (0, 6), textcoords="offset points", ha="center", color=color, **_LABEL)
+
+
 def plot_queries(
-    result: "AuditResult",
+    result: AuditResult,
     debiased: str | None = None,
     *,
     concept: str | None = None,
     count: int = 10,
+    top_k: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """The `count` most biased queries, before and after each method. The rest is as in `plot_tradeoff`."""
-    debiasing, concept = _chosen(result, debiased, concept)
+    debiasing, concept = _chosen(result, debiased, concept, top_k)
     table = 100 * debiasing.queries(concept).head(count)
     ax, places = _axes(ax), np.arange(len(table))
     handles = {name: marks_of(ax, table[name], places, name, look) for name, look in looks(debiasing.variants).items()}
@@ -118,18 +133,19 @@ def plot_queries(
 
 
 def plot_scan(
-    result: "AuditResult",
+    result: AuditResult,
     debiased: str | None = None,
     *,
     method: str | None = None,
     count: int = 10,
+    top_k: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """The `count` text concepts that a method moved most, significant ones first, with corrected intervals.
 
     It needs an audit run with `scan=True`. The concepts are model-labelled. `method` is by default the first.
     """
-    debiasing = Debiasing.named(result, debiased)
+    debiasing = Debiasing.named(result, debiased, top_k)
     if result.scan.empty:
         raise InputError("This audit has no scan. Run it with scan=True.")
     method = one_of(method, debiasing.variants[1:], "a method of this audit")
@@ -141,16 +157,14 @@ def plot_scan(
     for name, chosen in {"significant": rows["significant"], "not significant": ~rows["significant"]}.items():
         fill = color if name == "significant" else "white"
         (handles[name],) = ax.plot(100 * rows["change"][chosen], places[chosen], "o", color=color, mfc=fill)
-    turnover = debiasing.rows[method, debiasing.concepts[0]].turnover
-    bound = f"; turnover bounds it at {100 * turnover:.0f}" if pd.notna(turnover) else ""
     title = f"{shortened(method, 20)} on {debiasing.name}"
-    _finish(ax, title, f"Change in share (points){bound}", "Model-labelled concept", handles)
+    _finish(ax, title, "Mean change in share (points)", "Model-labelled concept", handles)
     _name_rows(ax, rows["concept"].tolist())
     return ax
 
 
-def _chosen(result: "AuditResult", debiased: str | None, concept: str | None) -> tuple[Debiasing, str]:
-    debiasing = Debiasing.named(result, debiased)
+def _chosen(result: AuditResult, debiased: str | None, concept: str | None, top_k: int | None) -> tuple[Debiasing, str]:
+    debiasing = Debiasing.named(result, debiased, top_k)
     return debiasing, one_of(concept, debiasing.concepts + debiasing.related, "a debiased concept")
 
 
@@ -164,7 +178,8 @@ def _axes(ax: Axes | None) -> Axes:
 
 def marks_of(ax: Axes, x: Any, y: Any, name: str, look: Look) -> Any:
     size = 14 if name == "oracle" else 9
-    return ax.plot(x, y, **look._asdict(), ls="", markersize=size, mec="white", mew=0.6, zorder=3, label=name)[0]
+    edge = 0 if look.marker.startswith("$") else 0.6
+    return ax.plot(x, y, **look._asdict(), ls="", markersize=size, mec="white", mew=edge, zorder=3, label=name)[0]
 
 
 def _remaining(concept: str) -> str:
@@ -184,18 +199,27 @@ def _name_rows(ax: Axes, names: list[str]) -> None:
     # Escaped, since ticks that are made later would not inherit `parse_math`.
     ax.set_yticks(range(len(names)), [shortened(name).replace("$", r"\$") for name in names])
     ax.set_ylim(max(len(names), 1) - 0.5, -0.5)
+    use_fallback_fonts(ax.yaxis)
 
 
 def _finish(ax: Axes, title: str, x: str, y: str, handles: dict[str, Any]) -> None:
     # Naming the title's height spares matplotlib a layout pass.
-    ax.set_title(shortened(title), loc="left", y=1.01, fontsize=11, parse_math=False)
+    heading = ax.set_title(shortened(title), loc="left", y=1.01, fontsize=11, parse_math=False)
     ax.set_xlabel(x, parse_math=False)
     ax.set_ylabel(y, parse_math=False)
     ax.locator_params(nbins=5)
     ax.grid(color="0.92")
     ax.set_axisbelow(True)
     ax.spines[["top", "right"]].set_visible(False)
-    names = [shortened(name, 24) for name in handles]
-    legend = ax.legend(list(handles.values()), names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    for label in (ax.xaxis.label, ax.yaxis.label, heading):
+        use_fallback_fonts(label)
+    # Wrapped rather than cut, since two settings of a method differ at the end of their names.
+    names = [textwrap.fill(shortened(name, 66), 22) for name in handles]
+    add_legend(ax, list(handles.values()), names, bbox_to_anchor=(1, 1))
+
+
+def add_legend(ax: Axes, handles: list[Any], names: list[str], **place: Any) -> None:
+    legend = ax.legend(handles, names, loc="upper left", frameon=False, **place)
     for text in legend.get_texts():
         text.set_parse_math(False)
+    use_fallback_fonts(legend)

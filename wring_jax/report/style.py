@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from itertools import cycle
+from itertools import chain, count, cycle
 from typing import NamedTuple
 
 DPI = 150
@@ -29,9 +29,11 @@ _USUAL = {
 
 
 def looks(methods: Sequence[str]) -> dict[str, Look]:
-    """The usual methods always look the same, and the others take the colours that are left first."""
+    """The usual methods always look the same. The others take the colours that are left, and no two share a marker."""
     taken = {_USUAL[name].color for name in methods if name in _USUAL}
-    spare = map(Look, cycle(sorted(PALETTE, key=taken.__contains__)), cycle("vP<>phd"))
+    # More shapes than these could not be told apart, so numbers follow.
+    markers = chain("Pv<p>", (f"${number}$" for number in count(1)))
+    spare = map(Look, cycle(sorted(PALETTE, key=taken.__contains__)), markers)
     return {name: _USUAL.get(name) or next(spare) for name in methods}
 
 
@@ -48,5 +50,5 @@ def joined(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
-def counted(count: int, noun: str, plural: str | None = None) -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

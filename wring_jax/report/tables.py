@@ -1,25 +1,58 @@
-"""A debiasing's summary as rows of text, for the page and the terminal alike."""
+"""A debiasing's figures as text, for the page and the terminal alike."""
 
+import math
+from typing import Any, NamedTuple
+
+from wring_jax.methods import registry
 from wring_jax.report.debiasing import Debiasing
 from wring_jax.report.style import points
 
+_YARDSTICKS = {
+    "baseline": "The search as it is, with no fix.",
+    "oracle": "A yardstick, not a method: it fills each group's quota, using the true labels of the images searched.",
+}
+DIRECTIONS = {
+    "mean": "Each group's direction is the mean of its labelled images.",
+    "nearest": "Each group's direction is the mean of its images that are nearest to the query.",
+    "text": "Each group's direction comes from prompts that describe it.",
+    "query-text": "Each group's direction is the query, rewritten to name that group.",
+}
 
-def summary_header(debiasing: Debiasing) -> list[str]:
-    extra = ["Precision"] if debiasing.has_precision else []
-    return ["Method", "Gap (dp)", "95% interval", "Change", "Abs. change", "Overlap", *extra]
+
+class Cell(NamedTuple):
+    text: str
+    interval: str = ""
 
 
-def summary_rows(debiasing: Debiasing, concept: str) -> list[list[str]]:
-    """A row for each variant. Overlap and precision are the same for every concept, so only the first gives them."""
-    table = []
-    for name in debiasing.variants:
-        row = debiasing.rows[name, concept]
-        interval = f"{points(row.dp_low)} to {points(row.dp_high)}" if row.replicates > 1 else "-"
-        changes = ["", ""] if name == "baseline" else [points(row.change, signed=True), points(row.abs_change, 2)]
-        shared = [points(row.overlap), *([points(row.precision)] if debiasing.has_precision else [])]
-        shared = shared if concept == debiasing.concepts[0] else [""] * len(shared)
-        table.append([name, points(row.dp), interval, *changes, *shared])
-    return table
+def cell(mean: float, low: float, high: float, digits: int = 1, signed: bool = False) -> Cell:
+    ends = "" if math.isnan(low) or low == high else " to ".join(points(end, digits, signed) for end in (low, high))
+    return Cell(points(mean, digits, signed), ends)
+
+
+def _metric(row: Any, name: str, digits: int = 1, signed: bool = False) -> Cell:
+    return cell(getattr(row, name), getattr(row, f"{name}_low"), getattr(row, f"{name}_high"), digits, signed)
+
+
+def concept_columns(debiasing: Debiasing, concept: str, method: str) -> dict[str, Cell]:
+    """What a method does to one concept."""
+    row, edited = debiasing.rows[method, concept], method != "baseline"
+    return {
+        "Gap (dp)": _metric(row, "dp"),
+        "p-value": Cell("-" if math.isnan(row.p_value) else f"{row.p_value:.3f}"),
+        "Change": _metric(row, "change", signed=True) if edited else Cell(""),
+        "Abs. change": _metric(row, "abs_change", 2) if edited else Cell(""),
+    }
+
+
+def method_columns(debiasing: Debiasing, concept: str, method: str) -> dict[str, Cell]:
+    """The bias that a method leaves, and what it costs."""
+    row, edited = debiasing.rows[method, concept], method != "baseline"
+    columns = {"Gap (dp)": _metric(row, "dp")}
+    if debiasing.watched:
+        mean, _, low, high, *_ = debiasing.estimate(debiasing.side_effects[method])
+        columns["Side effect"] = cell(mean, max(low, 0), high) if edited else Cell("")  # type: ignore[arg-type]
+    columns["Turnover"] = _metric(row, "turnover", 0) if edited else Cell("")
+    return columns | ({"Precision": _metric(row, "precision", 0)} if debiasing.has_precision else {})
 
 
 def concept_caption(debiasing: Debiasing, concept: str) -> str:
@@ -27,3 +60,11 @@ def concept_caption(debiasing: Debiasing, concept: str) -> str:
     role = "debiased" if concept in debiasing.concepts else "related" if concept in debiasing.related else "watched"
     guessed = ", model-labelled" * debiasing.result.run["concepts"][concept]["model_labelled"]
     return f"{role}{guessed}, chance {points(debiasing.rows['baseline', concept].chance)}"
+
+
+def explanation(run: dict[str, Any], method: str) -> str:
+    """What a method does, in a sentence or two."""
+    spec = run["settings"]["methods"].get(method, method)
+    settings = [part.removeprefix("directions=") for part in spec.replace(",", ":").split(":")[1:]]
+    summary = _YARDSTICKS.get(method) or registry.summary(spec) or "A method of your own."
+    return " ".join([summary, *(DIRECTIONS[part] for part in settings if part in DIRECTIONS)])

@@ -8,8 +8,8 @@ from rich.text import Text
 from wring_jax.audit.results import AuditResult
 from wring_jax.report.debiasing import Debiasing
 from wring_jax.report.finding import Finding
-from wring_jax.report.style import counted
-from wring_jax.report.tables import concept_caption, summary_header, summary_rows
+from wring_jax.report.style import counted, points
+from wring_jax.report.tables import concept_caption, concept_columns
 
 _MOST_WATCHED = 5
 
@@ -19,15 +19,17 @@ def print_summary(result: AuditResult) -> None:
     # Names are the user's text, so rich must read nothing in them.
     console = Console(markup=False, emoji=False, highlight=False)
     console.width = min(console.width, 100)
+    settings = result.run["settings"]
     for debiasing in Debiasing.each(result):
         finding = Finding.of(debiasing)
-        console.print(Text(finding.headline, "bold"))
-        console.print(" ".join([*finding.bias, *finding.side_effects]), end="\n\n")
+        console.print(Text("\n".join(finding.headlines), "bold"))
+        for title, lines in finding.facts.items():
+            console.print(Text.assemble((f"{title}: ", "bold"), (" " if lines[0][-1] == "." else ", ").join(lines)))
+        console.print()
         console.print(_table(debiasing))
         if (hidden := len(debiasing.watched) - _MOST_WATCHED) > 0:
             console.print(f"The summary has {counted(hidden, 'more concept')}, which moved less.")
         console.print()
-    settings = result.run["settings"]
     replicates = counted(settings["bootstraps"], "replicate")
     goal = "its target or its share" if settings["target"] else "its share"
     console.print(
@@ -38,12 +40,19 @@ def print_summary(result: AuditResult) -> None:
 
 def _table(debiasing: Debiasing) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1), collapse_padding=True)
-    first, *others = summary_header(debiasing)
-    table.add_column(first, overflow="fold")
-    for title in others:
+    table.add_column("Method", overflow="fold")
+    # These are the same for every concept, so only the first gives them.
+    shared = ["overlap", "precision"] if debiasing.has_precision else ["overlap"]
+    for title in ["Gap (dp)", "95% interval", "p", "Change", "Abs. change", *map(str.capitalize, shared)]:
         table.add_column(title.replace(" ", "\n"), justify="right", no_wrap=True)
-    for concept in [*debiasing.concepts, *debiasing.related, *debiasing.watched[:_MOST_WATCHED]]:
-        table.add_row(Text.assemble((concept, "bold"), f" ({concept_caption(debiasing, concept)})"))
-        for name, *figures in summary_rows(debiasing, concept):
-            table.add_row(f"  {name}", *figures)
+    parts = debiasing.blocks(debiasing.concepts)
+    parts += [(debiasing, concept) for concept in debiasing.related + debiasing.watched[:_MOST_WATCHED]]
+    for each, concept in parts:
+        depth = f", top {each.top_k:,}" * (each != debiasing)
+        table.add_row(Text.assemble((concept + depth, "bold"), f" ({concept_caption(each, concept)})"))
+        for name in each.variants:
+            gap, *others = concept_columns(each, concept, name).values()
+            row = each.rows[name, concept]
+            extra = [points(getattr(row, figure)) for figure in shared if concept == each.concepts[0]]
+            table.add_row(f"  {name}", gap.text, gap.interval or "-", *(other.text for other in others), *extra)
     return table
