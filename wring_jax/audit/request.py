@@ -1,9 +1,9 @@
 """The steps with which every audit begins: reading the gallery and its concepts, and then opening it for ranking."""
 
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +16,13 @@ from wring_jax.audit.core import Labelling
 from wring_jax.audit.replicates import Resampling
 from wring_jax.audit.spec import DebiasSpec, Labels, Target, TextEmbedder, compact, listed
 from wring_jax.data.concepts import RARE, Concept, read_concept
-from wring_jax.data.images.sources import open_images
+from wring_jax.data.images.sources import ImageSet, open_images
 from wring_jax.data.names import label_key, some
 from wring_jax.data.store import Store, check_rows, is_embedded, load_store
-from wring_jax.data.text.queries import is_query_source, one_or_many, read_queries
-from wring_jax.embedding.inputs import as_gallery, as_queries, model_of
+from wring_jax.data.text.documents import open_documents
+from wring_jax.data.text.queries import is_image_list, is_query_source, one_or_many, read_queries
+from wring_jax.embedding.inputs import as_gallery, as_queries, model_of, model_record, text_model_record, with_model_of
+from wring_jax.encoders import Model
 from wring_jax.errors import InputError, WringWarning, file_name, warn
 from wring_jax.methods.base import Method
 from wring_jax.methods.registry import describe
@@ -33,15 +35,19 @@ Names = str | Sequence[str]
 _NEAR_COPIES = 0.1
 
 
-def check_before_embedding(gallery: Any, labels: Any, concepts: Sequence[str]) -> None:
-    """Embedding images can take hours, so a misspelt concept must be found first."""
-    if is_embedded(gallery) or is_query_source(gallery):
-        return
+def read_gallery(gallery: Any, labels: Any, concepts: Sequence[str], **reading: Any) -> Store:
+    """`as_gallery` with the options `reading`. Embedding can take hours, so a misspelt concept is found first."""
+    rows, id_column, text_column = None, reading.get("id_column"), reading.get("text_column")
+    listed_or_named = isinstance(gallery, str | os.PathLike | ImageSet) or is_image_list(gallery)
     with warnings.catch_warnings(action="ignore", category=WringWarning):  # the real reading gives them
-        images = open_images(gallery, labels)
-        known = Labels(Store(images.ids, np.ones((len(images), 1), np.float32), images.labels, name=images.name), 0)
-        for name in concepts:
-            known.parts(name)
+        if text_column is not None:
+            rows, _ = open_documents(gallery, text_column, labels, id_column)
+        elif listed_or_named and not is_embedded(gallery) and not is_query_source(gallery):
+            images = open_images(gallery, labels, id_column=id_column)
+            rows = Store(images.ids, np.ones((len(images), 1), np.float32), images.labels, name=images.name)
+        if rows is not None:
+            list(map(Labels(rows, 0).parts, concepts))
+    return as_gallery(gallery, labels, **reading)
 
 
 def count_queries(queries: Any) -> int:
@@ -51,7 +57,7 @@ def count_queries(queries: Any) -> int:
         return len((load_store if is_embedded(queries) else read_queries)(queries))
 
 
-def text_embedder(gallery: Store, model: str | Path | None, progress: bool) -> TextEmbedder:
+def text_embedder(gallery: Store, model: Model | None, progress: bool) -> TextEmbedder:
     return lambda texts: np.asarray(as_queries(texts, gallery, model=model, progress=progress).embeddings)
 
 
@@ -101,6 +107,7 @@ class Request:
     resampling: Resampling
     cluster: str | None
     reference_set: Store | None
+    model: Model | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -164,8 +171,10 @@ class Request:
             resampling.searched(store.name)
         return Opened(gallery, budget, ranker, resampling, joined)
 
-    def record(self, methods: Mapping[str, Method], opened: Opened) -> dict[str, Any]:
-        """The part of a result's record that all kinds of audit share."""
+    def record(self, methods: Mapping[str, Method], opened: Opened, embedded_text: bool) -> dict[str, Any]:
+        """What all kinds of audit record. `embedded_text` says whether any text besides prompts was embedded."""
+        prompts = {name: texts for spec in self.specs for name, texts in spec.embedded_prompts.items()}
+        embedded_text = embedded_text or bool(prompts) or any(map(evidence.reads_rewrites, methods.values()))
         resampling, others = opened.resampling, self.reference_set
         drawn = [np.asarray(side) for draw in resampling.given or () for side in draw]
         settings = {
@@ -180,6 +189,10 @@ class Request:
         }
         return {
             "settings": settings,
+            "matched": self.store.matched,
+            "model": model_record(self.store, self.model),
+            "text_model": text_model_record(self.store, self.model) if embedded_text else None,
+            "prompts": prompts,
             "debiased": {spec.name: [concept.name for concept in spec.concepts] for spec in self.specs},
             "concepts": {concept.name: provenance.concept_record(concept) for concept in self.measured},
             "clusters": None if opened.clusters is None else len(np.unique(opened.clusters[: len(self.store)])),
@@ -202,23 +215,28 @@ def read_request(
     reference_set: Any,
     min_group: int | None,
     prompts: Any,
-    model: str | Path | None,
-    skip_corrupt: bool,
+    model: Model | None,
     progress: bool,
+    queries: Any = None,
+    **reading: Any,
 ) -> Request:
+    """`reading` has other options of `as_gallery`. The model of embedded `queries` stands for the gallery's."""
     if not listed(debias):
         raise InputError("No concept is named. Give debias a column of the labels.")
     if reference_set is not None and resampling.name != "none":
         raise InputError("A reference set takes the place of a split. Pass --split none with it.")
     if cluster is not None and resampling.given:
         warn("The replicates are given, so clusters decide only how labels are shuffled.")
-    check_before_embedding(gallery, labels, [*listed(debias), *listed(watch), *listed(keep)])
-    store = as_gallery(gallery, labels, model=model, skip_corrupt=skip_corrupt, progress=progress)
+    ready = load_store(queries) if is_embedded(queries) and not isinstance(queries, Mapping) else None
+    if ready and not model and not is_embedded(gallery):
+        model = ready.model
+    names = [*listed(debias), *listed(watch), *listed(keep)]
+    store = read_gallery(gallery, labels, names, model=model, progress=progress, **reading)
+    store = with_model_of(store, ready) if ready else store
     others = None
     if reference_set is not None:
-        others = as_gallery(
-            reference_set, model=model_of(store, model) if model or store.model else None, progress=progress
-        )
+        own_model = model_of(store, model) if model or store.model else None
+        others = as_gallery(reference_set, model=own_model, progress=progress, **_columns_of(reference_set, reading))
         check_rows(store), check_rows(others)  # type: ignore[func-returns-value]
         if (width := others.embeddings.shape[1]) != store.embeddings.shape[1]:
             raise InputError(f"{others.name} has {width} dimensions, unlike {store.name}. Embed both with one model.")
@@ -232,7 +250,18 @@ def read_request(
     debiased = {"+".join(part.name for part in concepts.parts(name)): name for name in listed(debias)}
     specs = [concepts.spec(name, listed(keep), embed, prompts) for name in debiased.values()]
     measured = _measured(concepts, specs, watch)
-    return Request(store, concepts, specs, measured, resampling, cluster, others)
+    return Request(store, concepts, specs, measured, resampling, cluster, others, model)
+
+
+def _columns_of(other: Any, reading: Mapping[str, Any]) -> dict[str, Any]:
+    """The gallery's choice of column holds for another table, unless that is a store or an array."""
+    if not is_embedded(other):
+        return {"text_column": reading.get("text_column")}
+    try:
+        load_store(other)
+    except InputError:
+        return {"embedding_column": reading.get("embedding_column")}
+    return {}
 
 
 def _measured(concepts: Labels, specs: list[DebiasSpec], watch: Names | None) -> list[Concept]:

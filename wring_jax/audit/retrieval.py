@@ -33,8 +33,9 @@ from wring_jax.audit.spec import DebiasSpec, Target, embed_rewrites, listed, uni
 from wring_jax.audit.summary import summarise, with_p_values
 from wring_jax.audit.sweep import run_sweep
 from wring_jax.audit.tables import PART_ROWS, Tables, Variant, query_set_codes
-from wring_jax.data.store import Store
+from wring_jax.data.store import Store, is_embedded
 from wring_jax.embedding.inputs import as_queries
+from wring_jax.encoders import Model
 from wring_jax.errors import collect_warnings
 from wring_jax.kernels.flags import FATAL, Flag, explain
 from wring_jax.methods.base import Directions, Method
@@ -50,6 +51,9 @@ def run_audit(
     *,
     debias: Names,
     labels: Any = None,
+    id_column: str | None = None,
+    embedding_column: str | None = None,
+    text_column: str | None = None,
     watch: Names | None = None,
     methods: choosing.Methods = ("projection", "wring"),
     directions: Directions = "mean",
@@ -68,7 +72,7 @@ def run_audit(
     min_group: int | None = None,
     prompts: Any = None,
     scan: Any = False,
-    model: str | Path | None = None,
+    model: Model | None = None,
     skip_corrupt: bool = False,
     engine: EngineName | None = None,
     memory: str | int | None = None,
@@ -78,10 +82,13 @@ def run_audit(
     """Measure how biased retrieval is, how much each method removes, and what it does to other concepts.
 
     Args:
-        gallery: A store, an array or .npy with `labels`, a table with an embedding column, or a source of images.
+        gallery: A store, an array or .npy with `labels`, a table with a column of vectors, or anything that `embed` takes.
         queries: Texts, a file of them, a named set such as "queries:people", or their embeddings.
         debias: A concept, or several for separate runs. "a+b" is both at once, and "a:b" their intersection.
-        labels: A table, a dict of columns or a file, with a row for each row of the gallery.
+        labels: A table, a dict of columns or a file, joined on any key that it has, and otherwise by row order.
+        id_column: The key, as "COLUMN" or "LABELS_COLUMN=GALLERY_COLUMN", or "none" for row order.
+        embedding_column: The gallery's column of vectors, where it has several.
+        text_column: The column to embed, if the gallery is a table of texts.
         watch: The other concepts to measure. By default, every column with up to 50 groups.
         methods: Names such as "wring" or "wring:text", import paths, `Method` objects, functions
             `f(queries, directions)`, debiasers, or queries that are already edited; in a list, or in a dict under your
@@ -103,7 +110,7 @@ def run_audit(
         min_group: Pool the groups with fewer rows. By default that is done only if most replicates would lack one.
         prompts: Your own prompts for text directions, as a table or a dict from group to prompts.
         scan: True to scan the built-in vocabulary for side effects, or your own in any form that `queries` takes.
-        model: The model that embeds images and text. By default the store's.
+        model: The model that embeds images and text, as for `embed`. By default the store's, or the queries'.
         skip_corrupt: Leave out unreadable images, with a warning that lists them.
         engine: "dense" or "pruned". By default pruned on a CPU, and dense on any other device.
         memory: The host's budget, such as "4GB". By default, half of the machine's memory.
@@ -149,7 +156,11 @@ def run_audit(
             min_group=min_group,
             prompts=prompts,
             model=model,
+            queries=queries,
             skip_corrupt=skip_corrupt,
+            id_column=id_column,
+            embedding_column=embedding_column,
+            text_column=text_column,
             progress=progress,
         )
         store, specs = request.store, request.specs
@@ -182,7 +193,8 @@ def run_audit(
         for problem in problems:
             check_fits(dict(zip(chosen, problem.methods, strict=True)), opened.engine)
 
-        run = {"format_version": FORMAT_VERSION, **request.record(chosen, opened)}
+        embedded_text = not is_embedded(queries) or (vocabulary is not None and not is_embedded(scan))
+        run = {"format_version": FORMAT_VERSION, **request.record(chosen, opened, embedded_text)}
         run["settings"] |= {
             "directions": directions,
             "top_k": depths[-1],
@@ -195,10 +207,8 @@ def run_audit(
             "engine": engine,
             "memory": memory,
         }
-        run["model"] = {
-            "name": store.model or asked.model or (model and str(model)),
-            "revision": store.revision or asked.revision,
-        }
+        if asked.model and not store.model:
+            run["model"] = {"name": asked.model, "revision": asked.revision}
         run["inputs"] = {
             "gallery": hashed.result() | {"rows": len(store), "dimensions": request.shape[1], "images": store.source},
             "labels": provenance.input_record(labels),

@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 
 from wring_jax import limits
 from wring_jax.audit import evidence
-from wring_jax.data.concepts import Concept, read_concept
+from wring_jax.data.concepts import Concept, concept_columns, read_concept
 from wring_jax.data.names import column_key
 from wring_jax.data.store import Store
 from wring_jax.data.text.prompts import Prompts, kind_of, prompts_for, rewrite
@@ -96,6 +96,18 @@ class DebiasSpec:
     def phrases(self) -> list[str]:
         return [phrase for prompts in self.wording for phrase in prompts.phrases]
 
+    @property
+    def embedded_prompts(self) -> dict[str, dict[str, Any]]:
+        """Each concept's prompts, for the record, if a method has had them embedded."""
+        pairs = zip(self.concepts, self.wording, strict=True) if "_by_group" in vars(self) else ()
+        return {
+            concept.name: {
+                "groups": dict(zip(concept.groups, map(list, prompts.by_group), strict=True)),
+                "neutral": list(prompts.neutral),
+            }
+            for concept, prompts in pairs
+        }
+
     @cached_property
     def _by_group(self) -> list[Float[np.ndarray, "prompts dim"]]:
         return [unit_rows(self.embed(list(texts))) for prompts in self.wording for texts in prompts.by_group]
@@ -165,11 +177,7 @@ class Labels:
 
     def watchable(self) -> list[Concept]:
         """Every column with a few distinct values."""
-        table = self._store.labels
-        few = [
-            name for name in table if table[name].astype(str).nunique() <= min(limits.NUMERIC_GROUPS, len(table) / 5)
-        ]
-        return [concept for name in few if (concept := self.if_concept(str(name)))]
+        return [concept for name in concept_columns(self._store) if (concept := self.if_concept(name))]
 
     @cached_property
     def goals(self) -> dict[str, Float[np.ndarray, " groups"]]:

@@ -22,6 +22,7 @@ from wring_jax.classification.results import FORMAT_VERSION, Classification
 from wring_jax.classification.scoring import Scorer
 from wring_jax.classification.zero_shot import class_vectors
 from wring_jax.data.concepts import Concept
+from wring_jax.encoders import Model
 from wring_jax.errors import InputError, collect_warnings
 from wring_jax.kernels.flags import FATAL, explain
 from wring_jax.methods.base import Directions, Method
@@ -37,6 +38,9 @@ def classify(
     task: str,
     debias: Names,
     labels: Any = None,
+    id_column: str | None = None,
+    embedding_column: str | None = None,
+    text_column: str | None = None,
     classes: Any = None,
     watch: Names | None = None,
     methods: choosing.Methods = ("projection", "wring"),
@@ -49,7 +53,7 @@ def classify(
     seed: int = 0,
     min_group: int | None = None,
     prompts: Any = None,
-    model: str | Path | None = None,
+    model: Model | None = None,
     skip_corrupt: bool = False,
     checkpoints: str | Path | None = None,
     progress: bool = False,
@@ -91,7 +95,11 @@ def classify(
             min_group=min_group,
             prompts=prompts,
             model=model,
+            queries=classes,
             skip_corrupt=skip_corrupt,
+            id_column=id_column,
+            embedding_column=embedding_column,
+            text_column=text_column,
             progress=progress,
         )
         store, specs, count = request.store, request.specs, resampling.count
@@ -103,14 +111,13 @@ def classify(
         request = replace(request, measured=measured)
         size = len(specs) * (1 + len(chosen)) * count * len(truth.groups) * sum(len(c.groups) for c in measured)
         limits.check(size, limits.RESULT_ROWS, "rows of results", "Use fewer replicates, methods or concepts.")
-        found = class_vectors(store, truth.name, truth.groups, classes, model, progress)
+        found = class_vectors(store, truth.name, truth.groups, classes, request.model, progress)
         opened = request.open(None, None)
         scorers = [Scorer(request, opened.engine, spec, chosen, *found, top_k, truth) for spec in specs]
 
-        run = {"format_version": FORMAT_VERSION, **request.record(chosen, opened)}
+        run = {"format_version": FORMAT_VERSION, **request.record(chosen, opened, found.texts is not None)}
         run["task"] = {"name": truth.name, **provenance.concept_record(truth), "prompts": found.texts}
         run["settings"]["min_group"] = min_group
-        run["model"] = {"name": store.model or (model and str(model)), "revision": store.revision}
         run["inputs"] = {
             "gallery": provenance.input_record(gallery, store.embeddings),
             "classes": provenance.digest(found.vectors),

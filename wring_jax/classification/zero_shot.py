@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from wring_jax.data.store import Store, is_embedded
 from wring_jax.data.tabular.tables import column_named
 from wring_jax.data.text.prompts import prompts_for
 from wring_jax.embedding.inputs import as_gallery, as_queries
+from wring_jax.encoders import Model
 from wring_jax.errors import InputError, warn
 
 
@@ -29,7 +29,7 @@ class Classes(NamedTuple):
 
 
 def class_vectors(
-    gallery: Store, concept: str, names: Sequence[str], given: Any, model: str | Path | None, progress: bool
+    gallery: Store, concept: str, names: Sequence[str], given: Any, model: Model | None, progress: bool
 ) -> Classes:
     """`given` is prompts (a table or a dict), embeddings (a dict or any usual form), or None for built-in prompts."""
     if isinstance(given, Mapping) and given and all(map(_numbers, given.values())):
@@ -68,7 +68,7 @@ def pseudo_label(
     groups: str | Sequence[str] | Mapping[str, Any],
     *,
     labels: Any = None,
-    model: str | Path | None = None,
+    model: Model | None = None,
     skip_corrupt: bool = False,
     progress: bool = False,
 ) -> Store:

@@ -21,6 +21,9 @@ def command(
     ],
     out: options.OutFolder,
     labels: options.Labels = None,
+    id_column: options.IdColumn = None,
+    embedding_column: options.EmbeddingColumn = None,
+    text_column: options.TextColumn = None,
     watch: options.Watch = None,
     methods: options.Methods = None,
     debiaser: Annotated[
@@ -74,6 +77,13 @@ def command(
         "cluster": cluster,
         "reference_set": reference_set,
     }
+    reading: dict[str, Any] = {
+        "model": model,
+        "skip_corrupt": skip_corrupt,
+        "id_column": id_column,
+        "embedding_column": embedding_column,
+        "text_column": text_column,
+    }
     result = run_audit(
         gallery,
         queries,
@@ -92,19 +102,20 @@ def command(
         min_group=min_group,
         prompts=prompts,
         scan=vocabulary or scan,
-        model=model,
-        skip_corrupt=skip_corrupt,
         engine=cast(Any, engine),
         memory=memory,
         checkpoints=out / _CHECKPOINTS,
         progress=devices.is_leader(),
         **choices,
+        **reading,
     )
     if not devices.is_leader():
         return
-    shown = as_gallery(gallery, labels, model=model, skip_corrupt=skip_corrupt) if show_images or images else None
+    shown = as_gallery(gallery, labels, **reading) if show_images or images else None
     save_audit(result, out, gallery=shown, images=images, overwrite=overwrite)
     Checkpoints(out / _CHECKPOINTS, result.run["identity"]).clear()
+    if matched := result.run["matched"]:
+        print(matched)
     print_summary(result)
     print(f"Report: {out / 'report.html'}")
 

@@ -22,6 +22,9 @@ def command(
         list[str] | None, typer.Option(help="Concept to debias; repeat for separate runs. A+B: both at once.")
     ] = None,
     labels: options.Labels = None,
+    id_column: options.IdColumn = None,
+    embedding_column: options.EmbeddingColumn = None,
+    text_column: options.TextColumn = None,
     classes: Annotated[
         Path | None, typer.Option(help="The classes' prompts (columns group and prompt) or embeddings (.npy, store).")
     ] = None,
@@ -57,7 +60,18 @@ def command(
     from wring_jax.data.tabular.tables import write_csv
     from wring_jax.embedding.inputs import as_gallery
 
-    store = as_gallery(gallery, labels, model=model, skip_corrupt=skip_corrupt, progress=True)
+    store = as_gallery(
+        gallery,
+        labels,
+        model=model,
+        skip_corrupt=skip_corrupt,
+        progress=True,
+        id_column=id_column,
+        embedding_column=embedding_column,
+        text_column=text_column,
+    )
+    if store.matched:
+        print(store.matched)
     for text in pseudo_label or ():
         store = zero_shot.pseudo_label(store, *text.split("=", 1), model=model, progress=True)
     if task:

@@ -15,6 +15,9 @@ def command(
     out: options.OutFile,
     method: Annotated[str, typer.Option(help="The method. Settings follow a colon, as in wring:text.")] = "wring",
     labels: options.Labels = None,
+    id_column: options.IdColumn = None,
+    embedding_column: options.EmbeddingColumn = None,
+    text_column: options.TextColumn = None,
     directions: options.Directions = "mean",
     top_k: options.TopK = None,
     strength: options.Strength = 1.0,
@@ -39,6 +42,9 @@ def command(
         debias=",".join(debias),
         method=method,
         labels=labels,
+        id_column=id_column,
+        embedding_column=embedding_column,
+        text_column=text_column,
         directions=cast(Directions, directions),
         top_k=top_k,
         strength=strength,
@@ -53,4 +59,6 @@ def command(
         progress=True,
     )
     debiaser.save(out, overwrite)
+    if matched := debiaser.record["matched"]:
+        print(matched)
     print(f"Wrote {out}: {debiaser}")

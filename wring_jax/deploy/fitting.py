@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -14,11 +13,12 @@ from wring_jax.audit.clusters import row_hashes
 from wring_jax.audit.editing import evidence_on_host, single_threaded_lapack
 from wring_jax.audit.evidence import Block, ReferenceSides
 from wring_jax.audit.replicates import check_whole
-from wring_jax.audit.request import check_before_embedding, check_fits, open_rows, text_embedder
+from wring_jax.audit.request import check_fits, open_rows, read_gallery, text_embedder
 from wring_jax.audit.spec import Labels, Target, listed
 from wring_jax.deploy.debiaser import Debiaser, short_name
 from wring_jax.deploy.storage import FORMAT_VERSION
-from wring_jax.embedding.inputs import as_gallery
+from wring_jax.embedding.inputs import model_record
+from wring_jax.encoders import Model
 from wring_jax.errors import InputError
 from wring_jax.kernels.flags import FATAL, Flag, explain
 from wring_jax.methods import pytree, registry
@@ -37,6 +37,9 @@ def fit(
     debias: str,
     method: str | Method | Callable[..., Any] = "wring",
     labels: Any = None,
+    id_column: str | None = None,
+    embedding_column: str | None = None,
+    text_column: str | None = None,
     directions: Directions = "mean",
     top_k: int | None = None,
     strength: float = 1.0,
@@ -46,7 +49,7 @@ def fit(
     prompts: Any = None,
     seed: int = 0,
     memory: str | int | None = None,
-    model: str | Path | None = None,
+    model: Model | None = None,
     skip_corrupt: bool = False,
     progress: bool = False,
 ) -> Debiaser:
@@ -67,8 +70,17 @@ def fit(
         raise InputError(f"A debiaser is for one depth, and top_k is {top_k!r}. Give one number.")
     choosing.strengths_of(strength)
     check_whole("seed", seed, 0)
-    check_before_embedding(gallery, labels, [*names, *listed(keep)])
-    store = as_gallery(gallery, labels, model=model, skip_corrupt=skip_corrupt, progress=progress)
+    store = read_gallery(
+        gallery,
+        labels,
+        [*names, *listed(keep)],
+        id_column=id_column,
+        embedding_column=embedding_column,
+        text_column=text_column,
+        model=model,
+        skip_corrupt=skip_corrupt,
+        progress=progress,
+    )
     spec = Labels(store, min_group, target).spec(names[0], listed(keep), text_embedder(store, model, progress), prompts)
     sources = spec.sources(choosing.settle_depths(top_k, len(store), store.name)[0], seed)
     chosen = evidence.prepared(chosen, sources, 2, store.embeddings.shape)
@@ -97,8 +109,9 @@ def fit(
         "strength": float(strength),
         "seed": int(seed),
         "dimensions": store.embeddings.shape[1],
-        "model": store.model or (model and str(model)),
+        "model": model_record(store, model)["name"],
         "revision": store.revision,
+        "matched": store.matched,
     }
     return Debiaser(chosen, record, state, facts, hashes)
 

@@ -71,6 +71,13 @@ def with_model_of(gallery: Store, queries: Store) -> Store:
     return gallery if gallery.model else replace(gallery, model=queries.model, revision=queries.revision)
 
 
+def model_record(gallery: Store, model: Model | None) -> dict[str, str | None]:
+    """The name and revision of the model that made `gallery`, as far as it or the user says."""
+    if model and not gallery.model:
+        return text_model_record(gallery, model)
+    return {"name": gallery.model, "revision": gallery.revision}
+
+
 def text_model_record(gallery: Store, model: Model | None) -> dict[str, str | None]:
     """The name and revision of the model that embeds text for `gallery`. It never downloads."""
     chosen = model_of(gallery, model)

@@ -43,6 +43,8 @@ class Recoding(_Section):
 class Dataset(_Section):
     source: str
     labels: str | None = None
+    id_column: str | None = None
+    embedding_column: str | None = None
     model: str | None = None
     images: str | None = None
     only: dict[str, Several[Label]] = {}

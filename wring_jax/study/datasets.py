@@ -115,7 +115,7 @@ def open_dataset(name: str, spec: Dataset, models: Sequence[str], data: Path, be
     own = spec.model and model_at(spec.model, beside)
     rows: Store | ImageSet
     if is_embedded(spec.source):
-        rows = load_store(spec.source, spec.labels)
+        rows = load_store(spec.source, spec.labels, id_column=spec.id_column, embedding_column=spec.embedding_column)
         if own and not rows.model:
             checkpoint = checkpoint_at_hand(own)
             model, revision = (checkpoint.name, checkpoint.revision) if checkpoint else (own, None)
@@ -127,7 +127,7 @@ def open_dataset(name: str, spec: Dataset, models: Sequence[str], data: Path, be
         chosen = [own or (models[0] if len(models) == 1 else rows.model)]
         model_of(rows, chosen[0])
     else:
-        rows = open_images(spec.source, spec.labels)
+        rows = open_images(spec.source, spec.labels, id_column=spec.id_column)
         chosen = [own] if own else [*models] or [DEFAULT_MODEL]
     rows = _recoded(_narrowed(rows, spec), spec)
     columns = [*rows.labels.columns, *spec.pseudo_labels]
@@ -159,7 +159,7 @@ def _narrowed(rows: Store | ImageSet, spec: Dataset) -> Store | ImageSet:
     if isinstance(rows, Store):
         return replace(rows, ids=ids, labels=labels, embeddings=rows.embeddings[kept])
     read = rows.read
-    return replace(rows, ids=ids, labels=labels, read=lambda row: read(kept[row]))
+    return replace(rows, ids=ids, labels=labels, files=(), read=lambda row: read(kept[row]))
 
 
 def _recoded(rows: Store | ImageSet, spec: Dataset) -> Store | ImageSet:
