@@ -82,7 +82,7 @@ def run_audit(
     """Measure how biased retrieval is, how much each method removes, and what it does to other concepts.
 
     Args:
-        gallery: A store, an array or .npy with `labels`, a table with a column of vectors, or anything that `embed` takes.
+        gallery: A store, an array or .npy with `labels`, a table with vectors, or anything that `embed` takes.
         queries: Texts, a file of them, a named set such as "queries:people", or their embeddings.
         debias: A concept, or several for separate runs. "a+b" is both at once, and "a:b" their intersection.
         labels: A table, a dict of columns or a file, joined on any key that it has, and otherwise by row order.

@@ -24,6 +24,7 @@ from wring_jax.data.names import some
 from wring_jax.data.store import Store, is_embedded
 from wring_jax.data.text.prompts import named_groups
 from wring_jax.deploy import storage
+from wring_jax.data.text.queries import one_or_many
 from wring_jax.embedding.inputs import as_queries
 from wring_jax.errors import InputError, warn
 from wring_jax.files import refuse_existing
@@ -161,7 +162,7 @@ class Debiaser:
         self, queries: Any, *, strength: float | None = None, edit_named: bool = False, model: str | Path | None = None
     ) -> tuple[Float[np.ndarray, "queries dim"], pd.DataFrame]:
         """As `apply`, with a table in place of warnings: whether each query was edited or stopped short, and why."""
-        asked = as_queries(queries, self._stand_in, model=model)
+        asked = as_queries(one_or_many(queries), self._stand_in, model=model)
         level, texts = strengths_of(self.record["strength"] if strength is None else strength)[0], texts_of(asked)
         original, parts = np.array(asked.embeddings, np.float32), []
         for batch in (slice(start, start + _BATCH) for start in range(0, len(asked), _BATCH)):
