@@ -78,6 +78,13 @@ def test_roboshot_removes_harmful_directions_and_adds_helpful_ones_in_turn(helpf
     np.testing.assert_allclose(run("roboshot", evidence(class_prompts=helpful))[2], expected, atol=1e-5)
 
 
+def test_prism_mini_projects_the_images_off_every_word():
+    words = np.concatenate([PROMPTS[0], PROMPTS[1], PROMPTS[0, :1]])
+    state, _, edited = run("prism-mini", evidence(words=words))
+    np.testing.assert_allclose(edited, IMAGES - IMAGES @ projector(words[:4]), atol=1e-5)
+    np.testing.assert_allclose(get("prism-mini").as_query(state, QUERIES) @ IMAGES.T, QUERIES @ edited.T, atol=1e-5)
+
+
 def test_trade_off_leaves_as_much_of_the_bias_as_it_loses_of_the_utility():
     inside = projector(np.diff(normalised(PROMPTS.mean(axis=0)), axis=0))
     _, queries, images = run("trade-off", evidence())

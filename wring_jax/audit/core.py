@@ -99,10 +99,12 @@ def _rank_methods(engine: Engine, problem: Problem, block: Block, sides: Referen
     waiting: list[tuple[tuple[int, ...], list[int], list[Edits]]] = []
     for index, method in enumerate(problem.methods):
         variants = [1 + index * problem.levels + level for level in range(problem.levels)]
-        replicates = sides.of(method)
+        replicates, sources = sides.of(method), problem.sources
+        if "gallery" in method.edit_needs:
+            sources = replace(sources, scores=sides.scores.T if engine.streams else jnp.asarray(sides.scores.T))
         # Unless an edit depends on k, a shorter list is the start of the longest.
         for depths in [(k,) for k in problem.depths] if "top_k" in needs(method) else [problem.depths]:
-            given = engine, method, replace(problem.sources, top_k=depths[-1]), replicates
+            given = engine, method, replace(sources, top_k=depths[-1]), replicates
             edits = edit_block(*given, problem.queries, problem.strengths, engine.takes_low_rank)
             if edits.vectors is not None:
                 each = searching.each_strength(*given, edits, problem.strengths, block.target, problem.searched)

@@ -17,6 +17,7 @@ from wring_jax.errors import InputError
 from wring_jax.kernels.vectors import take
 from wring_jax.methods import custom, pytree
 from wring_jax.methods.base import Directions, Evidence, Method, Reference, Searched
+from wring_jax.methods.registry import describe
 from wring_jax.metrics.retrieval import one_hot
 from wring_jax.ranking.engine import Counts, Either, Engine, concatenate
 from wring_jax.ranking.gallery import Gallery
@@ -71,6 +72,7 @@ class Sources:
         key: A JAX key, or a seed.
         target: The share that the user wants for each group, or NaN.
         task: In a classification, each row's class.
+        scores: The unedited queries' scores, for a method whose edit reads the gallery.
     """
 
     codes: tuple[Int[Either, " rows"], ...]
@@ -81,9 +83,12 @@ class Sources:
     target: Float[Either, " groups"]
     text_directions: Float[Either, "groups dim"] | None = None
     prompts: Float[Either, "prompts groups dim"] | None = None
+    words: Float[Either, "words dim"] | None = None
     rewrites: Float[Either, "queries groups dim"] | None = None
     classes: Float[Either, "classes dim"] | None = None
+    class_prompts: Float[Either, "prompts classes dim"] | None = None
     task: Int[Either, " rows"] | None = None
+    scores: Float[Either, "rows queries"] | None = None
 
     def labels(self, method: Method) -> list[tuple[Int[Either, " rows"], int]]:
         """The codes and number of groups of each concept whose labels the method may learn from."""
@@ -153,7 +158,7 @@ class ReferenceSides:
         given = self._engine, self._sources, self._block.reference, method, self._queries
         if type(method).anchors is not Method.anchors:
             return nearest_directions(*given)
-        if (count := getattr(method, "neighbours", 100)) not in self._nearest:
+        if (count := method.neighbour_count(max(self._sources.sizes))) not in self._nearest:
             self._nearest = {count: nearest_directions(*given, self.scores)}
         return self._nearest[count]
 
@@ -168,7 +173,7 @@ def nearest_directions(
 ) -> Float[Either, "replicates queries groups dim"]:
     """For each query, the mean of each debiased group's reference rows that are nearest to the method's anchor."""
     scores = engine.scores(_anchors(method, queries, sources)) if scores is None else scores
-    concepts, neighbours = zip(sources.codes, sources.sizes, strict=False), getattr(method, "neighbours", 100)
+    concepts, neighbours = zip(sources.codes, sources.sizes, strict=False), method.neighbour_count(max(sources.sizes))
     return concatenate([engine.nearest_means(scores, *concept, counts, neighbours) for concept in concepts], axis=2)
 
 
@@ -181,6 +186,8 @@ def text_evidence(method: Method, sources: Sources) -> Evidence:
         top_k=sources.top_k,
         directions=directions.get(directions_of(method) or ""),
         prompts=sources.prompts if "prompts" in needs(method) else None,
+        words=sources.words if "words" in needs(method) else None,
+        class_prompts=sources.class_prompts if "class_prompts" in needs(method) else None,
         rewrites=sources.rewrites if reads_rewrites(method) else None,
         classes=sources.classes if "classes" in needs(method) else None,
     )
@@ -200,6 +207,7 @@ def assemble(
         evidence,
         key=jax.random.fold_in(sources.key if is_key else jax.random.key(sources.key), own.number),
         means=own.means,
+        scores=sources.scores,
         goal=jnp.where(jnp.isnan(sources.target), shares, sources.target),
         targeted=~jnp.isnan(sources.target),
         directions=directions.get(directions_of(method) or "", evidence.directions),
@@ -240,6 +248,7 @@ def shapes_of_evidence(method: Method, sources: Sources, queries: int, shape: tu
 
     def blank() -> Evidence:
         texts = {"text_directions": (groups,), "prompts": (2, groups), "rewrites": (queries, groups), "classes": (2,)}
+        texts["words"] = (groups,)
         missing = {name: jnp.ones((*size, dim)) for name, size in texts.items() if getattr(sources, name) is None}
         given = replace(sources, **missing, task=sources.codes[0])  # type: ignore[arg-type]
         all_groups, counts = sum(size for _, size in given.labels(method)), jnp.ones(rows, jnp.uint8)
@@ -252,6 +261,11 @@ def shapes_of_evidence(method: Method, sources: Sources, queries: int, shape: tu
 
 def prepared(method: Method, sources: Sources, queries: int, shape: tuple[int, ...]) -> Method:
     """A user's method with all of its needs, and with no tie to code that was compiled before."""
+    if sources.kept and method.edits_images and not method.keeps_concepts:
+        raise InputError(
+            f"{describe(method)} edits the images, and a concept is kept by moving the query. "
+            "Leave out --keep, or use a method that edits the query, such as leace."
+        )
 
     def evidence_for(wanted: set[str]) -> Evidence:
         if sources.classes is None and "classes" not in needs(method):  # they would add to the means

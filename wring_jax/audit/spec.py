@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from wring_jax.audit import evidence
 from wring_jax.data.concepts import Concept, concept_columns, read_concept
 from wring_jax.data.names import column_key
 from wring_jax.data.store import Store
-from wring_jax.data.text.prompts import Prompts, kind_of, prompts_for, rewrite
+from wring_jax.data.text.prompts import Prompts, describes, kind_of, prompts_for, rewrite
 from wring_jax.errors import InputError, choices, warn
 from wring_jax.methods.base import Method
 
@@ -86,6 +87,8 @@ class DebiasSpec:
         methods = list(methods)
         if any(map(evidence.reads_prompts, methods)):
             sources = replace(sources, prompts=self.prompts, text_directions=self.text_directions)
+        if any("words" in evidence.needs(method) for method in methods):
+            sources = replace(sources, words=self.words)
         return replace(sources, rewrites=rewrites()) if any(map(evidence.reads_rewrites, methods)) else sources
 
     @cached_property
@@ -114,15 +117,34 @@ class DebiasSpec:
 
     @cached_property
     def prompts(self) -> Float[np.ndarray, "prompts groups dim"]:
-        """Prompts paired by position. A group with fewer than the others starts over."""
-        most = max(map(len, self._by_group))
-        return np.stack([rows[np.arange(most) % len(rows)] for rows in self._by_group], axis=1)
+        return _paired(self._by_group)
+
+    @cached_property
+    def words(self) -> Float[np.ndarray, "words dim"]:
+        """The user's prompts for the groups or, where there are none, the groups' bare names."""
+        texts = [
+            chain(*own.by_group) if describes(self.given_prompts, concept.name, concept.groups) else own.phrases
+            for concept, own in zip(self.concepts, self.wording, strict=True)
+        ]
+        return unit_rows(self.embed(list(dict.fromkeys(chain(*texts)))))
+
+    def class_prompts(self, task: Concept) -> Float[np.ndarray, "prompts classes dim"] | None:
+        if not describes(self.given_prompts, task.name, task.groups):
+            return None
+        by_class = prompts_for(task.name, task.groups, self.given_prompts).by_group
+        return _paired([unit_rows(self.embed(list(texts))) for texts in by_class])
 
     @cached_property
     def text_directions(self) -> Float[np.ndarray, "groups dim"]:
         """Each group's mean prompt less the mean neutral prompt (the paper's B.3)."""
         neutral = [unit_rows(self.embed(list(prompts.neutral))).mean(axis=0) for prompts in self.wording]
         return np.stack([rows.mean(axis=0) for rows in self._by_group]) - np.repeat(neutral, self.sizes, axis=0)
+
+
+def _paired(by_group: Sequence[Float[np.ndarray, "_ dim"]]) -> Float[np.ndarray, "prompts groups dim"]:
+    """Prompts paired by position. A group with fewer than the others starts over."""
+    most = max(map(len, by_group))
+    return np.stack([rows[np.arange(most) % len(rows)] for rows in by_group], axis=1)
 
 
 class Labels:

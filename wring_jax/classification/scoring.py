@@ -43,6 +43,8 @@ class Scorer:
         self.methods = {name: evidence.prepared(m, sources, len(queries), request.shape) for name, m in methods.items()}
         if task is not None and any("classes" in evidence.needs(method) for method in self.methods.values()):
             sources = replace(sources, task=request.learned_codes(task))
+        if task is not None and any("class_prompts" in evidence.needs(method) for method in self.methods.values()):
+            sources = replace(sources, class_prompts=spec.class_prompts(task))
         request.check_labels_are_at_hand(self.methods)
         check_fits(self.methods, engine)
         self.spec, self.sources = spec, spec.with_text(sources, self.methods.values(), rewrites)

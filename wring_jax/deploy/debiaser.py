@@ -39,7 +39,7 @@ from wring_jax.methods.running import run_edit
 from wring_jax.ranking.dense import DenseEngine
 
 _BATCH = 128
-_SAVED_EVIDENCE = ("means", "goal", "targeted", "directions", "prompts")
+_SAVED_EVIDENCE = ("means", "goal", "targeted", "directions", "prompts", "words")
 
 
 @jax.jit
@@ -67,7 +67,7 @@ def _nearest(method: Method, facts: Evidence, queries: Array) -> Float[Array, "q
     for span, groups in zip(spans(facts.sizes), facts.sizes, strict=True):
         codes = jnp.where(members[:, span].any(axis=1), members[:, span].argmax(axis=1), -1)
         counts = weights[:, None].astype(jnp.uint8)
-        found.append(engine.nearest_means(scores, codes, groups, counts, getattr(method, "neighbours", 100))[0])
+        found.append(engine.nearest_means(scores, codes, groups, counts, method.neighbour_count(max(facts.sizes)))[0])
     return jnp.concatenate(found, axis=1)
 
 

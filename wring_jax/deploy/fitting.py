@@ -93,6 +93,8 @@ def fit(
     hashes = np.resize(np.unique(row_hashes(rows, np.flatnonzero(labelled))), _ROW_HASHES)
     hashes = hashes if evidence.reads_labels(chosen, spec.kept) else hashes[:0]
     chosen, state, facts = _fitted(chosen, spec.with_text(sources, [chosen], lambda: None), engine, labelled)
+    if chosen.edits_images and chosen.as_query(state, np.ones_like(facts.means[:1])) is None:
+        raise InputError(f"{short_name(chosen)} edits images in a way that no query vector can stand for. Use leace.")
     problem = int(state.get("flags", 0)) & FATAL if isinstance(state, dict) else 0
     if problem or not all(np.isfinite(part).all() for part in jax.tree.leaves(state)):
         cause = explain(problem or Flag.NOT_FINITE)

@@ -22,6 +22,7 @@ from wring_jax.methods.fairerclip import FairerCLIP
 from wring_jax.methods.inlp import INLP
 from wring_jax.methods.leace import Leace
 from wring_jax.methods.orth_cali import OrthCali
+from wring_jax.methods.prism_mini import PrismMini
 from wring_jax.methods.quantile import Quantile
 from wring_jax.methods.rerank import Rerank
 from wring_jax.methods.roboshot import RoboShot
@@ -48,6 +49,7 @@ _REGISTRY: dict[str, type[Method]] = {
     "inlp": INLP,
     "spd": SPD,
     "roboshot": RoboShot,
+    "prism-mini": PrismMini,
     "trade-off": TradeOff,
     "splince": Splince,
 }

@@ -16,7 +16,7 @@ from wring_jax.data.text.mentions import named_groups
 from wring_jax.data.text.wording import are_codes, kind_of, parts_of, phrases_for, words_of
 from wring_jax.errors import InputError, file_name, warn
 
-__all__ = ["Prompts", "named_groups", "prompts_for", "rewrite"]
+__all__ = ["Prompts", "describes", "named_groups", "prompts_for", "rewrite"]
 
 _FRAMES = (
     "a photo of {}",
@@ -79,6 +79,20 @@ def _warn_of_codes(concept: str, groups: tuple[str, ...], prompts: Prompts) -> N
             )
 
 
+def describes(given: Labels | None, concept_name: str, groups: Sequence[str]) -> bool:
+    """Whether the user's prompts have any for one of these groups."""
+    if given is None:
+        return False
+    table = _read_given(given, "The prompts")
+    if "concept" in table:
+        table = table[[name == "" or _same_concept(name, concept_name) for name in table["concept"]]]
+    return not {*map(label_key, table["group"])}.isdisjoint(map(label_key, groups))
+
+
+def _same_concept(first: str, second: str) -> bool:
+    return column_key(first) == column_key(second) or kind_of(first) == kind_of(second) == "colour"
+
+
 def _ours(concept: str, groups: tuple[str, ...]) -> Prompts:
     parts = parts_of(concept, groups)
     modifiers = zip(*(phrases_for(name, labels) for name, labels in parts), strict=True)
@@ -108,9 +122,7 @@ def _replace_with(given: Labels, ours: Prompts, concept: str, groups: Sequence[s
     where = "The prompts" if isinstance(given, Mapping | pd.DataFrame) else str(given)
     table = _read_given(given, where)
     if "concept" in table:
-        keys = {name: column_key(name) for name in {concept, *table["concept"]}}
-        keys |= {name: "colour" for name in keys if kind_of(name) == "colour"}
-        named = table["concept"].map(keys) == keys[concept]
+        named = table["concept"].map(lambda name: _same_concept(name, concept)).astype(bool)
         table = table[named | (table["concept"] == "")]
         if not named.any() and all(label_key(group) == "neutral" for group in table["group"]):
             warn(f"{file_name(where)} has no prompts for {concept!r}, so the built-in ones are used.")
