@@ -16,6 +16,7 @@ from wring_jax.kernels.flags import FATAL, Flag
 from wring_jax.methods import Evidence, Reference, Searched, unflagged
 from wring_jax.methods.registry import describe, summary
 
+K = 40
 DATA = planted(rows=400, dim=16, queries=4)
 QUERIES, IMAGES, KIND = jnp.asarray(normalised(DATA.queries)), normalised(DATA.images), DATA.codes[1]
 RETRIEVAL = [name for name in wj.methods.names() if "classes" not in wj.methods.get(name).fit_needs]
@@ -31,14 +32,15 @@ def evidence(seed=0, images=IMAGES):
         "goal": np.full(3, np.nan),
         "reference": Reference(images, weights, members),
         "gallery": Searched(images, np.ones(400)),
-        "prompts": normalised(rng.normal(size=(5, 1, 16)) + 0.3 * rng.normal(size=(5, 3, 16))),
-        "rewrites": normalised(np.asarray(QUERIES)[:, None] + 0.1 * rng.normal(size=(4, 3, 16))),
+        "prompts": normalised(DATA.axes[3:6] + 0.1 * rng.normal(size=(2, 1, 16)) + 0.01 * rng.normal(size=(2, 3, 16))),
+        "words": DATA.axes[3:6],
+        "rewrites": normalised(np.asarray(QUERIES)[:, None] + DATA.axes[3:6] + 0.01 * rng.normal(size=(4, 3, 16))),
     }
-    return Evidence(sizes=(3,), top_k=40, key=jax.random.key(seed), **jax.tree.map(jnp.float32, arrays))
+    return Evidence(sizes=(3,), top_k=K, key=jax.random.key(seed), **jax.tree.map(jnp.float32, arrays))
 
 
 def only(facts, needs):
-    hidden = {"directions", "reference", "gallery", "prompts", "rewrites"} - set(needs)
+    hidden = {"directions", "reference", "gallery", "prompts", "words", "rewrites"} - set(needs)
     return replace(facts, **dict.fromkeys(hidden))
 
 
@@ -48,18 +50,36 @@ def edit(method, facts, state=None):
     return edited if isinstance(edited, tuple) else unflagged(edited)
 
 
+def search(method, facts, state=None):
+    """The edit, and the rows that each query then finds."""
+    state = method.fit(only(facts, method.fit_needs)) if state is None else state
+    edited, pool = edit(method, facts, state), method.candidates(K)
+    scores, rows = jax.lax.top_k(edited.vectors @ method.edit_images(state, facts.gallery.rows).T, pool or K)
+    if pool:
+        features = method.row_features(state, facts.gallery.rows)[rows]
+        order = jax.vmap(method.rerank, (None, 0, 0, 0, None))(state, edited.vectors, scores, features, facts)
+        rows = jnp.take_along_axis(rows, order, axis=1)
+    return edited, rows
+
+
+def gap(rows):
+    return np.abs(np.eye(3)[KIND[rows]].mean(axis=-2) - np.bincount(KIND) / 400).max(axis=-1).mean()
+
+
 @pytest.mark.parametrize("name", RETRIEVAL)
-def test_a_compiled_vmap_equals_a_loop_and_traces_once(name):
+def test_it_cuts_a_planted_gap_and_a_compiled_vmap_equals_a_loop(name):
     method, cases, traces = wj.methods.get(name), [evidence(1), evidence(2)], []
     states = [method.fit(case) if method.fits_on_host else None for case in cases]
-    swept = jax.jit(jax.vmap(lambda *given: traces.append(1) or edit(*given), (None, 0, 0)))
+    swept = jax.jit(jax.vmap(lambda *given: traces.append(1) or search(*given), (None, 0, 0)))
     stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *zip(cases, states, strict=True))
     with jax.numpy_rank_promotion("raise"):
-        found = swept(method, *stacked)
+        found, rows = swept(method, *stacked)
         swept(jax.tree.map(lambda setting: 0.9 * setting, method), *stacked)
     assert len(traces) == 1
     assert not np.any(found.flags & FATAL)
-    single = jax.jit(edit) if method.fit_needs else edit  # op by op, a fit takes long
+    # The planted axes are not coordinates, so sfid can remove only a part of each.
+    assert gap(rows) < (0.9 if name == "sfid" else 0.6) * gap(np.argsort(-QUERIES @ IMAGES.T)[:, :K])
+    single = jax.jit(edit)
     expected = [single(method, case, state).vectors for case, state in zip(cases, states, strict=True)]
     np.testing.assert_allclose(found.vectors, expected, atol=1e-4)
 
