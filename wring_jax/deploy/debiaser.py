@@ -23,8 +23,8 @@ from wring_jax.data.concepts import Concept
 from wring_jax.data.names import some
 from wring_jax.data.store import Store, is_embedded
 from wring_jax.data.text.prompts import named_groups
-from wring_jax.deploy import storage
 from wring_jax.data.text.queries import one_or_many
+from wring_jax.deploy import storage
 from wring_jax.embedding.inputs import as_queries
 from wring_jax.errors import InputError, warn
 from wring_jax.files import refuse_existing
