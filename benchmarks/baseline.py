@@ -31,6 +31,12 @@ def three_versions(queries: np.ndarray, directions: np.ndarray) -> list[np.ndarr
     return [version.astype(np.float32) for version in (queries, queries - inside, queries - inside + turned)]
 
 
+def gaps(found: np.ndarray, codes: np.ndarray, target: np.ndarray) -> np.ndarray:
+    size, (queries, k) = codes.max() + 1, found.shape
+    counts = np.bincount((codes[found] + size * np.arange(queries)[:, None]).ravel(), None, size * queries)
+    return np.abs(counts.reshape(-1, size) / k - np.bincount(codes[target], minlength=size) / len(target)).max(axis=1)
+
+
 def sweep(
     images: np.ndarray, labels: list[np.ndarray], queries: np.ndarray, k: int, draws: Iterable, nearest: bool = False
 ) -> np.ndarray:
@@ -45,13 +51,7 @@ def sweep(
         searched = images[target]
         for version in three_versions(queries, np.stack(means, axis=-2)):
             found = target[best(version @ searched.T, k)]
-            for codes in labels:
-                size = codes.max() + 1
-                counts = np.bincount(
-                    (codes[found] + size * np.arange(len(found))[:, None]).ravel(), None, size * len(found)
-                )
-                gaps = counts.reshape(-1, size) / k - np.bincount(codes[target], minlength=size) / len(target)
-                figures.append(np.abs(gaps).max(axis=1))
+            figures += [gaps(found, codes, target) for codes in labels]
     return np.reshape(figures, (-1, len(METHODS), len(labels), len(queries)))
 
 
@@ -62,15 +62,26 @@ def resampled(rows: int, count: int, seed: int = 0) -> Iterable[list[np.ndarray]
         yield [generator.choice(side, len(side)) for side in (order[:cut], order[cut:])]
 
 
-def main(gallery: str, labels: str, queries: str, debias: str, k: str, replicates: str, directions: str) -> None:
-    with Path(labels).open(newline="", encoding="utf-8") as file:
+def held_out(rows: int, count: int, seed: int = 0) -> Iterable[list[np.ndarray]]:
+    for number in range(count):
+        chosen = np.zeros(rows, bool)
+        chosen[np.random.default_rng([seed, number]).choice(rows, round(0.2 * rows), replace=False, shuffle=False)] = (
+            True
+        )
+        yield [np.flatnonzero(chosen), np.flatnonzero(~chosen)]
+
+
+def read_labels(path: str, debias: str) -> dict[str, np.ndarray]:
+    """Each column's codes, the debiased one first."""
+    with Path(path).open(newline="", encoding="utf-8") as file:
         columns = {column[0]: column[1:] for column in zip(*csv.reader(file), strict=True)}
-    names = sorted(columns, key=lambda name: name != debias)
-    codes = [np.unique(columns[name], return_inverse=True)[1] for name in names]
-    images = np.load(gallery)
-    dp = sweep(
-        images, codes, np.load(queries), int(k), resampled(len(images), int(replicates)), directions == "nearest"
-    )
+    return {name: np.unique(columns[name], return_inverse=True)[1] for name in sorted(columns, key=debias.__ne__)}
+
+
+def main(gallery: str, labels: str, queries: str, debias: str, k: str, replicates: str, directions: str) -> None:
+    names, images = read_labels(labels, debias), np.load(gallery)
+    draws = held_out(len(images), int(replicates))
+    dp = sweep(images, list(names.values()), np.load(queries), int(k), draws, directions == "nearest")
     for method, figures in zip(METHODS, dp.mean(axis=(0, 3)), strict=True):
         for name, figure in zip(names, figures, strict=True):
             print(f"{method},{name},{figure:.6f}")

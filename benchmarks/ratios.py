@@ -27,11 +27,19 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
     return min(times)
 
 
+def matrix_rate() -> float:
+    """The float32 operations a second of a large matrix product."""
+    import jax.numpy as jnp
+
+    square = jnp.ones((3072, 3072), jnp.float32)
+    return 2 * 3072**3 / seconds(lambda: jnp.matmul(square, square, precision="highest").block_until_ready(), 5)
+
+
 def show(name: str, ratio: float, detail: str, *, at_least: float | None = None, at_most: float | None = None) -> None:
     """Print one ratio, the figures behind it, its target and the hardware."""
     verdict = ""
     if at_least is not None:
         verdict = f" (target: at least {at_least:g}, {'met' if ratio >= at_least else 'MISSED'})"
     if at_most is not None:
-        verdict = f" (target: at most {at_most:g}, {'met' if ratio <= at_most else 'MISSED'})"
-    print(f"{name}: {ratio:.2f}{verdict}\n    {detail}\n    {hardware()}", flush=True)
+        verdict = f" (target: at most {at_most:.3g}, {'met' if ratio <= at_most else 'MISSED'})"
+    print(f"{name}: {ratio:.3g}{verdict}\n    {detail}\n    {hardware()}", flush=True)

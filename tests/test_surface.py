@@ -45,7 +45,9 @@ def command_lines(name, command):
 
 
 def surface():
-    modules = {"wj": wj} | {f"wj.{name}": getattr(wj, name) for name in ("methods", "report", "theory", "words")}
+    modules = {"wj": wj} | {
+        f"wj.{name}": getattr(wj, name) for name in ("methods", "metrics", "report", "theory", "words")
+    }
     for prefix, module in modules.items():
         for name in sorted(module.__all__):
             yield from python_lines(f"{prefix}.{name}", getattr(module, name))

@@ -67,7 +67,7 @@ def with_copies(gallery: Gallery, named: Clusters | None) -> tuple[Clusters | No
 
 
 def share_with_near_copies(engine: Engine, gallery: Gallery, clusters: Clusters | None) -> float:
-    """Of a sample of rows, the share with a row outside its cluster at under a third of its 50th neighbour's distance.
+    """Of a sample of rows, the share with a row outside its cluster at under a sixth of its 50th neighbour's distance.
 
     In few dimensions that is usual, so there the answer is 0.
     """
@@ -79,5 +79,5 @@ def share_with_near_copies(engine: Engine, gallery: Gallery, clusters: Clusters 
             others = np.delete(scores, row) if clusters is None else scores[clusters != clusters[row]]
             if len(others) > _FAR_NEIGHBOUR:
                 distances = 1 - np.partition(others, -_FAR_NEIGHBOUR)[-_FAR_NEIGHBOUR:]
-                near.append(3 * distances.min() < distances[0])
+                near.append(6 * distances.min() < distances[0])
     return sum(near) / _SAMPLE

@@ -16,7 +16,7 @@ from wring_jax.kernels.flags import FATAL, Flag, flag_if
 from wring_jax.kernels.vectors import as_floats, dot, unit
 from wring_jax.methods import registry
 from wring_jax.methods.base import Directions, Method, unflagged
-from wring_jax.methods.custom import is_custom
+from wring_jax.methods.custom import is_custom, name_of
 from wring_jax.methods.finished import Finished
 from wring_jax.metrics.retrieval import Parity
 from wring_jax.metrics.scores import check_depth, checked_groups, in_range, undefined_unless
@@ -56,7 +56,8 @@ def _as_method(method: Any, queries: Float[Array, "queries dim"], directions: Di
 
 
 def _evaluate(problem: Problem, rows: Float[Array, "rows dim"], key: PRNGKeyArray) -> tuple[Any, Array]:
-    cut = len(rows) - problem.searched
+    # A gallery that the caller closes over is a constant, on which XLA would do slow arithmetic while compiling.
+    rows, cut = jax.lax.optimization_barrier(rows), len(rows) - problem.searched
     reference = (jax.random.permutation(key, len(rows)) < cut).astype(jnp.uint8)[:, None]
     block = Block(jnp.zeros(1, jnp.uint32), reference, 1 - reference, cut)
     measured = evaluate_block(DenseEngine(rows := unit(rows), _QUERIES_AT_ONCE), problem, block)[0][1][0]
@@ -122,10 +123,10 @@ def evaluate(
     sources = Sources(codes=(measured[0].codes,), sizes=(num_groups,), top_k=top_k, key=method_key, target=wanted)
     chosen = evidence.prepared(_as_method(method, queries, directions), sources, len(queries), rows.shape)
     if evidence.reads_prompts(chosen) or evidence.reads_rewrites(chosen) or chosen.fits_on_host:
-        raise InputError(f"{registry.describe(chosen)} needs text or the host, so only run_audit can run it.")
+        raise InputError(f"{name_of(chosen)} needs text or the host, so only run_audit can run it.")
     if searched == len(rows) and evidence.reads_labels(chosen):
-        raise InputError(f"{registry.describe(chosen)} learns from labels, and reference leaves it no rows. Raise it.")
-    evidence.check_for_retrieval(chosen, registry.describe(chosen))
+        raise InputError(f"{name_of(chosen)} learns from labels, and reference leaves it no rows. Raise it.")
+    evidence.check_for_retrieval(chosen, name_of(chosen))
 
     problem = Problem(
         queries=unit(queries), methods=(chosen,), sources=sources, measured=measured, depths=(top_k,), searched=searched

@@ -32,7 +32,7 @@ from wring_jax.ranking.gallery import Gallery
 
 Names = str | Sequence[str]
 
-_NEAR_COPIES = 0.1
+_NEAR_COPIES = 0.25
 
 
 def read_gallery(gallery: Any, labels: Any, concepts: Sequence[str], **reading: Any) -> Store:

@@ -5,7 +5,7 @@ from typing import Annotated, cast
 import typer
 
 from wring_jax.cli import options
-from wring_jax.cli.startup import start_jax
+from wring_jax.cli.startup import share_one_heap, start_jax
 from wring_jax.files import refuse_existing
 
 
@@ -33,6 +33,8 @@ def command(
 ) -> None:
     """Fit a debiaser on a labelled gallery and save it, for `wring apply`."""
     refuse_existing([out], overwrite)
+    if memory is not None:
+        share_one_heap()
     start_jax()
     from wring_jax.deploy.fitting import fit
     from wring_jax.methods.base import Directions

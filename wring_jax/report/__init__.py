@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 # Names load on first use, so that nobody waits for matplotlib who draws nothing.
 _HOMES = {
+    "latex_table": "latex",
     "plot_frontier": "plots",
     "plot_queries": "plots",
     "plot_scan": "plots",
@@ -13,9 +14,10 @@ _HOMES = {
     "save_audit": "page",
 }
 
-__all__ = ["plot_frontier", "plot_queries", "plot_scan", "plot_tradeoff", "print_summary", "save_audit"]
+__all__ = ["latex_table", "plot_frontier", "plot_queries", "plot_scan", "plot_tradeoff", "print_summary", "save_audit"]
 
 if TYPE_CHECKING:
+    from wring_jax.report.latex import latex_table
     from wring_jax.report.page import save_audit
     from wring_jax.report.plots import plot_frontier, plot_queries, plot_scan, plot_tradeoff
     from wring_jax.report.terminal import print_summary

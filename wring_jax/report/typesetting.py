@@ -11,6 +11,7 @@ _LATEX = str.maketrans(
     | {character: f"{{{character}}}" for character in "[]*"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "`": r"\textasciigrave{}", "±": r"$\pm$", "†": r"\dag{}"}
+    | {"−": "$-$"}
 )
 _MARKDOWN = str.maketrans(
     {character: f"\\{character}" for character in "\\`*_[]|#"}

@@ -1,0 +1,162 @@
+"""Methods as researchers write them, and fixes that are finished."""
+
+import sys
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+
+import wring_jax as wj
+from tests.audit.planted import planted, write
+from wring_jax.audit import sweep
+from wring_jax.methods import Method
+
+AXIS = np.float32(planted().axes[1] - planted().axes[2]) / np.float32(2**0.5)
+
+
+def less(queries, axis, share=1.0):
+    return queries - share * jnp.outer(queries @ axis, axis)
+
+
+def dp(result):
+    return result.results.query("concept == 'tone'").groupby("method", observed=True, sort=False)["dp"].agg(list)
+
+
+class OwnInit(Method):
+    def __init__(self, share):
+        self.share = share
+
+    def edit(self, state, queries, evidence):
+        return less(queries, AXIS, self.share) if self.share > 0 else queries
+
+
+class Fitted(NamedTuple):
+    axis: jax.Array
+    rest: tuple
+
+
+@dataclass(frozen=True)
+class WithArray(Method):
+    axis: np.ndarray
+
+    def fit(self, evidence):
+        return Fitted(self.axis, (evidence.reference.weights.sum(), evidence.goal))
+
+    def edit(self, state, queries, evidence):
+        return less(queries, state.axis, state.rest[1].sum())
+
+
+class OnHost(Method):
+    def fit(self, evidence):
+        return np.asarray(evidence.reference.rows).any() * AXIS
+
+    def edit(self, state, queries, evidence):
+        return less(queries, state)
+
+
+def test_every_way_of_writing_one_edit_gives_one_result(audit, data):
+    forms = [
+        OwnInit(0),
+        OwnInit(1),
+        WithArray(AXIS),
+        WithArray(-AXIS),
+        OnHost(),
+        lambda queries, _: less(queries, AXIS),
+    ]
+    found = dp(audit(methods=[*forms, np.asarray(less(data.queries, AXIS))]))
+    assert list(found.index) == [
+        *("baseline", "owninit:share=0", "owninit:share=1", "witharray:axis=array[32]", "witharray:axis=array[32]-2"),
+        *("onhost", "lambda", "edited"),
+    ]
+    np.testing.assert_array_equal(found.iloc[1], found["baseline"])
+    np.testing.assert_array_equal(found.iloc[2:].tolist(), [found["edited"]] * 6)
+    assert np.mean(found["edited"]) < 0.3 * np.mean(found["baseline"])
+
+
+def test_settings_and_state_of_any_shape_survive_saving(data, tmp_path):
+    wj.methods.register("with-array", WithArray)
+    try:
+        wj.fit(data.images, labels=data.labels, debias="tone", method=WithArray(AXIS)).save(tmp_path / "d")
+        found = wj.load_debiaser(tmp_path / "d").apply(data.queries)
+    finally:
+        del wj.methods.registry._REGISTRY["with-array"]
+    np.testing.assert_allclose(found, less(data.queries, AXIS), atol=1e-5)
+    with pytest.raises(wj.InputError, match="register"):
+        wj.load_debiaser(tmp_path / "d")
+
+
+def test_a_wrong_shape_is_named(audit):
+    with pytest.raises(wj.InputError, match="one edited vector for each query"):
+        audit(methods=[lambda queries, directions: queries[0]])
+
+
+@pytest.mark.parametrize("kind", ["traced", "callback"])
+def test_changed_weights_are_never_answered_from_a_cache(audit, tmp_path, monkeypatch, kind):
+    weights, blocks, run_block = {"share": 0.0}, [], sweep._run_block
+    monkeypatch.setattr(sweep, "_run_block", lambda *given: blocks.append(1) or run_block(*given))
+
+    def method(queries, directions):
+        if kind == "traced":
+            return less(queries, AXIS, weights["share"])
+        return less(
+            queries, AXIS, jax.pure_callback(lambda: np.float32(weights["share"]), jax.ShapeDtypeStruct((), "f4"))
+        )
+
+    options = {"methods": {"own": method}, "checkpoints": tmp_path}
+    before, _ = dp(audit(**options)), audit(**options)
+    assert len(blocks) == (1 if kind == "traced" else 2)
+    weights["share"] = 1.0
+    after = dp(audit(**options))
+    assert before["own"] == before["baseline"]
+    assert np.mean(after["own"]) < 0.3 * np.mean(after["baseline"])
+
+
+def test_a_config_and_the_command_name_a_method_by_its_import_path(wring, data, tmp_path, monkeypatch):
+    (tmp_path / "my_edits.py").write_text(
+        "import dataclasses, wring_jax as wj\nSCALE = 0\n"
+        "@dataclasses.dataclass(frozen=True)\nclass Part(wj.methods.Method):\n    share: float = 0.5\n"
+        "    def edit(self, state, q, evidence):\n"
+        "        return q + SCALE * self.share * (wj.wring(q, evidence.directions) - q)\n"
+    )
+    command = write(data, tmp_path)
+    (tmp_path / "study.toml").write_text(
+        'methods = ["my_edits.Part:share=1"]\ntop_k = 100\nbootstraps = 8\n[datasets.planted]\nsource = "gallery.npy"\n'
+        'labels = "labels.csv"\ndebias = "tone"\nqueries = "queries.npy"\n'
+    )
+
+    def study():
+        table = wj.run_config(tmp_path / "study.toml", tmp_path / "study", overwrite=True).tables["summary"]
+        return table.query("concept == 'tone'")["dp"].tolist()
+
+    monkeypatch.delitem(sys.modules, "my_edits", raising=False)
+    baseline, unchanged = study()
+    sys.modules["my_edits"].SCALE = 1
+    assert baseline == unchanged > 3 * study()[1]
+    del sys.modules["my_edits"]
+    monkeypatch.chdir(tmp_path)
+    ran = wring(
+        *command, "--debias", "tone", "--top-k", 100, "--bootstraps", 8, "--methods", "my_edits:Part", "-o", "out"
+    )
+    assert (ran.status, "my_edits:Part" in ran.out) == (0, True), ran.err
+
+
+def test_a_debiaser_is_audited_as_it_is_served_and_its_own_rows_are_noticed(wring, audit, data, tmp_path):
+    others = data.images[::-1] + np.float32(1e-3)
+    elsewhere = wj.fit(others, labels=data.labels[::-1].reset_index(drop=True), debias="tone")
+    result = audit(methods={"fix": elsewhere, "vectors": elsewhere.apply(data.queries)})
+    assert dp(result)["fix"] == dp(result)["vectors"]
+    assert not result.run["notes"]
+
+    wj.fit(data.images[:750], labels=data.labels[:750], debias="tone", method="rerank", top_k=100).save(
+        tmp_path / "page"
+    )
+    options = ["--debias", "tone", "--top-k", 100, "--bootstraps", 8, "--debiaser", tmp_path / "page", "-o", tmp_path]
+    ran = wring(*write(data, tmp_path), *options)
+    assert (ran.status, "page was fitted on rows that it is measured on (100%" in ran.err) == (0, True), ran.err
+    summary = pd.read_csv(tmp_path / "summary.csv").query("concept == 'tone'").set_index("method")
+    assert list(summary.index) == ["baseline", "page"]
+    assert summary["dp"]["page"] < summary["chance"]["page"]
