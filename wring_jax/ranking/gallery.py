@@ -43,7 +43,7 @@ class Gallery:
     def read(self, index: slice | np.ndarray) -> Float[np.ndarray, "some dim"]:
         """Rows as they are stored, in float32."""
         if self._map is None:
-            return np.asarray(self.rows[index], np.float32)
+            return np.ascontiguousarray(self.rows[index], np.float32)
         if isinstance(index, slice) and index.step is None:
             parts: Any = [index]
         else:  # one scattered row can bring in megabytes of its neighbours, so pages go back every few regions
@@ -53,7 +53,7 @@ class Gallery:
         found = []
         for part in parts:
             with self._reading:
-                found.append(np.array(self.rows[part], np.float32))
+                found.append(np.array(self.rows[part], np.float32, order="C"))
                 self._map.madvise(mmap.MADV_DONTNEED)
         return np.concatenate(found) if len(found) > 1 else found[0]
 

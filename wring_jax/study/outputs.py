@@ -82,7 +82,8 @@ def write_output(output: Output, rows: pd.DataFrame, design: Design, folder: Pat
     by: Sequence[str] = recipe.by if output.by is None else output.by
     remarks = _remarks(rows)
     remarks += [f"Split: {design.split}."] * (recipe.rows != "similarity")
-    by = [*by, *["top_k"] * ("top_k" in rows and rows.groupby("dataset", observed=True)["top_k"].nunique().max() > 1)]
+    if "top_k" in rows and rows.groupby("dataset", observed=True)["top_k"].nunique().max() > 1:
+        by = [*by, "top_k"]
     try:
         table = recipe.table(rows, by, design)
         _draw(output, rows, table, by, " ".join(remarks), stem)
