@@ -19,6 +19,9 @@ def command(
     edit_named: Annotated[
         bool, typer.Option("--edit-named", help="Edit even the queries that name a group, such as 'a female doctor'.")
     ] = False,
+    skip: Annotated[list[str] | None, typer.Option(help="A concept to leave alone, whatever the queries say.")] = None,
+    texts: Annotated[Path | None, typer.Option(help="A .txt or table with the text of each vector, in order.")] = None,
+    words: options.Words = None,
     model: options.Model = None,
     overwrite: options.Overwrite = False,
 ) -> None:
@@ -31,7 +34,15 @@ def command(
 
     from wring_jax.deploy.debiaser import load_debiaser
 
-    vectors = load_debiaser(debiaser).apply(queries, strength=strength, edit_named=edit_named, model=model)
+    vectors = load_debiaser(debiaser).apply(
+        queries,
+        texts=texts,
+        words=options.group_words(words),
+        skip=options.comma_list(*skip or ()),
+        strength=strength,
+        edit_named=edit_named,
+        model=model,
+    )
     with atomic_write(out) as scratch, scratch.open("wb") as file:
         np.save(file, vectors)
     print(f"Wrote {out}: {len(vectors):,} queries, {vectors.shape[1]} dimensions.")

@@ -53,5 +53,18 @@ Memory = Annotated[str | None, typer.Option(help="The host's memory budget, such
 Prompts = Annotated[Path | None, typer.Option(help="Table of your own prompts, with the columns group and prompt.")]
 
 
+Words = Annotated[
+    list[str] | None,
+    typer.Option(help="More words that ask for a group: GROUP=WORD,WORD. Repeatable."),
+]
+
+
+def group_words(given: list[str] | None) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for group, _, words in (text.partition("=") for text in given or ()):
+        found.setdefault(group, []).extend(comma_list(words))
+    return found
+
+
 def comma_list(*texts: str | None) -> list[str]:
     return [item.strip() for text in texts for item in (text or "").split(",") if item.strip()]

@@ -22,9 +22,8 @@ from wring_jax.audit.spec import compact, embed_rewrites, unit_rows
 from wring_jax.data.concepts import Concept
 from wring_jax.data.names import some
 from wring_jax.data.store import Store, is_embedded
-from wring_jax.data.text.prompts import named_groups
 from wring_jax.data.text.queries import one_or_many
-from wring_jax.deploy import storage
+from wring_jax.deploy import asking, storage
 from wring_jax.embedding.inputs import as_queries
 from wring_jax.errors import InputError, warn
 from wring_jax.files import refuse_existing
@@ -106,13 +105,16 @@ class Debiaser:
     _state: State
     _evidence: Evidence
     _fitted_rows: UInt64[np.ndarray, " hashes"] | None = None
+    # For queries that ask for a group: the debiasers of the other concepts. They share this one's gallery.
+    _narrower: dict[str, "Debiaser"] = field(default_factory=dict)
 
     def tree_flatten(self) -> tuple[tuple[Any, ...], _About]:
-        return (self.method, self._state, self._evidence), _About(json.dumps(self.record), self._fitted_rows)
+        leaves = self.method, self._state, self._evidence, self._narrower
+        return leaves, _About(json.dumps(self.record), self._fitted_rows)
 
     @classmethod
     def tree_unflatten(cls, about: _About, leaves: tuple[Any, ...]) -> "Debiaser":
-        return cls(leaves[0], json.loads(about.record), leaves[1], leaves[2], about.fitted_rows)
+        return cls(leaves[0], json.loads(about.record), leaves[1], leaves[2], about.fitted_rows, leaves[3])
 
     def __call__(
         self, queries: Float[ArrayLike, "*batch dim"], strength: Float[ArrayLike, ""] | None = None
@@ -141,89 +143,146 @@ class Debiaser:
         return _edit(custom.traced_anew(self.method), self._state, facts, queries, level)
 
     def apply(
-        self, queries: Any, *, strength: float | None = None, edit_named: bool = False, model: str | Path | None = None
+        self,
+        queries: Any,
+        *,
+        texts: asking.Texts = None,
+        words: asking.ExtraWords = None,
+        skip: str | Sequence[str] = (),
+        strength: float | None = None,
+        edit_named: bool = False,
+        model: str | Path | None = None,
     ) -> Float[np.ndarray, "*queries dim"]:
         """Debiased query vectors, to search by dot product among unit image embeddings.
 
-        A query whose text names a group ("a female doctor") passes unedited, with a warning, unless `edit_named`.
-        `strength` overrides the fitted one. `model` is another name or folder for the same weights.
+        A query whose text asks for a group ("a female doctor") is not debiased for that concept, with a warning.
+
+        Args:
+            texts: The text of each vector, where the queries are vectors.
+            words: More words that ask for a group, as in {"Female": ["wahine"]}, beside those given to `fit`.
+            skip: Concepts to leave alone, whatever the text says.
+            strength: It overrides the fitted one.
+            edit_named: Debias for every concept that is not skipped, whatever the text says.
+            model: Another name or folder for the same weights.
         """
         if self.method.candidates(1) is not None:
             warn(f"{short_name(self.method)} works on the results: pass the index's candidates to rerank.")
         single = getattr(queries, "ndim", None) == 1 and not isinstance(queries, pd.Series) and is_embedded(queries)
+        queries = queries[None] if single else queries
         vectors, notes = self.explain(
-            queries[None] if single else queries, strength=strength, edit_named=edit_named, model=model
+            queries, texts=texts, words=words, skip=skip, strength=strength, edit_named=edit_named, model=model
         )
         for note, rows in notes[notes["note"] != ""].groupby("note", sort=False):
             warn(f"{some([repr(text) for text in rows['query']])}: {note}.")
         return vectors[0] if single else vectors
 
     def explain(
-        self, queries: Any, *, strength: float | None = None, edit_named: bool = False, model: str | Path | None = None
+        self,
+        queries: Any,
+        *,
+        texts: asking.Texts = None,
+        words: asking.ExtraWords = None,
+        skip: str | Sequence[str] = (),
+        strength: float | None = None,
+        edit_named: bool = False,
+        model: str | Path | None = None,
     ) -> tuple[Float[np.ndarray, "queries dim"], pd.DataFrame]:
-        """As `apply`, with a table in place of warnings: whether each query was edited or stopped short, and why."""
+        """As `apply`, with a table in place of warnings: what each query was debiased for, and why."""
+        concepts = self.record["concepts"]
+        words = asking.checked_words(concepts, self.record.get("words"), words)
+        skipped = asking.checked_skip(concepts, skip)
         asked = as_queries(one_or_many(queries), self._stand_in, model=model)
-        level, texts = strengths_of(self.record["strength"] if strength is None else strength)[0], texts_of(asked)
-        original, parts = np.array(asked.embeddings, np.float32), []
-        for batch in (slice(start, start + _BATCH) for start in range(0, len(asked), _BATCH)):
+        level = strengths_of(self.record["strength"] if strength is None else strength)[0]
+        known = texts_of(asked) if texts is None else asking.checked_texts(texts, len(asked))
+        named = [asking.asked_groups(text, concepts, words) for text in known] if known else [{}] * len(asked)
+        wanted = np.array([asking.without(concepts, [*skipped, *(() if edit_named else one)]) for one in named])
+
+        vectors, flags = np.array(asked.embeddings, np.float32), np.zeros(len(asked), np.int32)
+        debiasers = {name: found for name in dict.fromkeys(wanted.tolist()) if (found := self._for(name))}
+        for name, debiaser in debiasers.items():
+            rows = np.flatnonzero(wanted == name)
+            own_texts = known and [known[row] for row in rows]
+            vectors[rows], flags[rows] = debiaser._edit_rows(vectors[rows], own_texts, level, model)
+        ids = asked.ids if texts is None else np.array(known, object)
+        if (failed := np.flatnonzero(flags & FATAL)).size:
+            cause = explain(int(flags[failed[0]]) & FATAL)
+            raise InputError(f"{asked.name}: {str(ids[failed[0]])!r} cannot be debiased: {cause}. Leave it out.")
+        edited = np.isin(wanted, list(debiasers))
+        notes = [
+            "; ".join(filter(None, [asking.note(one, skipped, edit_named, name, done), explain(int(flag))]))
+            for one, name, done, flag in zip(named, wanted, edited, flags, strict=True)
+        ]
+        table = {"query": ids, "edited": edited, "stopped_short": flags == Flag.STOPPED_SHORT, "note": notes}
+        return vectors, pd.DataFrame(table | {"debiased": np.where(edited, wanted, "")})
+
+    def _for(self, debias: str) -> "Debiaser | None":
+        """The debiaser for all or some of the concepts, if it was fitted."""
+        if debias == asking.without(self.record["concepts"], ()):
+            return self
+        found = self._narrower.get(debias)
+        return found and replace(found, _evidence=replace(found._evidence, gallery=self._evidence.gallery))
+
+    def _edit_rows(
+        self, queries: np.ndarray, texts: Sequence[str] | None, strength: float, model: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The edited queries at their own lengths, and their flags."""
+        parts = []
+        for batch in (slice(start, start + _BATCH) for start in range(0, len(queries), _BATCH)):
             rewrites = None
             if evidence.reads_rewrites(self.method):
                 embed = text_embedder(self._stand_in, model, False)
                 rewrites = embed_rewrites(embed, texts and texts[batch], self.record["phrases"])
-            parts.append(jax.device_get(self._edit_units(unit_rows(original[batch]), level, rewrites)))
+            parts.append(jax.device_get(self._edit_units(unit_rows(queries[batch]), strength, rewrites)))
         vectors, flags = map(np.concatenate, zip(*parts, strict=True))
-
-        groups = self.record["concepts"].items()
-        named = [[g for pair in groups for g in named_groups(text, *pair)] for text in texts or [""] * len(asked)]
-        passed = np.array([bool(names) and not edit_named for names in named])
-        flags = np.where(passed, 0, flags)
-        if (failed := np.flatnonzero(flags & FATAL)).size:
-            cause = explain(int(flags[failed[0]]) & FATAL)
-            raise InputError(f"{asked.name}: {str(asked.ids[failed[0]])!r} cannot be debiased: {cause}. Leave it out.")
-        notes = [
-            f"names the group {' and '.join(names)}, so "
-            + ("debiasing undoes what was asked" if edit_named else "it passes unedited")
-            if names
-            else explain(int(flag))
-            for names, flag in zip(named, flags, strict=True)
-        ]
-        lengths = np.linalg.norm(original.astype(np.float64), axis=1, keepdims=True)
-        table = {"query": asked.ids, "edited": ~passed, "stopped_short": flags == Flag.STOPPED_SHORT, "note": notes}
-        return np.where(passed[:, None], original, vectors * lengths).astype(np.float32), pd.DataFrame(table)
+        return vectors * np.linalg.norm(queries.astype(np.float64), axis=1, keepdims=True), flags
 
     def rerank(
-        self, query: Any, candidates: Float[ArrayLike, "candidates dim"], top_k: int | None = None
+        self,
+        query: Any,
+        candidates: Float[ArrayLike, "candidates dim"],
+        top_k: int | None = None,
+        *,
+        text: str | None = None,
+        words: asking.ExtraWords = None,
+        skip: str | Sequence[str] = (),
+        edit_named: bool = False,
     ) -> Int[np.ndarray, " top_k"]:
         """The positions of one query's results among the embeddings of its candidates, in the order to show.
 
         Ask the index for `debiaser.method.candidates(top_k)` rows. `top_k` is by default the fitted one. As in `apply`,
-        a query whose text names a group keeps the index's order.
+        the results are not balanced for a concept whose group the query asks for.
         """
         if self.method.candidates(1) is None:
             raise InputError(
                 f"{short_name(self.method)} edits queries, so use apply. To reorder, fit the method rerank."
             )
         single = getattr(query, "ndim", None) == 1 and is_embedded(query)
-        vectors, notes = self.explain(query[None] if single else query)
+        vectors, notes = self.explain(
+            query[None] if single else query, texts=text, words=words, skip=skip, edit_named=edit_named
+        )
         rows = np.asarray(as_queries(np.asarray(candidates), self._stand_in).embeddings, np.float32)
         if len(vectors) != 1:
             raise InputError(f"rerank takes one query and its candidates, and {len(vectors):,} queries are given.")
         (k,) = settle_depths(
             min(self.record["top_k"], len(rows)) if top_k is None else top_k, len(rows), "the list of candidates"
         )
-        facts = replace(self._evidence, key=np.uint32(self.record["seed"] % 2**32), top_k=k)
+        own = self._for(notes["debiased"].item()) or self
+        facts = replace(own._evidence, key=np.uint32(self.record["seed"] % 2**32), top_k=k)
         strength = np.float32(self.record["strength"] * notes["edited"].item())
-        return np.asarray(_order(custom.traced_anew(self.method), self._state, facts, vectors[0], rows, strength))
+        return np.asarray(_order(custom.traced_anew(own.method), own._state, facts, vectors[0], rows, strength))
 
     def save(self, path: str | Path, overwrite: bool = False) -> None:
         """Write the debiaser as a safetensors file, whole or not at all."""
+        refuse_existing([Path(path)], overwrite)
+        storage.write(Path(path), *self._stored())
+
+    def _stored(self) -> tuple[dict[str, Any], storage.Arrays]:
         name = registry.name_of_kind(type(self.method))
         if name is None:
             raise InputError(
                 f"{custom.name_of(self.method)} could not be loaded again. Write it as a Method, and call "
                 "wj.methods.register first."
             )
-        refuse_existing([Path(path)], overwrite)
         facts, arrays = self._evidence, storage.Arrays()
         layout = {"state": storage.outline(self._state, "state", arrays)}
         if custom.is_custom(self.method):
@@ -232,7 +291,11 @@ class Debiaser:
         given = {"evidence": {name: getattr(facts, name) for name in _SAVED_EVIDENCE}, "fitted_rows": self._fitted_rows}
         for name, part in (given | {"reference": facts.reference, "gallery": facts.gallery}).items():
             storage.outline(part, name, arrays)
-        storage.write(Path(path), self.record | {"layout": layout}, arrays)
+        narrower = {}
+        for number, (debias, debiaser) in enumerate(self._narrower.items()):
+            narrower[debias], own = debiaser._stored()
+            arrays |= {f"narrower.{number}.{name}": array for name, array in own.items()}
+        return self.record | {"layout": layout, "narrower": narrower}, arrays
 
     def __repr__(self) -> str:
         return f"Debiaser({short_name(self.method)!r}, {list(self.record['concepts'])}, model={self.record['model']!r})"
@@ -284,8 +347,15 @@ def short_name(method: Method) -> str:
 
 def load_debiaser(path: str | Path) -> Debiaser:
     """Open the file that `wring fit` or `Debiaser.save` wrote. A method of your own must be registered first."""
-    record, arrays = storage.read(path)
+    return _restored(*storage.read(path), path)
+
+
+def _restored(record: dict[str, Any], arrays: storage.Arrays, path: str | Path) -> Debiaser:
     try:
+        narrower = {
+            debias: _restored(own, storage.under(f"narrower.{number}", arrays), path)
+            for number, (debias, own) in enumerate(record.pop("narrower", {}).items())
+        }
         layout, given = record.pop("layout", {}), storage.under("evidence", arrays)
         state = storage.filled(layout["state"], arrays) if layout else storage.under("state", arrays)
         # A file must never cause an import, so only registered names are looked up.
@@ -305,4 +375,4 @@ def load_debiaser(path: str | Path) -> Debiaser:
         )
     except (TypeError, KeyError) as error:
         raise InputError(f"{path} cannot be read as a debiaser ({error!r}). Name a file from wring fit.") from None
-    return Debiaser(method, record, state, facts, arrays.get("fitted_rows"))
+    return Debiaser(method, record, state, facts, arrays.get("fitted_rows"), narrower)

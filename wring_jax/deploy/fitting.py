@@ -14,12 +14,13 @@ from wring_jax.audit.editing import evidence_on_host, single_threaded_lapack
 from wring_jax.audit.evidence import Block, ReferenceSides
 from wring_jax.audit.replicates import check_whole
 from wring_jax.audit.request import check_fits, open_rows, read_gallery, text_embedder
-from wring_jax.audit.spec import Labels, Target, listed
+from wring_jax.audit.spec import DebiasSpec, Labels, Target, listed
+from wring_jax.deploy import asking
 from wring_jax.deploy.debiaser import Debiaser, short_name
 from wring_jax.deploy.storage import FORMAT_VERSION
 from wring_jax.embedding.inputs import model_record
 from wring_jax.encoders import Model
-from wring_jax.errors import InputError
+from wring_jax.errors import InputError, warn
 from wring_jax.kernels.flags import FATAL, Flag, explain
 from wring_jax.methods import pytree, registry
 from wring_jax.methods.base import Directions, Evidence, Method, State
@@ -47,6 +48,7 @@ def fit(
     target: Target = None,
     min_group: int | None = None,
     prompts: Any = None,
+    words: asking.ExtraWords = None,
     seed: int = 0,
     memory: str | int | None = None,
     model: Model | None = None,
@@ -55,7 +57,8 @@ def fit(
 ) -> Debiaser:
     """Fit a method on every labelled row of a gallery. The arguments are those of `run_audit`.
 
-    Rows with no label still count as part of the gallery that `tuned` balances.
+    Rows with no label still count as part of the gallery that `tuned` balances. `words` are stored, and tell
+    more queries that ask for a group: see `Debiaser.apply`.
 
     >>> from wring_jax import load_demo
     >>> gallery, queries = load_demo()
@@ -81,41 +84,57 @@ def fit(
         skip_corrupt=skip_corrupt,
         progress=progress,
     )
-    spec = Labels(store, min_group, target).spec(names[0], listed(keep), text_embedder(store, model, progress), prompts)
-    sources = spec.sources(choosing.settle_depths(top_k, len(store), store.name)[0], seed)
-    chosen = evidence.prepared(chosen, sources, 2, store.embeddings.shape)
-    if target and not chosen.aims_at_goal:
-        raise InputError(f"{short_name(chosen)} cannot aim at target shares. Use the method tuned, or give no target.")
+    known, embed = Labels(store, min_group, target), text_embedder(store, model, progress)
+    spec = known.spec(names[0], listed(keep), embed, prompts)
+    words, (depth,) = asking.checked_words(_groups(spec), words), choosing.settle_depths(top_k, len(store), store.name)
     rows, _, engine = open_rows(store, memory)
-    check_fits({short_name(chosen): chosen}, engine)
 
-    labelled = np.any([codes >= 0 for codes in sources.codes], axis=0)
-    hashes = np.resize(np.unique(row_hashes(rows, np.flatnonzero(labelled))), _ROW_HASHES)
-    hashes = hashes if evidence.reads_labels(chosen, spec.kept) else hashes[:0]
-    chosen, state, facts = _fitted(chosen, spec.with_text(sources, [chosen], lambda: None), engine, labelled)
-    if chosen.edits_images and chosen.as_query(state, np.ones_like(facts.means[:1])) is None:
-        raise InputError(f"{short_name(chosen)} edits images in a way that no query vector can stand for. Use leace.")
-    problem = int(state.get("flags", 0)) & FATAL if isinstance(state, dict) else 0
-    if problem or not all(np.isfinite(part).all() for part in jax.tree.leaves(state)):
-        cause = explain(problem or Flag.NOT_FINITE)
-        raise InputError(f"{store.name}: {registry.describe(chosen)} cannot be fitted: {cause}. Try another method.")
-    record = {
-        "format": "debiaser",
-        "version": FORMAT_VERSION,
-        "written_by": __version__,
-        "method": registry.describe(chosen, complete=True),
-        "concepts": {concept.name: list(concept.groups) for concept in spec.concepts},
-        "kept": {concept.name: list(concept.groups) for concept in spec.kept},
-        "phrases": spec.phrases if evidence.reads_rewrites(chosen) else [],
-        "top_k": facts.top_k,
-        "strength": float(strength),
-        "seed": int(seed),
-        "dimensions": store.embeddings.shape[1],
-        "model": model_record(store, model)["name"],
-        "revision": store.revision,
-        "matched": store.matched,
-    }
-    return Debiaser(chosen, record, state, facts, hashes)
+    def fit_for(spec: DebiasSpec) -> Debiaser:
+        sources = spec.sources(depth, seed)
+        own = evidence.prepared(chosen, sources, 2, store.embeddings.shape)
+        if target and not own.aims_at_goal:
+            raise InputError(f"{short_name(own)} cannot aim at target shares. Use the method tuned, or give no target.")
+        check_fits({short_name(own): own}, engine)
+        labelled = np.any([codes >= 0 for codes in sources.codes], axis=0)
+        hashes = np.resize(np.unique(row_hashes(rows, np.flatnonzero(labelled))), _ROW_HASHES)
+        hashes = hashes if evidence.reads_labels(own, spec.kept) else hashes[:0]
+        own, state, facts = _fitted(own, spec.with_text(sources, [own], lambda: None), engine, labelled)
+        if own.edits_images and own.as_query(state, np.ones_like(facts.means[:1])) is None:
+            raise InputError(f"{short_name(own)} edits images in a way that no query vector can stand for. Use leace.")
+        problem = int(state.get("flags", 0)) & FATAL if isinstance(state, dict) else 0
+        if problem or not all(np.isfinite(part).all() for part in jax.tree.leaves(state)):
+            cause = explain(problem or Flag.NOT_FINITE)
+            raise InputError(f"{store.name}: {registry.describe(own)} cannot be fitted: {cause}. Try another method.")
+        record = {
+            "format": "debiaser",
+            "version": FORMAT_VERSION,
+            "written_by": __version__,
+            "method": registry.describe(own, complete=True),
+            "concepts": _groups(spec),
+            "kept": {concept.name: list(concept.groups) for concept in spec.kept},
+            "phrases": spec.phrases if evidence.reads_rewrites(own) else [],
+            "top_k": facts.top_k,
+            "strength": float(strength),
+            "seed": int(seed),
+            "dimensions": store.embeddings.shape[1],
+            "model": model_record(store, model)["name"],
+            "revision": store.revision,
+            "matched": store.matched,
+        }
+        return Debiaser(own, record, state, facts, hashes)
+
+    whole, narrower = fit_for(spec), {}
+    for rest in asking.remainders(_groups(spec)):
+        try:
+            found = fit_for(known.spec(rest, listed(keep), embed, prompts))
+            narrower[rest] = replace(found, _evidence=replace(found._evidence, gallery=None), _fitted_rows=None)
+        except InputError as error:
+            warn(f"Queries that should be debiased only for {rest} will pass unedited. {error}")
+    return replace(whole, record=whole.record | {"words": words}, _narrower=narrower)
+
+
+def _groups(spec: DebiasSpec) -> dict[str, list[str]]:
+    return {concept.name: list(concept.groups) for concept in spec.concepts}
 
 
 def _fitted(

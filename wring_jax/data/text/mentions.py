@@ -58,7 +58,7 @@ def _names(text: str, concept: str, groups: tuple[str, ...]) -> list[bool]:
         male = v.MALE if "boys'" in phrases else f"{v.MALE}|{v.BOY}"
         female = v.FEMALE if "girls'" in phrases else f"{v.FEMALE}|{v.GIRL}"
         words = {"male": male, "men's": male, "female": female, "women's": female, "boys'": v.BOY, "girls'": v.GIRL}
-        return [_has_person(text, words.get(phrase, _own_words(phrase))) for phrase in phrases]
+        return [phrase != "other" and _has_person(text, words.get(phrase, _own_words(phrase))) for phrase in phrases]
     if kind == "race":
         return [label != "other" and _describes_person(text, v.RACES.get(label, _own_words(label))) for label in labels]
     if kind == "age" and any(bands := [age_band(group) for group in groups]):
