@@ -41,6 +41,7 @@ nav:
   - Fix my search:
       - methods.md
       - deploying.md
+      - named-groups.md
   - Write a method:
       - adding-a-method.md
   - Reproduce the papers:
