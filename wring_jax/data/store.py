@@ -125,7 +125,7 @@ def is_embedded(source: Any) -> bool:
         return start.startswith(b"\x93NUMPY") or path.suffix.lower() in ARRAY_SUFFIXES
     if isinstance(source, pd.DataFrame):
         return bool(readers.frame_vectors(source))
-    if isinstance(source, list | tuple | np.ndarray | pd.Series) and getattr(source, "ndim", None) != 0:
+    if isinstance(source, list | tuple) or getattr(source, "ndim", 0) == 1:
         first = next(iter(source), "")
         return not isinstance(first, str | os.PathLike) and not hasattr(first, "getpixel")
     return isinstance(source, Store | Mapping) or hasattr(source, "shape")
