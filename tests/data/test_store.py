@@ -87,7 +87,20 @@ def test_embeddings_from_elsewhere(tmp_path):
         assert is_embedded(source)
         np.testing.assert_array_equal(load_store(source).embeddings, X)
     assert load_store(frame).labels["group"].tolist() == list("aba")
-    assert not any(map(is_embedded, [["a cat"], np.array(["a cat"]), [Path("a.jpg")], pd.Series(["a cat"]).unique(), pd.Index(["a"]), "q.txt", frame[["group"]]]))
+    assert not any(
+        map(
+            is_embedded,
+            [
+                ["a cat"],
+                np.array(["a cat"]),
+                [Path("a.jpg")],
+                pd.Series(["a cat"]).unique(),
+                pd.Index(["a"]),
+                "q.txt",
+                frame[["group"]],
+            ],
+        )
+    )
 
 
 def test_torch_tensors():

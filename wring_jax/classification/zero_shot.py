@@ -18,7 +18,7 @@ from wring_jax.data.tabular.tables import column_named
 from wring_jax.data.text.prompts import prompts_for
 from wring_jax.embedding.inputs import as_gallery, as_queries
 from wring_jax.encoders import Model
-from wring_jax.errors import InputError, warn
+from wring_jax.errors import InputError, file_name, warn
 
 
 class Classes(NamedTuple):
@@ -58,7 +58,8 @@ def _in_order(store: Store, concept: str, names: Sequence[str]) -> Float[np.ndar
     rows = {label_key(str(name)): row for row, name in enumerate(store.ids)}
     if all(label_key(name) in rows for name in names):
         return np.asarray(store.embeddings)[[rows[label_key(name)] for name in names]]
-    warn(f"{store.name} does not name the classes, so its rows are taken in this order: {some(list(names), 20)}.")
+    order = some(list(names), 20)
+    warn(f"{file_name(store.name)} does not name the classes, so its rows are taken in this order: {order}.")
     return np.asarray(store.embeddings)
 
 
@@ -96,5 +97,5 @@ def pseudo_label(
     classes = class_vectors(store, concept, names, groups if isinstance(groups, Mapping) else None, model, progress)
     nearest = np.asarray(open_rows(store)[2].scores(classes.vectors)).argmax(axis=0)
     if unused := [name for code, name in enumerate(names) if code not in nearest]:
-        warn(f"The model gave no row of {store.name} the {concept} {some(list(map(repr, unused)))}.")
+        warn(f"The model gave no row of {file_name(store.name)} the {concept} {some(list(map(repr, unused)))}.")
     return replace(store, labels=store.labels.assign(**{concept + MODEL_LABELLED: np.array(names, object)[nearest]}))

@@ -17,6 +17,9 @@ def command(
         typer.Argument(help="A gallery, as audit takes it; word vectors or a language model's name; or one of each."),
     ] = None,
     labels: options.Labels = None,
+    id_column: options.IdColumn = None,
+    embedding_column: options.EmbeddingColumn = None,
+    text_column: options.TextColumn = None,
     queries: Annotated[str | None, typer.Option(help="Queries to list, in any form that audit takes.")] = None,
     images: Annotated[str | None, typer.Option(help="Where the images are, if not where the store says.")] = None,
     model: options.Model = None,
@@ -31,7 +34,16 @@ def command(
     from wring_jax.explorer.sources import open_sources
 
     opened = open_sources(
-        sources or (), labels=labels, queries=queries, images=images, model=model, top_k=top_k, min_group=min_group
+        sources or (),
+        labels=labels,
+        id_column=id_column,
+        embedding_column=embedding_column,
+        text_column=text_column,
+        queries=queries,
+        images=images,
+        model=model,
+        top_k=top_k,
+        min_group=min_group,
     )
 
     def announce(address: str) -> None:

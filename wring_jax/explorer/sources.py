@@ -7,7 +7,7 @@ from typing import NamedTuple
 from wring_jax import words
 from wring_jax.data import demo
 from wring_jax.data.store import is_embedded
-from wring_jax.embedding.inputs import as_gallery, as_queries, model_of
+from wring_jax.embedding.inputs import as_gallery, as_queries, model_of, with_model_of
 from wring_jax.encoders.checkpoint import find_checkpoint
 from wring_jax.errors import InputError
 from wring_jax.explorer.collection import Collection
@@ -25,6 +25,9 @@ def open_sources(
     sources: Sequence[str] = (),
     *,
     labels: Path | None = None,
+    id_column: str | None = None,
+    embedding_column: str | None = None,
+    text_column: str | None = None,
     queries: str | None = None,
     images: str | None = None,
     model: str | None = None,
@@ -34,7 +37,10 @@ def open_sources(
     prompts: Path | None = None,
 ) -> Sources:
     """`sources` has at most one gallery, and at most one file or model that holds word vectors."""
-    given = {"Images" if _is_gallery(source) else "Words": source for source in sources}
+    given = {
+        "Images" if _is_gallery(source) or (text_column and source == sources[0]) else "Words": source
+        for source in sources
+    }
     if len(given) < len(sources):
         raise InputError(f"{', '.join(sources)}: two are of one kind. Give at most one gallery and one set of words.")
     if "Images" not in given and (labels or images):
@@ -45,11 +51,20 @@ def open_sources(
         find_checkpoint(model)  # any download happens now, in the terminal
     if "Images" in given or not _made_the_demo(model):
         source = given.get("Images", demo.SOURCE)
-        gallery = as_gallery(source, labels, model=model, progress=True)
+        gallery = as_gallery(
+            source,
+            labels,
+            model=model,
+            progress=True,
+            id_column=id_column,
+            embedding_column=embedding_column,
+            text_column=text_column,
+        )
         asked = queries or ("queries:demo" if source == demo.SOURCE else None)
     else:
         gallery, asked = demo.demo_gallery(), queries or demo.demo_queries()  # type: ignore[assignment]
     listed = None if asked is None else as_queries(asked, gallery, model=model, progress=True)
+    gallery = gallery if listed is None else with_model_of(gallery, listed)
     collection = Collection(Search(gallery, top_k, min_group), listed, images, model, prompts)
     return Sources(collection, Vocabulary(vectors), next(iter(given), "Images"))
 

@@ -9,7 +9,7 @@ import pandas as pd
 from wring_jax.audit.results import AuditResult
 from wring_jax.data.images.pictures import thumbnails
 from wring_jax.data.store import Store
-from wring_jax.errors import InputError, warn
+from wring_jax.errors import InputError, file_name, warn
 
 PROBES = (
     "Queries about people are probes for stereotypes, and some are offensive. The images show what the model ranks "
@@ -33,6 +33,10 @@ def with_thumbnails(
     found = {row: data_address(jpeg, "jpeg") for row, jpeg in jpegs if jpeg}
     if missing := len(distinct) - len(found):
         source = images or gallery.source
-        where = f"are not in {source}" if source else f"cannot be found, since {gallery.name} names no source"
+        where = (
+            f"are not in {file_name(source)}"
+            if source
+            else f"cannot be found, since {file_name(gallery.name)} names no source"
+        )
         warn(f"{missing} of the report's {len(distinct)} images {where}. Give their folder with --images.")
     return shown.assign(picture=[found.get(row, "") for row in rows]).head(len(shown) if found else 0)
