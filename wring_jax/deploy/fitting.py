@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from wring_jax import __version__
@@ -99,7 +100,7 @@ def fit(
         hashes = np.resize(np.unique(row_hashes(rows, np.flatnonzero(labelled))), _ROW_HASHES)
         hashes = hashes if evidence.reads_labels(own, spec.kept) else hashes[:0]
         own, state, facts = _fitted(own, spec.with_text(sources, [own], lambda: None), engine, labelled)
-        if own.edits_images and own.as_query(state, np.ones_like(facts.means[:1])) is None:
+        if own.edits_images and own.as_query(state, jnp.ones_like(facts.means[:1])) is None:
             raise InputError(f"{short_name(own)} edits images in a way that no query vector can stand for. Use leace.")
         problem = int(state.get("flags", 0)) & FATAL if isinstance(state, dict) else 0
         if problem or not all(np.isfinite(part).all() for part in jax.tree.leaves(state)):

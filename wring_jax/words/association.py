@@ -136,13 +136,13 @@ def compare_sets(
     of_x, size = len(sets[0]) // per_word, (len(sets[0]) + len(sets[1])) // per_word
     exact = permutations is None and math.comb(size, of_x) <= _MOST_EXACT_SPLITS
     count = math.comb(size, of_x) if exact else 10_000 if permutations is None else permutations
-    effect, difference, total, centred = association.weat(rows, members, ddof)
+    effect, difference, total, by_row = association.weat(rows, members, ddof)
     if math.isnan(effect):
         raise InputError(
             "Every word of x and y is equally associated with a and b, so the effect size is 0/0. Check that the "
             "sets differ; debiasing with these very words also leaves no association."
         )
-    centred = pad(centred[: size * per_word].reshape(size, per_word).sum(axis=1))
+    centred = pad(np.asarray(by_row)[: size * per_word].reshape(size, per_word).sum(axis=1))
     batch = max(1, _CELLS // len(centred))
     splits = _all_splits(size, of_x, batch) if exact else _random_splits(size, of_x, batch, count, seed)
     measured = np.abs if two_sided else np.positive

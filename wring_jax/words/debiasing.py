@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from jaxtyping import Array, Float
 from wring_jax import limits
 from wring_jax.errors import InputError, warn
 from wring_jax.kernels import hard, nullspace
+from wring_jax.kernels.edits import Edited
 from wring_jax.kernels.flags import explain
 from wring_jax.kernels.oscar import oscar
 from wring_jax.kernels.subspace import concept_subspace, remove
@@ -44,7 +45,7 @@ def _edit(x: Float[Array, "words dim"], state: Any, method: str, normalize: bool
         return jnp.where(kept[:, None], x, hard.neutralise(x, basis))
     if method == "inlp":
         return remove(x, state)
-    return registry.get(method).edit({}, x, state).vectors
+    return cast(Edited, registry.get(method).edit({}, x, state)).vectors
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +136,7 @@ def _fit_inlp(concepts: list[Seeds], rounds: int, normalize: bool) -> WordEdit:
         loss = seeds.concept.classifier
         classify, each = partial(normals, loss=loss, c=seeds.concept.c), count_normals(members.shape[1], loss)
         with jax.disable_jit():  # scikit-learn needs concrete arrays
-            found = nullspace.inlp(rows - rows @ basis.T @ basis, members, classify, rounds, each=each)
+            found = nullspace.inlp(rows - rows @ basis.T @ basis, jnp.asarray(members), classify, rounds, each=each)
         basis = np.concatenate([basis, seeding.without_zero_rows(found.basis)])
         gaps += np.asarray(found.gaps)[: int(found.rounds) + 1].tolist()
     if len(basis) >= basis.shape[1]:

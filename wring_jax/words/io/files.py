@@ -29,8 +29,11 @@ _CSV_HEADER = re.compile(rb'[\s"]*word[ "]*([,;\t])[ "]*x1\b', re.IGNORECASE)
 # write_csv puts an apostrophe before text that a spreadsheet would run as a formula.
 _ESCAPE = re.compile(r"^'(?=\s*[=+\-@＝＋－＠])(?![+-]\d+(\.\d+)?$)")
 _CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x1f]")
-_LAYOUT = "Each row needs a word and then its numbers, with spaces between them and decimal points."
-_OTHER_FILES = {
+_LAYOUT = (
+    "Each row needs a word and then its numbers, with spaces between them and decimal points. A CSV must begin with "
+    "the header word,x1,x2 and so on."
+)
+_OTHER_FILES: dict[bytes | tuple[bytes, ...], str] = {
     b"PK\x03\x04": "a zip archive. Unpack it and pass one of its files",
     b"\xba\x16\x4f\x2f": "a fastText model. Pass the .vec file that goes with it",
     b"\x93NUMPY": "an array with no words. In Python, pass WordVectors(words, array)",
