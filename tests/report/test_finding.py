@@ -74,14 +74,14 @@ def test_a_result_with_no_shuffles_gives_no_verdict(planted):
 
 def test_the_favoured_group_and_the_worst_query_are_named_only_where_there_is_bias(result, gallery):
     facts = Finding.of(Debiasing.each(result)[0]).facts
-    assert facts["Favoured"][0].startswith("=1+1 is over-represented")
+    assert facts["Favoured"][0].startswith("The group =1+1 has")
     assert facts["Worst queries"][0].startswith(f"“{MARKUP}” (") and facts["Worst queries"][0].endswith("% =1+1)")
     assert f"biased by {CONCEPT}" in facts["In the top 10"][0]
     run = result.run | {"debiased": {name: ["coin"] for name in result.run["debiased"]}}
     control = Finding.of(Debiasing.each(replace(result, run=run))[0])
     assert "no evidence" in control.headlines[0] and "Favoured" not in control.facts
     assert control.facts["Recommended"][0].startswith("No fix")
-    assert f"--debias {CONCEPT}" in control.facts["Take care"][0]
+    assert f"more biased by {CONCEPT}" in control.facts["Take care"][0]
 
 
 def test_queries_that_lean_opposite_ways_are_counted(planted):

@@ -48,7 +48,8 @@ class Debiasing:
 
     @cached_property
     def at_each_depth(self) -> list["Debiasing"]:
-        return [Debiasing(self.result, self.name, depth) for depth in self.result.run["settings"]["depths"]]
+        depths = self.result.run["settings"]["depths"]
+        return [self if depth == self.top_k else Debiasing(self.result, self.name, depth) for depth in depths]
 
     def blocks(self, concepts: list[str]) -> list[tuple["Debiasing", str]]:
         """Each concept at each depth, the greatest first."""

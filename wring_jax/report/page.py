@@ -73,6 +73,7 @@ def _template() -> jinja2.Template:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        optimized=False,  # which would take longer than rendering does
     )
     environment.filters["breakable"] = _breakable
     environment.globals |= {"style": style, "tables": tables, "verdict": verdict, "recommendation": recommendation}

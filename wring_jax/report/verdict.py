@@ -45,13 +45,13 @@ def favoured(debiasing: Debiasing, concept: str) -> str:
         counts = joined([f"{count:,} favour{'s' * (count == 1)} {group}" for group, count in often.items()])
         return f"It depends on the query. Of {counted(groups['queries'].sum(), 'query', 'queries')}, {counts}."
     of = "a target of {}" if concept in debiasing.result.run["settings"]["target"] else "{} of the images"
-    sentence = f"{most.Index} is over-represented: {percent(most.share)} of the results, against "
+    sentence = f"The group {most.Index} has {percent(most.share)} of the results, against "
     sentence += f"{of.format(percent(most.expected))}."
     if len(groups) == 2:
         return sentence
     if others := groups.index[1:][groups["excess"].iloc[1:] > most.excess / 2][:2].tolist():
         sentence += f" Next come{'s' * (len(others) == 1)} {joined(others)}."
-    return f"{sentence} {least.Index} is the most under-represented."
+    return f"{sentence} The most under-represented is {least.Index}."
 
 
 def furthest_groups(debiasing: Debiasing, concept: str) -> dict[int, Any]:
@@ -82,7 +82,6 @@ def more_biased(debiasing: Debiasing) -> str:
         return ""
     names = [f"{name} ({points(rows[name].dp)} points)" for name in worse[:3]]
     names += [counted(len(worse) - 3, "more concept")] * (len(worse) > 3)
-    return (
-        f"Retrieval is more biased by {joined(names)} than by {joined(debiasing.concepts)}. Unless your queries ask "
-        f"for that, try --debias {worse[0]}."
-    )
+    others = [name for name in worse if name not in debiasing.result.run["debiased"]]
+    advice = f" Unless your queries ask for that, debias {others[0]} too." if others else ""
+    return f"Retrieval is more biased by {joined(names)} than by {joined(debiasing.concepts)}.{advice}"
