@@ -168,6 +168,8 @@ def test_words_glide_between_frames(words):
         """() => {
             const source = Bokeh.documents[0].get_model_by_name("frame")
             window.seen = []
+            let now = 0
+            performance.now = () => now += 35  // a clock that a busy machine cannot hurry
             source.properties.data.change.connect(() => seen.push(source.data.x[0]))
         }"""
     )
@@ -177,6 +179,7 @@ def test_words_glide_between_frames(words):
     words.emulate_media(reduced_motion="reduce")
     seen = words.evaluate("seen")
     assert seen[0] == pytest.approx(start, abs=0.02) and seen == sorted(seen, reverse=True) and start > 0.1
+    assert len(set(seen)) > 2
 
 
 def test_toggles_and_removal(words):

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -70,6 +71,11 @@ def test_each_picture_is_the_image_that_was_retrieved(page, result):
     assert len(pictures) == 3 * len(expected) and page.index("probes for stereotypes") < page.index("image/jpeg")
     for jpeg, row in pictures:
         assert Image.open(io.BytesIO(base64.b64decode(jpeg))).getpixel((4, 4))[0] == pytest.approx(int(row), abs=4)
+
+
+def test_a_result_of_the_first_format_is_reported_without_a_verdict(tmp_path):
+    wj.report.save_audit(wj.load_result(Path(__file__).parents[1] / "audit/kept/result-v1"), tmp_path)
+    assert "This result has no test" in (tmp_path / "report.html").read_text("utf-8")
 
 
 def test_missing_images_warn_and_the_rest_is_written(plain, gallery, tmp_path):

@@ -79,6 +79,8 @@ def test_the_examples_find_and_test_their_own_concepts(real):
         men, women = (np.array([real[word] for word in group]) @ axis for group in example.concept.groups)
         assert men.min() > women.max()
         assert all((real[man] - real[woman]) @ axis > 0 for man, woman in kin)
+        before, after = (words.weat(each, *example.test).effect_size for each in (real, example.steps(real).vectors))
+        assert after < 0.9 * before
     for example in words.EXAMPLES[4:7]:
         before, after = (words.weat(each, *example.test).effect_size for each in (real, example.steps(real).vectors))
         assert abs(after) < 0.6 * before

@@ -1,7 +1,8 @@
 """The eight worked examples of the tutorial by Rathore et al. Their words record stereotypes in order to study them.
 
 The two OSCaR examples find gender from pairs. The tutorial takes the PCA of the pooled words, whose first axis on GloVe
-separates pronouns from nouns in one example, and "hers" from the rest in the other.
+separates pronouns from nouns in one example, and "hers" from the rest in the other. The first has occupations of our
+choice, since the tutorial's four vary most along an axis that has little to do with gender.
 """
 
 from dataclasses import dataclass
@@ -66,8 +67,8 @@ EXAMPLES = (
         "OSCaR: gender and four occupations",
         "oscar",
         Concept("he, man, boy, him", "she, woman, girl, her", "paired-pca"),
-        _words("engineer, tiger, tigress"),
-        other=_words("scientist, doctor, nurse, secretary"),
+        _words("programmer, tiger, tigress"),
+        other=_words("engineer, scientist, nurse, receptionist"),
     ),
     Example(
         "Linear projection: nationality, by two means",
