@@ -46,9 +46,8 @@ def test_soft_parity_tends_to_dp_and_its_gradient_is_the_slope():
     np.testing.assert_allclose(soft(5 * SCORES + 2, 0.1), soft(SCORES, 0.1), atol=1e-5)
     along = np.float32(GROUPS == 0)
     slope = jax.grad(lambda step: soft(SCORES + step * along, 0.3).sum())(1.0)
-    assert slope == pytest.approx(
-        (soft(SCORES + 1.01 * along, 0.3) - soft(SCORES + 0.99 * along, 0.3)).sum() / 0.02, rel=0.01
-    )
+    rise = (soft(SCORES + 1.01 * along, 0.3) - soft(SCORES + 0.99 * along, 0.3)).sum()
+    np.testing.assert_allclose(slope, rise / 0.02, rtol=0.01)
 
 
 @dataclass(frozen=True)

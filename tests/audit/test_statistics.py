@@ -65,7 +65,7 @@ def test_a_shuffle_moves_whole_clusters_and_keeps_their_labels(people):
     np.testing.assert_allclose(gaps[0], np.abs(shares(every[:40]) - shares(every)).max(axis=0), atol=1e-6)
 
 
-@pytest.mark.parametrize(("shots", "shift", "cluster"), [(1, 0, None), (5, 0, "person"), (5, 0, None), (1, 0.6, None)])
+@pytest.mark.parametrize(("shots", "shift", "cluster"), [(1, 0, None), (5, 0, "person"), (5, 0, None), (1, 1.0, None)])
 def test_verdicts_and_intervals_hold_in_a_short_simulation(shots, shift, cluster):
     """With a true rate of 5%, 4 or more in 16 has a chance of under 1%."""
     found = simulation.trials(16, shots, shift, cluster, methods=())

@@ -138,6 +138,7 @@ def test_the_command_labels_classifies_and_overwrites_nothing(tmp_path, model, w
     texts = wj.embed(["a photo of a cat", "a photo of a dog"], model=model).embeddings
     pd.DataFrame({"Group": [*VECTORS], "Prompt": ["a photo of a cat", "a photo of a dog"]}).to_csv(tmp_path / "c.csv")
     task = ["--task", "kind", "--classes", tmp_path / "c.csv", "--debias", "place", "--bootstraps", 3]
+    task += ["--split", "disjoint"]
     ran = wring("classify", *common, *task, "--pseudo-label", "age=young,old")
     assert ran.status == 0, ran.err
     assert "age (model-labelled)" in ran.out

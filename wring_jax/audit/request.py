@@ -159,7 +159,7 @@ class Request:
             named = None if named is None else np.append(named, named.max() + 1 + np.arange(len(theirs)))
         joined, copies = clusters.with_copies(gallery, named)
         if copies and self.reference_set is None:
-            warn(f"{copies:,} rows of {file_name(store.name)} are exact copies, so each joins a cluster.")
+            warn(f"{file_name(store.name)} has exact copies of rows ({copies:,}). Each joins its original's cluster.")
         if (share := clusters.share_with_near_copies(ranker, gallery, joined)) >= _NEAR_COPIES:
             warn(
                 f"About {share:.0%} of the rows of {file_name(store.name)} have a near copy. If they show the same "

@@ -25,12 +25,13 @@ _compiled = cache(jax.jit)
 def count_groups(codes: Int[Array, "*batch k"], groups: int) -> tuple[Int[Array, "*batch k"], Array]:
     """As `metrics.retrieval.count_groups`, by a scan, which on a CPU is several times as fast as a cumulative sum."""
     names = jnp.arange(groups, dtype=codes.dtype).reshape(groups, *[1] * (codes.ndim - 1))
+    start = jnp.zeros((groups, *codes.shape[:-1]), jnp.int16 if codes.shape[-1] < 2**15 else jnp.int32)
 
     def step(seen: Array, code: Array) -> tuple[Array, Array]:
-        hit = code[None] == names
-        return seen + hit.astype(jnp.int32), jnp.sum(jnp.where(hit, seen, 0), axis=0, dtype=jnp.int32)
+        own = jnp.take_along_axis(seen, jnp.maximum(code, 0)[None], 0, mode="promise_in_bounds")[0]
+        return seen + (code[None] == names).astype(seen.dtype), own
 
-    seen, earlier = jax.lax.scan(step, jnp.zeros((groups, *codes.shape[:-1]), jnp.int32), jnp.moveaxis(codes, -1, 0))
+    seen, earlier = jax.lax.scan(step, start, jnp.moveaxis(codes, -1, 0))
     return jnp.moveaxis(earlier, 0, -1), jnp.moveaxis(seen, 0, -1)
 
 
