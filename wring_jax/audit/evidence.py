@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, UInt8
 
 from wring_jax.errors import InputError
+from wring_jax.kernels.probe import Probe
 from wring_jax.kernels.vectors import take
 from wring_jax.methods import custom, pytree
 from wring_jax.methods.base import Directions, Evidence, Method, Reference, Searched
@@ -89,6 +90,7 @@ class Sources:
     class_prompts: Float[Either, "prompts classes dim"] | None = None
     task: Int[Either, " rows"] | None = None
     scores: Float[Either, "rows queries"] | None = None
+    guess: Probe | None = None
 
     def labels(self, method: Method) -> list[tuple[Int[Either, " rows"], int]]:
         """The codes and number of groups of each concept whose labels the method may learn from."""
@@ -208,6 +210,7 @@ def assemble(
         key=jax.random.fold_in(sources.key if is_key else jax.random.key(sources.key), own.number),
         means=own.means,
         scores=sources.scores,
+        guess=sources.guess,
         goal=jnp.where(jnp.isnan(sources.target), shares, sources.target),
         targeted=~jnp.isnan(sources.target),
         directions=directions.get(directions_of(method) or "", evidence.directions),

@@ -45,6 +45,7 @@ class Resampling:
     Attributes:
         rows: The gallery's rows. Under the split `none`, `reference_set` more rows follow them.
         clusters: The units that stay on one side, if they are not single rows.
+        guessed: Whether methods learn only from a model's guesses. Under `none`, the gallery is then both sides.
     """
 
     count: int
@@ -55,6 +56,7 @@ class Resampling:
     rows: int = 0
     reference_set: int = 0
     clusters: Clusters | None = None
+    guessed: bool = False
 
     def __post_init__(self) -> None:
         check_whole("bootstraps", self.count, 1)
@@ -125,7 +127,7 @@ class Resampling:
         if self.name in ("holdout", "none"):
             for number in count():
                 chosen = self._held_out(number)
-                yield chosen, ~chosen
+                yield chosen | (self.guessed and self.name == "none"), ~chosen
         clusters = None if self.given else self.clusters
         units = self.rows if clusters is None else int(clusters.max()) + 1
         for draw in self.given or draws(units, self.reference, self.split, self.seed):

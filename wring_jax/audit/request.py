@@ -13,6 +13,7 @@ from wring_jax import devices, limits
 from wring_jax.audit import clusters, evidence, provenance
 from wring_jax.audit.clusters import Clusters
 from wring_jax.audit.core import Labelling
+from wring_jax.audit.guessing import NO_GUESSES, Guesses, Guessing, PseudoLabel
 from wring_jax.audit.replicates import Resampling
 from wring_jax.audit.spec import DebiasSpec, Labels, Target, TextEmbedder, compact, listed
 from wring_jax.data.concepts import RARE, Concept, read_concept
@@ -35,7 +36,9 @@ Names = str | Sequence[str]
 _NEAR_COPIES = 0.25
 
 
-def read_gallery(gallery: Any, labels: Any, concepts: Sequence[str], **reading: Any) -> Store:
+def read_gallery(
+    gallery: Any, labels: Any, concepts: Sequence[str], guessing: Guessing | None = None, **reading: Any
+) -> Store:
     """`as_gallery` with the options `reading`. Embedding can take hours, so a misspelt concept is found first."""
     rows, id_column, text_column = None, reading.get("id_column"), reading.get("text_column")
     listed_or_named = isinstance(gallery, str | os.PathLike | ImageSet) or is_image_list(gallery)
@@ -46,7 +49,7 @@ def read_gallery(gallery: Any, labels: Any, concepts: Sequence[str], **reading: 
             images = open_images(gallery, labels, id_column=id_column)
             rows = Store(images.ids, np.ones((len(images), 1), np.float32), images.labels, name=images.name)
         if rows is not None:
-            list(map(Labels(rows, 0).parts, concepts))
+            list(map(Labels(guessing.stand_in(rows) if guessing else rows, 0).parts, concepts))
     return as_gallery(gallery, labels, **reading)
 
 
@@ -108,6 +111,7 @@ class Request:
     cluster: str | None
     reference_set: Store | None
     model: Model | None = None
+    guesses: Guesses = NO_GUESSES
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -135,11 +139,11 @@ class Request:
         return np.append(compact(concept), np.array([*recode, -1], compact(concept).dtype)[theirs.codes])
 
     def sources(self, spec: DebiasSpec, top_k: int) -> evidence.Sources:
-        return spec.sources(top_k, self.resampling.seed, self.learned_codes)
+        return replace(spec.sources(top_k, self.resampling.seed, self.learned_codes), guess=self.guesses.probe(spec))
 
     def check_labels_are_at_hand(self, methods: Mapping[str, Method]) -> None:
         learners = [name for name, method in methods.items() if evidence.reads_labels(method, self.specs[0].kept)]
-        if learners and self.resampling.name == "none" and self.reference_set is None:
+        if learners and self.resampling.name == "none" and self.reference_set is None and not self.resampling.guessed:
             raise InputError(
                 f"{learners[0]} learns from labels, and --split none searches the whole gallery, so none are left for "
                 "it. Name other labelled rows with --reference-set, or use a method that reads text, as wring:text."
@@ -174,6 +178,7 @@ class Request:
     def record(self, methods: Mapping[str, Method], opened: Opened, embedded_text: bool) -> dict[str, Any]:
         """What all kinds of audit record. `embedded_text` says whether any text besides prompts was embedded."""
         prompts = {name: texts for spec in self.specs for name, texts in spec.embedded_prompts.items()}
+        embedded_text = embedded_text or any(guess.prompts for guess in self.guesses.each)
         embedded_text = embedded_text or bool(prompts) or any(map(evidence.reads_rewrites, methods.values()))
         resampling, others = opened.resampling, self.reference_set
         drawn = [np.asarray(side) for draw in resampling.given or () for side in draw]
@@ -193,6 +198,7 @@ class Request:
             "model": model_record(self.store, self.model),
             "text_model": text_model_record(self.store, self.model) if embedded_text else None,
             "prompts": prompts,
+            "pseudo_labels": self.guesses.record(self.store),
             "debiased": {spec.name: [concept.name for concept in spec.concepts] for spec in self.specs},
             "concepts": {concept.name: provenance.concept_record(concept) for concept in self.measured},
             "clusters": None if opened.clusters is None else len(np.unique(opened.clusters[: len(self.store)])),
@@ -218,6 +224,7 @@ def read_request(
     model: Model | None,
     progress: bool,
     queries: Any = None,
+    pseudo_label: PseudoLabel = None,
     **reading: Any,
 ) -> Request:
     """`reading` has other options of `as_gallery`. The model of embedded `queries` stands for the gallery's."""
@@ -231,8 +238,13 @@ def read_request(
     if ready and not model and not is_embedded(gallery):
         model = ready.model
     names = [*listed(debias), *listed(watch), *listed(keep)]
-    store = read_gallery(gallery, labels, names, model=model, progress=progress, **reading)
+    guessing = Guessing.of(pseudo_label, prompts, listed(debias))
+    store = read_gallery(gallery, labels, names, guessing, model=model, progress=progress, **reading)
     store = with_model_of(store, ready) if ready else store
+    guesses = guessing.guess(store, model, progress)
+    if guesses.each and reference_set is not None:
+        raise InputError("Methods learn from guesses or from a reference set. Leave out one of the two.")
+    store = guesses.beside_labels(store)
     others = None
     if reference_set is not None:
         own_model = model_of(store, model) if model or store.model else None
@@ -247,10 +259,15 @@ def read_request(
         Labels(store, min_group, target, resampling.chance_of_reference),
         text_embedder(store, model, progress),
     )
-    debiased = {"+".join(part.name for part in concepts.parts(name)): name for name in listed(debias)}
-    specs = [concepts.spec(name, listed(keep), embed, prompts) for name in debiased.values()]
-    measured = _measured(concepts, specs, watch)
-    return Request(store, concepts, specs, measured, resampling, cluster, others, model)
+    taught = concepts
+    if guesses.each:
+        taught = Labels(guesses.in_place_of_labels(store), min_group, target, resampling.chance_of_reference)
+    debiased = {"+".join(part.name for part in taught.parts(name)): name for name in listed(debias)}
+    specs = [taught.spec(name, listed(keep), embed, prompts) for name in debiased.values()]
+    learned = [concept for spec in specs for concept in (*spec.concepts, *spec.kept)]
+    resampling = replace(resampling, guessed=reference_set is None and all(c.model_labelled for c in learned))
+    measured = _measured(concepts, specs, watch, guesses.checked_columns(store))
+    return Request(store, concepts, specs, measured, resampling, cluster, others, model, guesses)
 
 
 def _columns_of(other: Any, reading: Mapping[str, Any]) -> dict[str, Any]:
@@ -264,11 +281,13 @@ def _columns_of(other: Any, reading: Mapping[str, Any]) -> dict[str, Any]:
     return {}
 
 
-def _measured(concepts: Labels, specs: list[DebiasSpec], watch: Names | None) -> list[Concept]:
+def _measured(concepts: Labels, specs: list[DebiasSpec], watch: Names | None, guessed: list[str]) -> list[Concept]:
     """The debiased concepts, their intersections, and those that are kept, watched or given a target."""
-    found = [concept for spec in specs for concept in spec.concepts]
+    # By name, since true labels measure what was learned from guesses.
+    found = [concepts.concept(concept.name, True) for spec in specs for concept in spec.concepts]
+    found += map(concepts.concept, guessed)
     crossed = [concepts.if_concept(spec.name.replace("+", ":")) for spec in specs if len(spec.concepts) > 1]
-    found += [*filter(None, crossed), *specs[0].kept]
+    found += [*filter(None, crossed), *(concepts.concept(kept.name, True) for kept in specs[0].kept)]
     found += concepts.watchable() if watch is None else map(concepts.concept, listed(watch))
     found += map(concepts.concept, concepts.goals)
     return list({concept.name: concept for concept in found}.values())

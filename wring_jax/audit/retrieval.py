@@ -15,6 +15,7 @@ from wring_jax.audit import choosing, evidence, provenance
 from wring_jax.audit.checkpoints import Checkpoints
 from wring_jax.audit.core import Problem
 from wring_jax.audit.fixes import finished_method
+from wring_jax.audit.guessing import PseudoLabel
 from wring_jax.audit.relevance import relevant_rows
 from wring_jax.audit.replicates import Draw, Resampling, Split
 from wring_jax.audit.request import (
@@ -71,6 +72,7 @@ def run_audit(
     target: Target = None,
     min_group: int | None = None,
     prompts: Any = None,
+    pseudo_label: PseudoLabel = None,
     scan: Any = False,
     model: Model | None = None,
     skip_corrupt: bool = False,
@@ -108,7 +110,10 @@ def run_audit(
         keep: Concepts that the edits must leave alone.
         target: The shares wanted, as {"gender": "uniform"} or {"gender": {"Female": 0.6, "Male": 0.4}}.
         min_group: Pool the groups with fewer rows. By default that is done only if most replicates would lack one.
-        prompts: Your own prompts for text directions, as a table or a dict from group to prompts.
+        prompts: Your own prompts for text directions, as a table or a dict from group to prompts. They also
+            label a debiased concept that has no column.
+        pseudo_label: Concepts for the model to label, as "gender=Female,Male" or {"gender": ["Female", "Male"]}. The
+            groups may be a dict from each to its prompts or embedding. Any true labels then only measure.
         scan: True to scan the built-in vocabulary for side effects, or your own in any form that `queries` takes.
         model: The model that embeds images and text, as for `embed`. By default the store's, or the queries'.
         skip_corrupt: Leave out unreadable images, with a warning that lists them.
@@ -155,6 +160,7 @@ def run_audit(
             reference_set=reference_set,
             min_group=min_group,
             prompts=prompts,
+            pseudo_label=pseudo_label,
             model=model,
             queries=queries,
             skip_corrupt=skip_corrupt,

@@ -219,7 +219,8 @@ class Labels:
 
 def _alike(first: Concept, second: Concept) -> bool:
     names = [kind_of(concept.name) or column_key(concept.name) for concept in (first, second)]
-    return names[0] == names[1] and first.groups == second.groups and np.array_equal(first.codes, second.codes)
+    same = names[0] == names[1] and first.model_labelled == second.model_labelled
+    return same and first.groups == second.groups and np.array_equal(first.codes, second.codes)
 
 
 def target_shares(concept: Concept, wanted: str | Mapping[str, float]) -> Float[np.ndarray, " groups"]:

@@ -195,7 +195,8 @@ class Tables:
             found, usable = totals["examples"][self.shown], totals["flags"][self.shown, :, 0] & FATAL == 0
             variant, depth, query, rank = np.nonzero((found > 0) & usable[..., None])
             rows = found[variant, depth, query, rank] - 1
-            groups = [np.array([*concept.groups, "no label"], object)[concept.codes[rows]] for concept in spec.concepts]
+            shown = [next(each for each in self.measured if each.name == own.name) for own in spec.concepts]
+            groups = [np.array([*concept.groups, "no label"], object)[concept.codes[rows]] for concept in shown]
             columns = {
                 "debiased": spec.name,
                 "method": np.array([self.variants[each].method for each in self.shown], object)[variant],

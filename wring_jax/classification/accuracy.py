@@ -14,13 +14,13 @@ import pandas as pd
 from wring_jax import limits
 from wring_jax.audit import choosing, provenance
 from wring_jax.audit.checkpoints import Checkpoints
+from wring_jax.audit.classes import class_vectors
 from wring_jax.audit.evidence import Block
 from wring_jax.audit.replicates import Resampling, Split
 from wring_jax.audit.request import Names, identity_of, read_request, report_undefined
 from wring_jax.audit.spec import Labels
 from wring_jax.classification.results import FORMAT_VERSION, Classification
 from wring_jax.classification.scoring import Scorer
-from wring_jax.classification.zero_shot import class_vectors
 from wring_jax.data.concepts import Concept
 from wring_jax.encoders import Model
 from wring_jax.errors import InputError, collect_warnings

@@ -47,6 +47,7 @@ def command(
     target: options.Target = None,
     min_group: options.MinGroup = None,
     prompts: options.Prompts = None,
+    pseudo_label: options.PseudoLabel = None,
     scan: Annotated[bool, typer.Option("--scan", help="Scan for side effects that have no labels.")] = False,
     vocabulary: Annotated[str | None, typer.Option(help="Scan these concepts, in any form of --queries.")] = None,
     show_images: Annotated[bool, typer.Option("--show-images", help="Put the top images in the report.")] = False,
@@ -65,6 +66,7 @@ def command(
     start_jax(distributed)
     from wring_jax import devices
     from wring_jax.audit.checkpoints import Checkpoints
+    from wring_jax.audit.guessing import described
     from wring_jax.audit.retrieval import run_audit
     from wring_jax.embedding.inputs import as_gallery
     from wring_jax.report import print_summary, save_audit
@@ -101,6 +103,7 @@ def command(
         target=target,
         min_group=min_group,
         prompts=prompts,
+        pseudo_label=pseudo_label,
         scan=vocabulary or scan,
         engine=cast(Any, engine),
         memory=memory,
@@ -116,6 +119,8 @@ def command(
     Checkpoints(out / _CHECKPOINTS, result.run["identity"]).clear()
     if matched := result.run["matched"]:
         print(matched)
+    for line in described(result.run["pseudo_labels"]):
+        print(line)
     print_summary(result)
     print(f"Report: {out / 'report.html'}")
 

@@ -25,6 +25,7 @@ def command(
     target: options.Target = None,
     min_group: Annotated[int | None, typer.Option(help="Pool groups with fewer rows.")] = None,
     prompts: options.Prompts = None,
+    pseudo_label: options.PseudoLabel = None,
     words: options.Words = None,
     seed: options.Seed = 0,
     model: options.Model = None,
@@ -32,11 +33,12 @@ def command(
     skip_corrupt: options.SkipCorrupt = False,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Fit a debiaser on a labelled gallery and save it, for `wring apply`."""
+    """Fit a debiaser on a gallery and save it, for `wring apply` or `wring export`."""
     refuse_existing([out], overwrite)
     if memory is not None:
         share_one_heap()
     start_jax()
+    from wring_jax.audit.guessing import described
     from wring_jax.deploy.fitting import fit
     from wring_jax.methods.base import Directions
 
@@ -55,6 +57,7 @@ def command(
         target=target,
         min_group=min_group,
         prompts=prompts,
+        pseudo_label=pseudo_label,
         words=options.group_words(words),
         seed=seed,
         model=model,
@@ -65,4 +68,6 @@ def command(
     debiaser.save(out, overwrite)
     if matched := debiaser.record["matched"]:
         print(matched)
+    for line in described(debiaser.record["pseudo_labels"]):
+        print(line)
     print(f"Wrote {out}: {debiaser}")

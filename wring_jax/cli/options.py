@@ -51,8 +51,10 @@ ReferenceSet = Annotated[
 ]
 Memory = Annotated[str | None, typer.Option(help="The host's memory budget, such as 4GB. Default: half the machine's.")]
 Prompts = Annotated[Path | None, typer.Option(help="Table of your own prompts, with the columns group and prompt.")]
-
-
+PseudoLabel = Annotated[
+    list[str] | None,
+    typer.Option(help="Let the model guess a concept: gender=Female,Male. Repeatable. True labels then only measure."),
+]
 Words = Annotated[
     list[str] | None,
     typer.Option(help="More words that ask for a group: GROUP=WORD,WORD. Repeatable."),

@@ -129,7 +129,10 @@ def _read_column(store: Store, name: str) -> Concept:
     recode = np.array([*(positions.get(key, -1) for key in keys), -1], np.int32)
     model_labelled = column_key(column).endswith(column_key(MODEL_LABELLED))
     groups = tuple(commonest[key] for key in ordered)
-    concept = Concept(name.removesuffix(MODEL_LABELLED), groups, recode[codes], model_labelled)
+    plain = name.removesuffix(MODEL_LABELLED)  # beside true labels, the guesses keep their mark
+    concept = Concept(
+        name if column_named(store.labels.columns, plain) else plain, groups, recode[codes], model_labelled
+    )
     if (doubtful := np.array([key in _LOOKS_MISSING for key in ordered], bool)).any():
         where = f"{file_name(store.labels_where)}: {name!r}"
         warn(f"{where} keeps {_with_sizes(concept, doubtful)} as labels. Empty those cells if they mean no label.")

@@ -13,6 +13,7 @@ from wring_jax.audit import choosing, evidence
 from wring_jax.audit.clusters import row_hashes
 from wring_jax.audit.editing import evidence_on_host, single_threaded_lapack
 from wring_jax.audit.evidence import Block, ReferenceSides
+from wring_jax.audit.guessing import Guessing, PseudoLabel
 from wring_jax.audit.replicates import check_whole
 from wring_jax.audit.request import check_fits, open_rows, read_gallery, text_embedder
 from wring_jax.audit.spec import DebiasSpec, Labels, Target, listed
@@ -49,6 +50,7 @@ def fit(
     target: Target = None,
     min_group: int | None = None,
     prompts: Any = None,
+    pseudo_label: PseudoLabel = None,
     words: asking.ExtraWords = None,
     seed: int = 0,
     memory: str | int | None = None,
@@ -74,10 +76,12 @@ def fit(
         raise InputError(f"A debiaser is for one depth, and top_k is {top_k!r}. Give one number.")
     choosing.strengths_of(strength)
     check_whole("seed", seed, 0)
+    guessing = Guessing.of(pseudo_label, prompts, names)
     store = read_gallery(
         gallery,
         labels,
         [*names, *listed(keep)],
+        guessing,
         id_column=id_column,
         embedding_column=embedding_column,
         text_column=text_column,
@@ -85,13 +89,14 @@ def fit(
         skip_corrupt=skip_corrupt,
         progress=progress,
     )
-    known, embed = Labels(store, min_group, target), text_embedder(store, model, progress)
+    guesses = guessing.guess(store, model, progress)
+    known, embed = Labels(guesses.in_place_of_labels(store), min_group, target), text_embedder(store, model, progress)
     spec = known.spec(names[0], listed(keep), embed, prompts)
     words, (depth,) = asking.checked_words(_groups(spec), words), choosing.settle_depths(top_k, len(store), store.name)
     rows, _, engine = open_rows(store, memory)
 
     def fit_for(spec: DebiasSpec) -> Debiaser:
-        sources = spec.sources(depth, seed)
+        sources = replace(spec.sources(depth, seed), guess=guesses.probe(spec))
         own = evidence.prepared(chosen, sources, 2, store.embeddings.shape)
         if target and not own.aims_at_goal:
             raise InputError(f"{short_name(own)} cannot aim at target shares. Use the method tuned, or give no target.")
@@ -131,7 +136,9 @@ def fit(
             narrower[rest] = replace(found, _evidence=replace(found._evidence, gallery=None), _fitted_rows=None)
         except InputError as error:
             warn(f"Queries that should be debiased only for {rest} will pass unedited. {error}")
-    return replace(whole, record=whole.record | {"words": words}, _narrower=narrower)
+    return replace(
+        whole, record=whole.record | {"words": words, "pseudo_labels": guesses.record(store)}, _narrower=narrower
+    )
 
 
 def _groups(spec: DebiasSpec) -> dict[str, list[str]]:
@@ -159,5 +166,7 @@ def _fitted(
         method, state = method.for_service(state, facts)
     reference = facts.reference if nearest or "reference" in method.edit_needs else None
     gallery = facts.gallery if "gallery" in method.edit_needs else None
-    facts = jax.tree.map(lambda leaf: leaf[:], replace(facts, key=None, reference=reference, gallery=gallery))
+    facts = jax.tree.map(
+        lambda leaf: leaf[:], replace(facts, key=None, guess=None, reference=reference, gallery=gallery)
+    )
     return method, jax.device_get(state), jax.device_get(facts)

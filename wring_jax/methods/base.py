@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from wring_jax.kernels.edits import Edited
+from wring_jax.kernels.probe import Probe
 from wring_jax.kernels.vectors import norm, unit
 from wring_jax.methods import pytree
 
@@ -55,6 +56,7 @@ class Evidence:
         directions: A direction for each group, shared or for each query.
         reference: The labelled rows.
         gallery: The rows to be searched.
+        guess: Where a model guessed the labels, the probe by which it did so; NaN for the groups of other concepts.
         scores: In `edit`, the unedited queries' scores over `gallery`, if an audit has them at hand.
         prompts: Unit text embeddings; along a row of the first axis, the prompts of a concept differ only in the group.
         words: Unit text embeddings of the word for each group, or of all the user's prompts for the groups.
@@ -79,6 +81,7 @@ class Evidence:
     rewrites: Float[Array, "queries groups dim"] | Any = None
     classes: Float[Array, "classes dim"] | Any = None
     class_prompts: Float[Array, "prompts classes dim"] | Any = None
+    guess: Probe | Any = None
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,11 @@ def probe_of(evidence: Evidence, moments: Moments) -> Probe:
     """A probe of the debiased concepts' groups, then the kept ones'."""
     side = evidence.reference
     counts, sizes = matmul(side.weights, side.members), evidence.sizes + evidence.kept
-    return fit_probe(moments, evidence.means, counts, side.weights.sum(), *sample(side, _CALIBRATION_ROWS), sizes)
+    fitted = fit_probe(moments, evidence.means, counts, side.weights.sum(), *sample(side, _CALIBRATION_ROWS), sizes)
+    if evidence.guess is None:
+        return fitted
+    # A probe would learn guessed labels almost exactly, and so be far surer of them than the model was.
+    return Probe(*(jnp.where(jnp.isnan(given), own, given) for given, own in zip(evidence.guess, fitted, strict=True)))
 
 
 def wanted_shares(evidence: Evidence, predicted: Float[Array, " all_groups"]) -> Float[Array, " groups"]:

@@ -89,7 +89,8 @@ def find_column(frame: pd.DataFrame, name: str, where: str) -> str:
             raise InputError(f"{where}: {name!r} could be {' or '.join(map(repr, found))}. Spell it exactly.")
         if found:
             return found[0]
-    remedy = choices(name, map(str, frame.columns)) if len(frame.columns) else "It has no labels: pass --labels."
+    unlabelled = f"It has no labels: pass --labels, or let the model guess with --pseudo-label {name}=GROUP,GROUP."
+    remedy = choices(name, map(str, frame.columns)) if len(frame.columns) else unlabelled
     raise InputError(f"{where} has no column {name!r}. {remedy}")
 
 

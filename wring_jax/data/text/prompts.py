@@ -16,7 +16,7 @@ from wring_jax.data.text.mentions import named_groups
 from wring_jax.data.text.wording import are_codes, kind_of, parts_of, phrases_for, words_of
 from wring_jax.errors import InputError, file_name, warn
 
-__all__ = ["Prompts", "describes", "named_groups", "prompts_for", "rewrite"]
+__all__ = ["Prompts", "described_groups", "describes", "named_groups", "prompts_for", "rewrite"]
 
 _FRAMES = (
     "a photo of {}",
@@ -81,12 +81,16 @@ def _warn_of_codes(concept: str, groups: tuple[str, ...], prompts: Prompts) -> N
 
 def describes(given: Labels | None, concept_name: str, groups: Sequence[str]) -> bool:
     """Whether the user's prompts have any for one of these groups."""
-    if given is None:
-        return False
+    named = [] if given is None else described_groups(given, concept_name)
+    return not {*map(label_key, named)}.isdisjoint(map(label_key, groups))
+
+
+def described_groups(given: Labels, concept_name: str) -> list[str]:
+    """The groups that the user's prompts name for this concept."""
     table = _read_given(given, "The prompts")
     if "concept" in table:
         table = table[[name == "" or _same_concept(name, concept_name) for name in table["concept"]]]
-    return not {*map(label_key, table["group"])}.isdisjoint(map(label_key, groups))
+    return list({label_key(group): group for group in table["group"]}.values())
 
 
 def _same_concept(first: str, second: str) -> bool:

@@ -1,0 +1,117 @@
+"""Audits and debiasers from a model's guesses."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import wring_jax as wj
+from tests.audit.planted import write
+from tests.encoders.tiny import write_tiny_checkpoint
+from wring_jax.audit.guessing import Guessing
+
+
+@pytest.fixture(scope="module")
+def tone(data):
+    """Prompts that are a little wrong, and of which one is nearer to every image."""
+    axes = data.axes
+    return {"tone": {"light": axes[2] + 0.4 * axes[9] + 0.1 * axes[0], "dark": axes[1] + 0.4 * axes[10]}}
+
+
+def gaps(result):
+    return result.summary.set_index(["concept", "method"])["dp"]
+
+
+def test_true_labels_only_measure(audit, data, tone):
+    result = audit(pseudo_label=tone, watch=[])
+    assert dict(result.summary[["concept", "labels"]].to_numpy()) == {
+        "tone": "given",
+        "tone (model-labelled)": "model-labelled",
+    }
+    assert gaps(result)["tone", "baseline"] == pytest.approx(gaps(audit())["tone", "baseline"])
+    assert gaps(result)["tone", "wring"] < 0.3 * gaps(result)["tone", "baseline"]
+
+    few = (
+        data.labels.sample(frac=1, random_state=0)
+        .reset_index(drop=True)
+        .mask(lambda table: table.index.to_series() > 400)
+    )
+    with pytest.warns(wj.WringWarning, match="no label"):
+        shuffled = audit(pseudo_label=tone, labels=few, watch=[])
+    pd.testing.assert_series_equal(shuffled.examples["row"], result.examples["row"])
+    for own, low, high in ((result, 0.93, 1), (shuffled, 0.4, 0.6)):
+        agreement = own.run["pseudo_labels"]["tone"]["agreement"]
+        assert list(agreement) == ["dark", "light"]
+        assert all(low < group["agreed"] < high for group in agreement.values())
+    assert sum(group["rows"] for group in agreement.values()) == 401
+
+
+def test_guesses_need_no_labels_and_no_split(audit, data, tone):
+    result = audit(pseudo_label=tone, labels=None, split="none", methods="wring")
+    assert set(result.summary["labels"]) == {"model-labelled"}
+    assert gaps(result)["tone", "wring"] < 0.3 * gaps(result)["tone", "baseline"]
+    with pytest.raises(wj.InputError, match="none are left"):
+        audit(pseudo_label=tone, debias="tone+kind", split="none")
+    with pytest.raises(wj.InputError, match="--pseudo-label tone="):
+        audit(labels=None)
+
+
+def test_a_debiaser_from_guesses_closes_the_true_gap(data, tone):
+    debiaser = wj.fit(data.images, debias="tone", method="rerank", top_k=10, pseudo_label=tone)
+    units, dark = data.images / np.linalg.norm(data.images, axis=1, keepdims=True), data.codes[0] == 0
+    candidates = np.argsort(-units @ (data.queries[0] - 0.9 * data.axes[1]))[:400]
+    assert dark[candidates[debiaser.rerank(data.queries[0], units[candidates])]].sum() in (4, 5, 6)
+    assert dark[candidates[np.argsort(-units[candidates] @ data.queries[0])[:10]]].sum() > 7
+    # The memberships are the prompts' own, in the concept's order.
+    slopes, prompts = debiaser._state["slopes"], [v / np.linalg.norm(v) for v in tone["tone"].values()]
+    assert np.corrcoef(slopes[0], prompts[1] - prompts[0])[0, 1] > 0.9999
+
+
+def guessed(shares, lift, offset=0.0):
+    """The share of rows guessed rightly, where a row's own prompt scores higher by `lift` standard deviations."""
+    rng, groups = np.random.default_rng(0), "abc"[: len(shares)]
+    truth, axes = rng.choice(len(shares), 3000, p=shares), np.eye(8)
+    store = wj.load_store(30 * axes[7] + lift * axes[truth] + rng.normal(size=(3000, 8)))
+    prompts = {group: axes[code] + (code == 0) * offset / 30 * axes[7] for code, group in enumerate(groups)}
+    (guess,) = Guessing.of({"x": prompts}).guess(store, None).each
+    return np.mean(np.array(guess.groups)[guess.codes] == np.array(list(groups))[truth])
+
+
+@pytest.mark.filterwarnings("ignore::wring_jax.WringWarning")
+@pytest.mark.parametrize(("shares", "offset"), [((0.5, 0.5), 6), ((0.9, 0.1), 0), ((0.9, 0.1), 6), ((0.5, 0.5, 0), 0)])
+def test_neither_unequal_groups_nor_a_favoured_prompt_misleads(shares, offset):
+    assert guessed(shares, 4, offset) > 0.98
+
+
+def test_an_absent_group_is_not_invented():
+    with pytest.warns(wj.WringWarning, match="few or no rows whose x is b"):
+        assert guessed((1, 0), 2.5) > 0.94
+    with pytest.raises(wj.InputError, match="nothing to balance"):
+        guessed((1, 0), 8)
+
+
+@pytest.mark.parametrize("asked", ["tone=dark", "=a,b", "dark,light", ["tone=a,b", "Tone=c,d"], "size"])
+def test_a_bad_request_is_refused(audit, asked):
+    with pytest.raises(wj.InputError, match="age=young,old"):
+        audit(pseudo_label=asked)
+
+
+def test_prompts_alone_label_a_concept_that_has_no_column(data, tmp_path, wring):
+    model = write_tiny_checkpoint(tmp_path / "model", dim=32)
+    texts = wj.embed(["big", "small"], model=model).embeddings
+    images = data.images + 3 * np.linalg.norm(data.images, axis=1, keepdims=True) * texts[data.codes[0]]
+    start = write(data._replace(images=images.astype(np.float32)), tmp_path)
+    (prompts := tmp_path / "prompts.csv").write_text("group,prompt\ndark,big\nlight,small\n")
+    options = ["--prompts", prompts, "--model", model, "--top-k", 100, "--bootstraps", 8]
+    ran = wring(*start, *options, "--debias", "size", "--pseudo-label", "tone", "--out", tmp_path / "a")
+    assert ran.status == 2 and "Add a column 'concept'" in ran.err
+    fitting = ["fit", *start[1:4], *options[:4], "--out", tmp_path / "fix", "--overwrite"]
+    ran = wring(*fitting, "--debias", "size")
+    assert f"The model guessed size: dark {np.sum(data.codes[0] == 0)}, light" in ran.out
+    assert (
+        "Agreement with the true labels of tone: dark 100%"
+        in wring(*fitting, "--debias=tone", "--pseudo-label=tone").out
+    )
+    assert json.dumps(wj.load_debiaser(tmp_path / "fix").record["pseudo_labels"]["tone"]["prompts"]).count("big") == 1
+    assert "Did you mean 'tone'" in wring(*fitting, "--debias", "tones").err
