@@ -65,9 +65,9 @@ def compile_sharded(work: Callable[..., Any], in_axes: tuple[Any, ...], out_axes
     return lambda *arguments: compiled()(*arguments)
 
 
-def in_threads(work: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
+def in_threads(work: Callable[[Any], Result], items: Iterable[Any], most: int = 8) -> list[Result]:
     """A few more threads than cores keep them all busy while one thread gathers or sorts."""
-    pool, items = ThreadPoolExecutor(min((os.cpu_count() or 1) + 2, 8)), list(items)
+    pool, items = ThreadPoolExecutor(min((os.cpu_count() or 1) + 2, most)), list(items)
     try:
         return list(counted(pool.map(work, items), len(items)))
     finally:

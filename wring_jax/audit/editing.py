@@ -1,6 +1,6 @@
 """One method's edit of the queries, in every replicate of a block."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,13 +10,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 from threadpoolctl import threadpool_limits
 
+from wring_jax import devices
 from wring_jax.audit.evidence import Replicate, SomeRows, Sources, assemble, is_slow, reads_labels
 from wring_jax.kernels.flags import FATAL, Flag
 from wring_jax.kernels.subspace import combine, coordinates, orthonormalise
 from wring_jax.kernels.vectors import dot, unit
 from wring_jax.methods.base import Evidence, Method, State
+from wring_jax.methods.leace import Leace
 from wring_jax.methods.running import run_edit
-from wring_jax.ranking.engine import MOST_RANK, Either, Engine, one_at_a_time
+from wring_jax.ranking.engine import MOST_RANK, Either, Engine, items, one_at_a_time, stack
 from wring_jax.ranking.gallery import Gallery
 
 Strengths = Float[Either, " strengths"] | None
@@ -116,6 +118,12 @@ def _on_host(
     return edit(method, evidence, jnp.asarray(queries), strengths, own, fitted, low_rank=low_rank)
 
 
+def _in_pairs(work: Callable[[Replicate], Edits], replicates: Replicate) -> Edits:
+    """Two at a time, since much of a fit runs on one core. The first runs alone, so that it is compiled once."""
+    first, *others = items(replicates)
+    return stack([jax.device_get(work(first)), *devices.in_threads(lambda own: jax.device_get(work(own)), others, 2)])
+
+
 def edit_block(
     engine: Engine,
     method: Method,
@@ -131,7 +139,8 @@ def edit_block(
         work: Any = _on_host if method.fits_on_host or isinstance(engine.rows, Gallery) else _compiled_replicate
         with single_threaded_lapack():
             given = method, sources, engine.rows, queries, strengths
-            edits = one_at_a_time(partial(work, *given, low_rank=low_rank), replicates)
+            paired = isinstance(method, Leace) and not (engine.traceable or engine.streams)
+            edits = (_in_pairs if paired else one_at_a_time)(partial(work, *given, low_rank=low_rank), replicates)
     else:
         edits = engine.map(_WORK[low_rank], (method, sources, None, queries, strengths), replicates)
     if edits.exact is not None and not edits.exact.all():

@@ -12,7 +12,7 @@ from wring_jax import __version__
 from wring_jax.audit import choosing, evidence
 from wring_jax.audit.clusters import row_hashes
 from wring_jax.audit.editing import evidence_on_host, single_threaded_lapack
-from wring_jax.audit.evidence import Block, ReferenceSides
+from wring_jax.audit.evidence import Block, ReferenceSides, SomeRows
 from wring_jax.audit.guessing import Guessing, PseudoLabel
 from wring_jax.audit.replicates import check_whole
 from wring_jax.audit.request import check_fits, open_rows, read_gallery, text_embedder
@@ -26,7 +26,9 @@ from wring_jax.errors import InputError, warn
 from wring_jax.kernels.flags import FATAL, Flag, explain
 from wring_jax.methods import pytree, registry
 from wring_jax.methods.base import Directions, Evidence, Method, State
+from wring_jax.progress import progress_bar
 from wring_jax.ranking.engine import Engine, items
+from wring_jax.ranking.gallery import Gallery
 
 # Enough hashes of rows to tell what share of them another gallery has, to about two points.
 _ROW_HASHES = 1024
@@ -104,7 +106,7 @@ def fit(
         labelled = np.any([codes >= 0 for codes in sources.codes], axis=0)
         hashes = np.resize(np.unique(row_hashes(rows, np.flatnonzero(labelled))), _ROW_HASHES)
         hashes = hashes if evidence.reads_labels(own, spec.kept) else hashes[:0]
-        own, state, facts = _fitted(own, spec.with_text(sources, [own], lambda: None), engine, labelled)
+        own, state, facts = _fitted(own, spec.with_text(sources, [own], lambda: None), engine, labelled, progress)
         if own.edits_images and own.as_query(state, jnp.ones_like(facts.means[:1])) is None:
             raise InputError(f"{short_name(own)} edits images in a way that no query vector can stand for. Use leace.")
         problem = int(state.get("flags", 0)) & FATAL if isinstance(state, dict) else 0
@@ -145,8 +147,23 @@ def _groups(spec: DebiasSpec) -> dict[str, list[str]]:
     return {concept.name: list(concept.groups) for concept in spec.concepts}
 
 
+class _Counted:
+    """Rows on the host, which advance a progress bar as their tiles are read."""
+
+    def __init__(self, rows: Gallery | SomeRows, advance: Callable[[float], None]) -> None:
+        self._rows, self._advance, self.shape = rows, advance, rows.shape
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, part: Any) -> np.ndarray:
+        rows = self._rows[part]
+        self._advance(len(rows) if isinstance(part, slice) else 0)
+        return rows
+
+
 def _fitted(
-    method: Method, sources: evidence.Sources, engine: Engine, labelled: np.ndarray
+    method: Method, sources: evidence.Sources, engine: Engine, labelled: np.ndarray, progress: bool
 ) -> tuple[Method, State, Evidence]:
     """The method as it is served, its state, and the evidence that its edit reads."""
     # `nearest` directions are found when the queries come, among the labelled rows.
@@ -161,9 +178,18 @@ def _fitted(
     (own,) = items(ReferenceSides(engine, sources, block, None).of(fitting))
     facts, streamed = evidence_on_host(fitting, sources, engine.rows if evidence.is_slow(fitting) else None, own)
     facts = replace(facts, key=jax.random.key(sources.key), directions=None if nearest else facts.directions)
-    with single_threaded_lapack(), jax.default_matmul_precision("highest"):
-        state = method.fit(facts) if method.fits_on_host or streamed else _fit(method, facts)
-        method, state = method.for_service(state, facts)
+    # The reference side is read for its mean and again for its covariance.
+    reads = 2 * int(labelled.sum()) + len(labelled) * (facts.gallery is not None)
+    with (
+        single_threaded_lapack(),
+        jax.default_matmul_precision("highest"),
+        progress_bar("Fitting", reads, progress and streamed) as advance,
+    ):
+        given = jax.tree.map(
+            lambda leaf: _Counted(leaf, advance) if isinstance(leaf, Gallery | SomeRows) else leaf, facts
+        )
+        state = method.fit(given) if method.fits_on_host or streamed else _fit(method, given)
+        method, state = method.for_service(state, given)
     reference = facts.reference if nearest or "reference" in method.edit_needs else None
     gallery = facts.gallery if "gallery" in method.edit_needs else None
     facts = jax.tree.map(
