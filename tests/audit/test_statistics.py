@@ -79,7 +79,7 @@ def test_verdicts_and_intervals_hold_in_a_short_simulation(shots, shift, cluster
 def test_exact_copies_are_a_cluster_unasked_and_near_ones_are_pointed_out(audit, data):
     rows = np.arange(1500) // 5
     images, labels = data.images[rows], data.labels.iloc[rows].reset_index(drop=True).assign(person=rows)
-    with pytest.warns(wj.WringWarning, match="1,200 rows .* exact copies"):
+    with pytest.warns(wj.WringWarning, match=r"exact copies of rows \(1,200\)"):
         unasked, named = (audit(gallery=images, labels=labels, cluster=name, methods=[]) for name in (None, "person"))
     pd.testing.assert_frame_equal(unasked.summary, named.summary)
     assert unasked.summary["chance"][0] > 1.8 * audit().summary["chance"][0]
