@@ -23,6 +23,7 @@ def spelt(pattern, offset=0):
 
 
 FILES = spelt("img/{:04}.jpg")
+DAYS = pd.date_range("2020", periods=ROWS)
 # The gallery's columns, and the labels'.
 JOINED = {
     "a shared column": ({"image_uri": FILES}, {"image_uri": FILES}),
@@ -40,6 +41,7 @@ JOINED = {
     "whole floats": ({"id": NUMBERS}, {"id": NUMBERS * 1.0}),
     "the same numbers under another heading": ({"id": NUMBERS + 900}, {"article": NUMBERS + 900}),
     "two columns": ({"video": NUMBERS // 4, "frame": NUMBERS % 4}, {"video": NUMBERS // 4, "frame": NUMBERS % 4}),
+    "dates": ({"taken": DAYS}, {"taken": DAYS.strftime("%Y-%m-%d")}),
     "row numbers": ({}, {"row": NUMBERS}),
     "row numbers from 1": ({"file": FILES}, {"Row number": NUMBERS + 1}),
 }
@@ -50,6 +52,8 @@ REFUSED = {
     "numbers that may be the rows'": ({}, {"id": NUMBERS}),
     "numbers under any heading": ({}, {"sample": NUMBERS + 1}),
     "numbers that name nothing": ({"file": spelt("p{}.png")}, {"sku": NUMBERS + 900}),
+    "times under another heading": ({"t": NUMBERS / 4 + 0.125}, {"time": NUMBERS / 4 + 0.125}),
+    "dates under another heading": ({"taken": DAYS}, {"when": DAYS.strftime("%Y-%m-%dT%H:%M:%S")}),
     "a shared column that is no key": ({"side": NUMBERS // 12}, {"side": NUMBERS // 12}),
 }
 
@@ -107,6 +111,14 @@ def test_shuffled_labels_give_the_same_rows_or_a_refusal(order, case, form):
         assert labels_of(gallery_of(ours), table) == TRUTH
     except InputError as error:
         assert "--id-column" in str(error)
+
+
+def test_a_key_inside_a_record_or_stored_as_bytes_is_found(tmp_path):
+    digests = [bytes([255, row]) for row in NUMBERS]
+    gallery_of({"meta": [{"file": file} for file in FILES], "sha": digests}).to_parquet(path := tmp_path / "g.parquet")
+    gallery_of({"sha": digests}).to_parquet(bare := tmp_path / "bare.parquet")
+    for gallery, key in [(path, {"photo": FILES}), (bare, {"sha": [digest.hex() for digest in digests]})]:
+        assert labels_of(gallery, pd.DataFrame({**key, "g": TRUTH}).iloc[SHUFFLE].reset_index(drop=True)) == TRUTH
 
 
 def test_row_order_is_for_labels_with_no_key():

@@ -18,6 +18,7 @@ from wring_jax.data import vectors
 from wring_jax.data.images.sources import open_images
 from wring_jax.data.store import is_embedded
 from wring_jax.data.tabular.tables import read_table
+from wring_jax.data.text.queries import read_queries
 
 X = np.arange(24 * 12, dtype="f4").reshape(24, 12) % 61 + 1  # exact in every float type
 FILES = [f"{row}.jpg" for row in range(24)]
@@ -134,6 +135,33 @@ def test_the_hubs_shards_and_splits(tmp_path):
     last.unlink()
     with pytest.warns(WringWarning, match="1 of the 2 shards of 'train'"):
         assert_holds(tmp_path, X[:9])
+
+
+def test_shards_one_folder_further_down(tmp_path):
+    for split, rows in {"train": X[:20], "validation": X[20:]}.items():
+        (folder := tmp_path / "hub/default" / split).mkdir(parents=True)
+        pd.DataFrame({"clip": list(rows)}).to_parquet(folder / "0000.parquet")
+    for source in (tmp_path / "hub", folder.parent):
+        assert assert_holds(source).labels["split"].tolist() == ["train"] * 20 + ["validation"] * 4
+    (folder := tmp_path / "retrieval/embeddings").mkdir(parents=True)
+    assert assert_holds(clip_retrieval(folder).parent).ids.tolist() == FILES
+
+
+def test_vectors_written_as_text_are_refused_and_their_text_is_not_embedded(tmp_path):
+    table = pd.DataFrame({"text": ["a cat", "a dog"], "embedding": np.hstack([X, -X / 7])[:2].tolist()})
+    table.to_csv(tmp_path / "t.csv")
+    table.to_json(tmp_path / "t.jsonl", orient="records", lines=True)
+    for path in tmp_path.iterdir():
+        with pytest.raises(InputError, match="vectors written as text"):
+            read_queries(path)
+
+
+@pytest.mark.parametrize(("name", "cause"), [("t.csv.gz", "is compressed"), ("t.json", "is JSON")])
+def test_other_kinds_of_table_are_named(tmp_path, name, cause):
+    table = pd.DataFrame({"file": FILES})
+    (table.to_json if "json" in name else table.to_csv)(tmp_path / name)
+    with pytest.raises(InputError, match=cause):
+        read_table(tmp_path / name)
 
 
 def test_embeddings_beside_images_leave_it_a_folder_of_images(tmp_path):

@@ -1,13 +1,24 @@
 """The one rule for giving rows their labels: join on anything that could identify a row, or refuse."""
 
 import re
+from contextlib import suppress
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from wring_jax.data.keys import FEW, Cells, Match, find_key, id_column_of, is_id_name, is_index_name, key_columns
+from wring_jax.data.keys import (
+    FEW,
+    Cells,
+    Match,
+    find_key,
+    id_column_of,
+    is_id_name,
+    is_index_name,
+    is_text_as_bytes,
+    key_columns,
+)
 from wring_jax.data.labels import Labels, as_ids, labels_name, read_labels, without_bookkeeping
 from wring_jax.data.names import column_key, label_key, some
 from wring_jax.data.tabular.tables import column_named, find_column
@@ -17,6 +28,8 @@ BY_ORDER_AS_ASKED = "Labels were matched by row order, as asked."
 
 _ORDER_WORDS = ("none", "order", "roworder")
 _IF_IN_ORDER = "if the rows are in the same order, pass --id-column none"
+# Leading zeros, what stands between a date and its time, and midnight.
+_PADDING = re.compile(r"^0+(?=\d+$)|(?<=\d{4}-\d\d-\d\d)[ t](00:00:00$)?")
 _ROW_NUMBER = re.compile(r"row(number|num|no|id|idx|index)?|embedding(row|idx|index)")
 
 
@@ -191,6 +204,10 @@ def _refuse_reordered(rows: Rows, table: pd.DataFrame, where: str) -> None:
     """A column that both sides have, in different orders, shows that the rows do not line up."""
     indexes = [name for name in table if is_index_name(name) and not Cells(table[name]).ascending]
     pairs = [*_shared_columns(rows, table).items(), *product(indexes, rows.labels.columns)]
+    if len(table) == len(rows.labels) and len(rows.labels.columns):  # dates or times, say, under another heading
+        sizes = (_varied(side).items() for side in (table, rows.labels))
+        alike = [(name, own) for (name, size), (own, same) in product(*sizes) if size == same]
+        pairs += [(name, own) for name, own in alike if column_key(name) != column_key(own)]
     if len(table) <= FEW and len(table.columns) > 1:  # too few rows for a key to stand out by its values
         sides = (key_columns(side).items() for side in (table, rows.labels))
         pairs += product(*([name for name, cells in side if not cells.are_numbers] for side in sides))
@@ -203,12 +220,27 @@ def _refuse_reordered(rows: Rows, table: pd.DataFrame, where: str) -> None:
             )
 
 
+def _varied(table: pd.DataFrame) -> dict[str, int]:
+    """How many values each column has, for those with too many to share them all with another by accident."""
+    sizes = {}
+    for name, column in table.items():
+        with suppress(TypeError):  # lists
+            sizes[name] = column.nunique()
+    return {name: size for name, size in sizes.items() if size > FEW and not is_index_name(name)}
+
+
 def _common_codes(first: pd.Series, second: pd.Series) -> list[np.ndarray]:
-    """The same number for cells that are the same but for case, spacing or leading zeros."""
-    codes, cells = pd.factorize(pd.concat([first.astype(object), second.astype(object)]).map(str, na_action="ignore"))
-    spellings = np.array([re.sub(r"^0+(?=\d+$)", "", label_key(cell)) for cell in cells], object)
+    """The same number for cells that are the same but for case, spacing, leading zeros or how a file stores them."""
+    codes, cells = pd.factorize(pd.concat([first.astype(object), second.astype(object)]).map(_text, na_action="ignore"))
+    spellings = np.array([_PADDING.sub("", label_key(cell)) for cell in cells], object)
     codes = np.append(pd.factorize(spellings)[0], -1)[codes]
     return np.split(codes, [len(first)])
+
+
+def _text(cell: object) -> str:
+    if isinstance(cell, bytes):
+        return cell.decode() if is_text_as_bytes(cell) else cell.hex()
+    return str(cell)
 
 
 def _numbers_rows(name: str, cells: Cells, rows: Rows, id_column: str | None) -> bool:

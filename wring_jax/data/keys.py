@@ -24,6 +24,7 @@ from wring_jax.errors import InputError
 ID_COLUMNS = ("file", "filename", "path", "filepath", "image", "imagepath", "imagefile", "imagename", "imageid", "id")
 FEW = 10  # in a table of up to this many rows, a column of groups can be all different too
 NONE, SEVERAL = -1, -2
+SPLITS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "dev": 1, "test": 2, "testing": 2}
 
 _SAMPLE = 200
 _EXTENSION = r"\.[a-z][a-z0-9]{1,4}$"
@@ -31,7 +32,6 @@ _ENDS_IN_EXTENSION = re.compile(_EXTENSION)
 _LEADING_ZEROS = re.compile(rf"^0+(?=\d+($|{_EXTENSION}))")
 _WHOLE_NUMBER = r" *-?[0-9]+(\.0+)? *"
 _PLAIN_PATH = re.compile(r"[a-z0-9_/-]+\.[a-z]+")
-_SPLITS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "dev": 1, "test": 2, "testing": 2}
 
 
 def is_id_name(name: object) -> bool:
@@ -227,7 +227,7 @@ class _PathIndex:
         ours, theirs = _shared_folder(self._paths), _shared_folder(paths)
         if not ours or not theirs:
             return None
-        splits = [{_SPLITS[part] for part in folder if part in _SPLITS} for folder in (ours, theirs)]
+        splits = [{SPLITS[part] for part in folder if part in SPLITS} for folder in (ours, theirs)]
         if all(splits) and splits[0] != splits[1]:
             return None
         below = _PathIndex([path[len(ours) :] for path in self._paths])

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from wring_jax import limits
+from wring_jax.data.keys import SPLITS
 from wring_jax.data.labels import read_labels
 from wring_jax.data.names import some
 from wring_jax.data.readers import Parts, Unread, choose_vectors, parquet_vectors, unread
@@ -19,6 +20,8 @@ from wring_jax.errors import InputError, file_name, warn
 
 _ARRAY_SUFFIXES = (".npy", ".safetensors")
 _HUB_NAME = re.compile(r"(?P<split>.+?)-(?P<number>\d+)-of-(?P<count>\d+)")
+# Folders that may lie one level further down: the Hub's default/train/, and clip-retrieval's embeddings/img_emb/.
+_DEEPER = [*((split, "parquet") for split in SPLITS), ("img_emb", "npy"), ("text_emb", "npy")]
 _CLIP_RETRIEVAL_NAME = re.compile(r"(img|text)_emb_\d+")
 
 
@@ -35,7 +38,8 @@ def holds_shards(folder: Path) -> bool:
 
 def _visible_files(folder: Path) -> list[Path]:
     """The files in `folder` and its subfolders, with shard 10 after shard 9."""
-    found = (path for pattern in ("[!._]*.*", "[!._]*/[!._]*.*") for path in folder.glob(pattern))
+    deeper = (f"[!._]*/{name}/[!._]*.{kind}" for name, kind in _DEEPER)
+    found = (path for pattern in ("[!._]*.*", "[!._]*/[!._]*.*", *deeper) for path in folder.glob(pattern))
     wanted = (path for path in found if path.suffix.lower() in (*_ARRAY_SUFFIXES, *TABLE_SUFFIXES) and path.is_file())
     return sorted(wanted, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.as_posix()))
 
@@ -52,8 +56,10 @@ def _series(folder: Path) -> dict[str, list[Path]]:
             continue
         # What follows the number is a random name, in files that Spark writes.
         stem = "" if _HUB_NAME.match(path.stem) else re.sub(r"[-_. ]*\d+(-.*)?$", "", path.stem)
-        inner = "" if path.parent == folder else path.parent.name
-        series["/".join(dict.fromkeys(filter(None, [inner, stem]))) or folder.name].append(path)
+        inner = path.parent.relative_to(folder).parts
+        if inner and _split(path) == inner[-1]:
+            inner = inner[:-1]
+        series["/".join(dict.fromkeys(filter(None, [*inner, stem]))) or folder.name].append(path)
     return series
 
 
@@ -93,6 +99,13 @@ def _model(shard: Unread) -> tuple[object, object]:
     return (shard.description or {}).get("model"), (shard.description or {}).get("revision")
 
 
+def _split(path: Path) -> str | None:
+    """The Hub names a split in each file's name, or in its folder's."""
+    if found := _HUB_NAME.match(path.stem):
+        return found["split"]
+    return path.parent.name if path.parent.name in SPLITS and path.suffix.lower() == ".parquet" else None
+
+
 def _number(path: Path) -> int | None:
     found = re.search(r"\d+(?=-|$)", path.stem)
     return int(found[0]) if found else None
@@ -123,7 +136,7 @@ def _labels(paths: list[Path], shards: list[Unread], folder: Path) -> pd.DataFra
             tables[place] = tables[place].assign(**table)
         if beside:
             warn(f"{some([path.name for path in beside.values()])}: no embeddings go with this metadata.")
-    splits = [found["split"] if (found := _HUB_NAME.match(path.stem)) else None for path in paths]
+    splits = list(map(_split, paths))
     labels = pd.concat(tables, ignore_index=True)
     if len(set(splits)) > 1 and "split" not in labels:
         labels["split"] = np.repeat(np.array(splits, object), [shard.rows for shard in shards])

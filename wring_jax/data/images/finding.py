@@ -14,7 +14,16 @@ from wring_jax.errors import InputError, file_name, warn
 # Pillow hands these to outside programs, or knows them by name and cannot decode them.
 _NOT_DECODED = {"EPS", "IPTC", "WMF", "BUFR", "GRIB", "HDF5", "MPEG"}
 # Thumbnails and wastebaskets of Synology, QNAP, macOS and Windows.
-_SYSTEM_FOLDERS = {"@eadir", "#recycle", "#snapshot", "@recycle", "@__thumb", "__macosx", "$recycle.bin"}
+_SYSTEM_FOLDERS = {
+    "@eadir",
+    "#recycle",
+    "#snapshot",
+    "@recycle",
+    "@recently-snapshot",
+    "@__thumb",
+    "__macosx",
+    "$recycle.bin",
+}
 
 
 @cache

@@ -52,12 +52,12 @@ def refuse_web_page(start: bytes, where: Path | str) -> None:
         )
 
 
-def first_bytes(path: Path) -> bytes:
+def first_bytes(path: Path, count: int = 1024) -> bytes:
     """The start of a file that must exist and must not be a web page."""
     if not path.is_file():
         cause = "is a folder, and a file is needed" if path.is_dir() else "does not exist"
         raise InputError(f"{path} {cause}. Check the path.")
     with path.open("rb") as file:
-        start = file.read(1024)
+        start = file.read(count)
     refuse_web_page(start, path)
     return start

@@ -59,26 +59,36 @@ def image_column(schema: pa.Schema) -> str | None:
 def flat_columns(file: Any) -> pd.DataFrame:
     """The columns that hold one value a row: not images, nor embeddings. The Hub's class numbers become names."""
     schema, rows = file.schema_arrow, file.metadata.num_rows
-    table = file.read([field.name for field in schema if _is_flat(file, field)])
-    table.validate(full=True)
-    frame = table.to_pandas(ignore_metadata=True, types_mapper={pa.string(): TEXT, pa.large_string(): TEXT}.get)
-    frame = frame.reindex(range(rows))
-    if (image := image_column(schema)) and schema.field(image).type.get_field_index("path") >= 0:
-        paths = file.read([f"{image}.path"]).flatten().column(0)
-        if paths.null_count < rows:
-            frame[f"{image}.path"] = pd.array(paths.to_pylist(), TEXT)
+    frame = _as_frame(file.read([field.name for field in schema if _is_flat(file, field)])).reindex(range(rows))
+    for name in _inner_columns(schema):
+        inner = file.read([name]).flatten()
+        if inner.column(0).null_count < rows:
+            frame[name] = _as_frame(inner).iloc[:, 0]
     for index in _metadata(schema, b"pandas").get("index_columns", []):  # an evenly spaced one is stored as a rule
         if isinstance(index, dict) and index.get("kind") == "range":
             numbers, name = range(index["start"], index["stop"], index["step"]), index["name"]
             if len(numbers) == rows and (name or numbers != range(rows)) and (name or "index") not in frame:
                 frame[str(name or "index")] = numbers
-    classes = dict(_FAIRFACE_CLASSES) if {*_FAIRFACE_CLASSES, "service_test"} <= set(frame) and image else {}
+    classes = (
+        dict(_FAIRFACE_CLASSES) if {*_FAIRFACE_CLASSES, "service_test"} <= set(frame) and image_column(schema) else {}
+    )
     features = _metadata(schema, b"huggingface").get("info", {}).get("features", {})
     classes |= {name: feature["names"] for name, feature in features.items() if "names" in feature}
     for name in classes.keys() & set(frame):
         if pd.api.types.is_numeric_dtype(frame[name]):
             frame[name] = frame[name].map(dict(enumerate(classes[name])))
     return frame
+
+
+def _as_frame(table: pa.Table) -> pd.DataFrame:
+    table.validate(full=True)
+    return table.to_pandas(ignore_metadata=True, types_mapper={pa.string(): TEXT, pa.large_string(): TEXT}.get)
+
+
+def _inner_columns(schema: pa.Schema) -> list[str]:
+    """The plain fields of columns of records, such as image.path or metadata.file."""
+    fields = (inner for field in schema if pa.types.is_struct(field.type) for inner in field.flatten())
+    return [field.name for field in fields if not pa.types.is_nested(field.type) and "binary" not in str(field.type)]
 
 
 def _is_flat(file: Any, field: pa.Field) -> bool:

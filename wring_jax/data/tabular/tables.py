@@ -33,6 +33,10 @@ def read_table(path: str | Path, rows: int | None = None) -> pd.DataFrame:
     start = first_bytes(path)
     if start.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{path} is an old or password-protected Excel workbook. Save it as .xlsx or CSV.")
+    if start.startswith(b"\x1f\x8b"):
+        raise InputError(f"{path} is compressed. Unpack it with gunzip.")
+    if path.suffix.lower() == ".json" and re.match(rb"\s*(\[\s*)?[{[]", start):
+        raise InputError(f"{path} is JSON. Save it as CSV, or as .jsonl with an object on each line.")
     if is_parquet(path):
         with parquet_file(path) as file:
             verified_checksum(file, path)

@@ -26,6 +26,7 @@ QUERY_SETS = ("demo", "dogs", "fashion", "people", "products", "vocabulary")
 
 _PREFIX = "queries:"
 _QUERY_COLUMNS = ("query", "queries", "text", "prompt")
+_WRITTEN_VECTOR = re.compile(rb"\[(\s*-?\d+\.\d*(e[+-]?\d+)?[,\s]){12}")
 
 
 def is_query_source(source: Any) -> bool:
@@ -80,6 +81,7 @@ def read_queries(source: Any) -> pd.DataFrame:
     if where.startswith(_PREFIX):
         table = _built_in(where.removeprefix(_PREFIX))
     elif isinstance(source, pd.DataFrame) or Path(where).suffix.lower() in TABLE_SUFFIXES:
+        _refuse_written_vectors(source)
         table = _from_table(read_labels(source), where)
     elif isinstance(source, str | os.PathLike):
         table = pd.DataFrame({"query": _lines(Path(source))})
@@ -99,6 +101,15 @@ def read_queries(source: Any) -> pd.DataFrame:
     if repeated := table["query"][table["query"].duplicated()].unique().tolist():
         warn(f"{file_name(where)} repeats {some(list(map(repr, repeated)))}. Each copy counts as a query.")
     return table
+
+
+def _refuse_written_vectors(source: Any) -> None:
+    """Embedding such a table's text again would put another model's vectors in place of the user's."""
+    if isinstance(source, str | os.PathLike) and _WRITTEN_VECTOR.search(first_bytes(Path(source), 1 << 16)):
+        raise InputError(
+            f"{source} has vectors written as text, which are not read. Save it as Parquet, with each vector as a "
+            "list of numbers, or save the vectors with numpy.save."
+        )
 
 
 def _lines(path: Path) -> list[str]:
