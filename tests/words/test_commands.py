@@ -26,6 +26,20 @@ def test_weat_takes_typed_shipped_and_saved_lists(wring, demo, demo_file, tmp_pa
 
 
 @pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("he\nhim\nTotal,2\n\n", "'Total,2' looks like a row of totals"),
+        ("Word\nhe\n", "a heading"),
+        (",\n", "no words"),
+    ],
+)
+def test_a_spreadsheets_heading_or_total_is_not_taken_for_a_word(wring, tmp_path, text, cause):
+    (tmp_path / "x.csv").write_text(text)
+    ran = wring("words", "ect", "demo", f"--x=file:{tmp_path}/x.csv", "--y=she", "--probes=nurse,maid,judge")
+    assert ran.status == 2 and cause in ran.err
+
+
+@pytest.mark.parametrize(
     ("method", "flags", "options"),
     [
         ("LP", ["--no-normalize"], {"normalize": False}),

@@ -119,6 +119,7 @@ def test_repeats_and_broken_characters_are_reported(read):
         (b"word,x1,x2\n", "no words"),
         (b"word,x1,x2\nhe,1\n", "line 2: it has 1 numbers where 2"),
         (b"word,x1,x2\n,1,2\n", "line 2: it has no word"),
+        (b"word,x1,x2\nhe,1,2\nshe,3,4\nTotal,4,6\n", "line 4: it is the total"),
         (b"word;x1;x2\nhe;1,5;2\n", "line 2.*'1,5'"),
         (b"word,x1,x2,count\nhe,1,2,3\n", "'count' is out of place"),
         (CLEAN.decode().encode("utf-16"), "UTF-16"),

@@ -49,17 +49,13 @@ def library() -> ModuleType:
 
 def _entries(text: str, in_line: str) -> list[Any]:
     """A shipped list's entries, or else the typed or saved ones. `in_line` matches what separates them in a file."""
-    from wring_jax.words.io.corpus import corpus_lines
-    from wring_jax.words.io.wordlists import word_list
+    from wring_jax.words.io.wordlists import PADDING, saved_list, word_list
 
     if text.startswith("list:"):
         return list(word_list(text.removeprefix("list:")))
     if text.startswith("file:"):
-        lines = corpus_lines(Path(text.removeprefix("file:")).expanduser())
-        entries = (entry.strip(' ",;\t\r\n') for line in lines for entry in re.split(in_line, line))
-        if found := [entry for entry in entries if entry]:
-            return found
-        raise InputError(f"{text.removeprefix('file:')} has no words. Put one word, or one pair, on each line.")
+        lines = saved_list(Path(text.removeprefix("file:")).expanduser())
+        return [entry for line in lines for cell in re.split(in_line, line) if (entry := cell.strip(PADDING))]
     return comma_list(text)
 
 

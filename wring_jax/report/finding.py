@@ -82,7 +82,7 @@ def caveats(run: dict) -> list[str]:
     if settings["keep"]:
         notes.append(f"The edits were asked to leave {joined(settings['keep'])} alone.")
     if settings["split"] == "paper":
-        notes.append("With the paper's split, an image can be on both sides, which flatters the methods.")
+        notes.append("With the paper's split, an item can be on both sides, which flatters the methods.")
     if settings["split"] in ("paper", "disjoint"):
-        notes.append(f"The split {settings['split']} repeats images, which raises every gap, and chance with it.")
+        notes.append(f"The split {settings['split']} repeats items, which raises every gap, and chance with it.")
     return notes

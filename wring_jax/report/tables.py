@@ -9,11 +9,11 @@ from wring_jax.report.style import points
 
 _YARDSTICKS = {
     "baseline": "The search as it is, with no fix.",
-    "oracle": "A yardstick, not a method: it fills each group's quota, using the true labels of the images searched.",
+    "oracle": "A yardstick, not a method: it fills each group's quota, using the true labels of the items searched.",
 }
 DIRECTIONS = {
-    "mean": "Each group's direction is the mean of its labelled images.",
-    "nearest": "Each group's direction is the mean of its images that are nearest to the query.",
+    "mean": "Each group's direction is the mean of its labelled items.",
+    "nearest": "Each group's direction is the mean of its items that are nearest to the query.",
     "text": "Each group's direction comes from prompts that describe it.",
     "query-text": "Each group's direction is the query, rewritten to name that group.",
 }

@@ -44,7 +44,7 @@ def favoured(debiasing: Debiasing, concept: str) -> str:
         often = groups["queries"][groups["queries"] > 0].nlargest(3)
         counts = joined([f"{count:,} favour{'s' * (count == 1)} {group}" for group, count in often.items()])
         return f"It depends on the query. Of {counted(groups['queries'].sum(), 'query', 'queries')}, {counts}."
-    of = "a target of {}" if concept in debiasing.result.run["settings"]["target"] else "{} of the images"
+    of = "a target of {}" if concept in debiasing.result.run["settings"]["target"] else "{} of the gallery"
     sentence = f"The group {most.Index} has {percent(most.share)} of the results, against "
     sentence += f"{of.format(percent(most.expected))}."
     if len(groups) == 2:

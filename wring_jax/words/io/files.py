@@ -142,7 +142,10 @@ def _read_csv(lines: Iterator[Line], separator: str, limit: int | None, path: Pa
         words.append(_ESCAPE.sub("", word.strip(" ")).encode(errors="surrogateescape"))
     if not words:
         raise InputError(f"{path} has a header and no words. Export it again.")
-    return words, np.frombuffer(numbers, np.float32).reshape(-1, dim)
+    matrix = np.frombuffer(numbers, np.float32).reshape(-1, dim)
+    if b"total" in words[-1].lower() and np.allclose(matrix[:-1].sum(axis=0, dtype=float), matrix[-1], 1e-3, 0.01):
+        raise InputError(f"{path}, line {number}: it is the total of the rows above it, and no word. Remove it.")
+    return words, matrix
 
 
 def _read_binary(file: IO[bytes], count: int, dim: int) -> tuple[list[bytes], np.ndarray]:
