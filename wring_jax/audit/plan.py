@@ -44,7 +44,6 @@ def plan(problem: Problem, engine: Engine, budget: Budget, replicates: int) -> P
     most = min(
         max(on_a_device, 1) * cost.devices,
         budget.host // (3 * rows),
-        cost.most_replicates,
         _WIDEST_IF_SLOW if any(map(evidence.is_slow, methods)) else _WIDEST,
         -(-replicates // jax.process_count()),
     )

@@ -136,9 +136,7 @@ class DenseEngine:
 
     def cost(self, rows: int, k: int, groups: int, variants: int) -> Cost:
         # The running count of every group dominates, and XLA may hold every variant's lists at once.
-        return Cost(
-            12, k * (12 * groups + 8 * variants + 24), 1 if self.streams else jax.local_device_count(), 2**31 - 1
-        )
+        return Cost(12, k * (12 * groups + 8 * variants + 24), 1 if self.streams else jax.local_device_count())
 
     def _tiles(self) -> Iterator[tuple[slice, Float[Array, "tile dim"]]]:
         if self.tile is None:

@@ -40,12 +40,11 @@ class LowRank(NamedTuple):
 
 
 class Cost(NamedTuple):
-    """A replicate's bytes for each row and each query, the devices that share a block, and the widest block."""
+    """A replicate's bytes for each row and each query, and the number of devices that share a block."""
 
     row_bytes: int
     list_bytes: int
     devices: int
-    most_replicates: int
 
 
 class Engine(Protocol):

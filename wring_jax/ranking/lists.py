@@ -9,7 +9,7 @@ from jaxtyping import Float, Int, UInt8
 Weights = UInt8[np.ndarray, "rows replicates"]
 Lists = Int[np.ndarray, "lists k"]
 
-# Counts must fit in five bits.
+# So that the repeats of a list's last row lie in its last few entries.
 MOST_COPIES = 31
 
 
@@ -52,7 +52,8 @@ def repeat_by_count(pool: Int[np.ndarray, " pool"], counts: UInt8[np.ndarray, "p
     flat = counts.T.ravel()
     drawn = np.flatnonzero(flat > 0)
     rows = np.tile(pool.astype(np.int32), counts.shape[1])
-    return first_entries(k, np.repeat(rows.take(drawn), flat.take(drawn)), counts.sum(axis=0, dtype=np.int32))
+    entries = rows.take(drawn) if flat.max() == 1 else np.repeat(rows.take(drawn), flat.take(drawn))
+    return first_entries(k, entries, counts.sum(axis=0, dtype=np.int32))
 
 
 def shared_lists(scores: Float[np.ndarray, " rows"], weights: Weights, k: int) -> Lists:

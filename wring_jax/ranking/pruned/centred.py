@@ -10,19 +10,18 @@ from jaxtyping import Array, Float, Int
 from wring_jax.kernels.vectors import take
 from wring_jax.ranking.lists import Lists, Weights, best, shared_lists
 from wring_jax.ranking.pruned import centred_bounds
-from wring_jax.ranking.pruned.shortlist import Shortlist, sort_keys
+from wring_jax.ranking.pruned.shortlist import ABSENT, Shortlist, buffer_rows, score_bits
 from wring_jax.ranking.pruned.tiles import TiledGallery, tile_scores, tiles
 
 _BOUND_TILE = 2048
 
 
 @jax.jit
-def _tile_keys(source: Array, index: Any, scale: Array, rows: Array, weights: Array, own: Any) -> tuple[Array, Array]:
-    """The sort keys of a tile's exact scores, and which of them reach the threshold."""
-    columns, threshold, replicates = own
-    scores, copies = tile_scores(take(source, index), scale, columns), take(weights, rows)
-    keys = sort_keys(replicates[None], scores, rows[:, None], copies, len(weights))
-    return keys, (scores >= threshold[None]) & (copies > 0)
+def _tile_bits(source: Array, index: Any, scale: Array, rows: Array, weights: Array, own: Any) -> Array:
+    """The `score_bits` of a tile's exact scores, where they reach the threshold."""
+    columns, threshold = own
+    scores = tile_scores(take(source, index), scale, columns)
+    return score_bits(scores, (scores >= threshold[None]) & (take(weights, rows) > 0))
 
 
 @jax.jit
@@ -41,7 +40,7 @@ class CentredRanker:
 
     def __init__(self, gallery: TiledGallery, weights: Weights, k: int) -> None:
         self._gallery, self._weights, self._k = gallery, weights, k
-        self._on_device = jax.device_put(weights)
+        self._on_device, self._repeats = jax.device_put(weights), weights if weights.max() > 1 else None
 
     def top_rows(
         self,
@@ -99,13 +98,13 @@ class CentredRanker:
 
     def _select(self, vectors: np.ndarray, rows: np.ndarray, threshold: np.ndarray) -> Lists | None:
         """Score `rows` exactly and rank those that reach the threshold. None if some replicate falls short of k."""
-        shortlist = Shortlist(len(self._gallery), len(vectors), self._k)
-        with jax.enable_x64():
-            own = jax.device_put((np.ascontiguousarray(vectors.T), threshold, np.arange(len(threshold))))
-            for index, real in tiles(rows):
-                keys, reached = map(np.asarray, _tile_keys(*self._gallery.tile(index), index, self._on_device, own))
-                shortlist.add(keys.ravel().take(np.flatnonzero(reached[:real])))
-        lists, short = shortlist.ranked()
+        shortlist = Shortlist(self._k, np.empty((buffer_rows(self._k), len(vectors)), np.uint32))
+        own = jax.device_put((np.ascontiguousarray(vectors.T), threshold))
+        for index, real in tiles(rows):
+            bits = np.asarray(_tile_bits(*self._gallery.tile(index), index, self._on_device, own))
+            reached = np.flatnonzero(bits[:real].min(axis=1) < ABSENT)
+            shortlist.add(index[reached], bits[reached])
+        lists, short = shortlist.ranked(self._repeats)
         return None if short.any() else lists
 
 

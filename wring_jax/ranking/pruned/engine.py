@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, UInt64
+from jaxtyping import Array, Float, Int, UInt32
 
 from wring_jax import devices
 from wring_jax.ranking.engine import Cost, Counts, Lists, LowRank, items
@@ -16,7 +16,7 @@ from wring_jax.ranking.gallery import Gallery
 from wring_jax.ranking.lists import best_first, shared_lists
 from wring_jax.ranking.pruned.centred import CentredRanker, centres
 from wring_jax.ranking.pruned.low_rank import LowRankRanker
-from wring_jax.ranking.pruned.shortlist import buffer_size, most_lists
+from wring_jax.ranking.pruned.shortlist import buffer_rows
 from wring_jax.ranking.pruned.tiles import TiledGallery
 
 _compiled = cache(jax.jit)
@@ -41,13 +41,14 @@ class RankingCache:
 
     scores: tuple[Any, np.ndarray] | None = None
     threshold_probes: dict[Hashable, np.ndarray] = field(default_factory=dict)
-    _keys: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))
+    _bits: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint32))
 
-    def key_buffers(self, cases: int, size: int) -> UInt64[np.ndarray, "cases size"]:
-        """Memory for shortlists. It is used again, since fresh pages take about as long to supply as to sort."""
-        if len(self._keys) < cases * size:
-            self._keys = np.empty(cases * size, np.uint64)
-        return self._keys[: cases * size].reshape(cases, size)
+    def shortlist_buffers(self, cases: int, k: int, replicates: int) -> UInt32[np.ndarray, "cases room replicates"]:
+        """The memory is used again, since fresh pages take about as long to supply as to sort."""
+        size = cases * buffer_rows(k) * replicates
+        if len(self._bits) < size:
+            self._bits = np.empty(size, np.uint32)
+        return self._bits[:size].reshape(cases, -1, replicates)
 
 
 def _each_list(lists_of: Callable[[int], np.ndarray], queries: int, counts: Counts, k: int) -> Lists:
@@ -73,7 +74,7 @@ class PrunedEngine:
         return self._gallery.streamed
 
     def cost(self, rows: int, k: int, groups: int, variants: int) -> Cost:
-        return Cost(3, 4 * k + variants * (4 * k + 8 * buffer_size(1, k)), 1, most_lists(rows))
+        return Cost(3, 4 * k + variants * (4 * k + 4 * buffer_rows(k)), 1)
 
     @cached_property
     def rows(self) -> Any:
@@ -122,7 +123,7 @@ class PrunedEngine:
         known, name = self._cache.threshold_probes if series else {}, (series, k, hash(edit.queries.tobytes()))
         if name not in known:
             known[name] = ranker.threshold_probes()
-        ranker.collect_candidates(known[name], self._cache.key_buffers(len(steps), buffer_size(counts.shape[1], k)))
+        ranker.collect_candidates(known[name], self._cache.shortlist_buffers(len(steps), k, counts.shape[1]))
         return _each_list(ranker.top_rows, len(steps), counts, k)
 
     def group_sizes(self, codes: Int[np.ndarray, " rows"], groups: int, counts: Counts) -> np.ndarray:

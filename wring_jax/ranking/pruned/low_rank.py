@@ -5,20 +5,19 @@ Each list has a guessed threshold. In each strip of the gallery, a bound dismiss
 reach it, the list is exact. If not, it is made again from all the scores.
 """
 
-from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, UInt8, UInt64
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from wring_jax import devices
 from wring_jax.kernels.vectors import take
 from wring_jax.ranking.lists import Lists, Weights, best, shared_lists
 from wring_jax.ranking.pruned import low_rank_bounds as bounds
-from wring_jax.ranking.pruned.shortlist import Shortlist, sort_keys
+from wring_jax.ranking.pruned.shortlist import Shortlist, score_bits
 from wring_jax.ranking.pruned.tiles import TiledGallery, tile_scores, tiles
 
 _STRIP, _PAIRS, _KEPT_PAIRS = 2048, 8192, 2048
@@ -33,28 +32,23 @@ def _strip_products(rows: Array, scale: Array, scores: Array, bases: Array, reac
     return products, bounds.may_reach(jnp.tile(scores, (1, len(reach.threshold) // scores.shape[1])), products, reach)
 
 
-def _reached(
-    old: Array, products: Array, counts: Array, steps: Array, thresholds: Array, pairs: Int[Array, " pairs"]
-) -> tuple[Array, ...]:
-    rows, cases = jnp.divmod(pairs, len(steps))
-    scores, copies = bounds.pair_scores(old, products, steps, rows, cases), take(counts, rows)
-    return rows, scores, copies, scores - take(thresholds, cases)
-
-
 @jax.jit
-def _pairs_reach(*given: Any) -> Bool[Array, " pairs"]:
-    *_, excess = _reached(*given)
+def _pairs_reach(
+    old: Array, products: Array, steps: Array, thresholds: Array, pairs: Int[Array, " pairs"]
+) -> Bool[Array, " pairs"]:
+    rows, cases = jnp.divmod(pairs, len(steps))
+    excess = bounds.pair_scores(old, products, steps, rows, cases) - take(thresholds, cases)
     return jnp.any(excess >= -bounds.ROUNDING, axis=1)
 
 
 @jax.jit
-def _pair_keys(
-    replicates: Array, start: Array, gallery: UInt8[Array, "rows 0"], *given: Any
-) -> UInt64[Array, "pairs some"]:
-    """Sort keys, with 0 for a row that is not drawn or is under the threshold."""
-    rows, scores, copies, excess = _reached(*given)
-    keys = sort_keys(replicates[None], scores, (start + rows)[:, None], copies, len(gallery))
-    return jnp.where((excess >= 0) & (copies > 0), keys, 0)
+def _pair_bits(
+    old: Array, products: Array, steps: Array, thresholds: Array, pairs: Int[Array, " pairs"], counts: Array
+) -> UInt32[Array, "pairs replicates"]:
+    """The `score_bits` of the rows that are drawn and reach the threshold."""
+    rows, cases = jnp.divmod(pairs, len(steps))
+    scores = bounds.pair_scores(old, products, steps, rows, cases)
+    return score_bits(scores, (scores >= take(thresholds, cases)) & (take(counts, rows) > 0))
 
 
 class LowRankRanker:
@@ -78,6 +72,7 @@ class LowRankRanker:
         self._bases = np.where(used[:, None, None], bases, bases[used.argmax()])
         typical = np.sum(steps * wanted[..., None], axis=1) / np.maximum(wanted.sum(axis=1, dtype="f4"), 1)[:, None]
         self._typical, self._steps = typical, np.where(wanted[..., None], steps, typical[:, None])
+        self._repeats = weights if weights.max() > 1 else None
         self._shortlists: list[Shortlist] = []
 
     def threshold_probes(self) -> Float[np.ndarray, "cases dim"]:
@@ -86,7 +81,7 @@ class LowRankRanker:
         Its score in any one replicate is a good threshold for that replicate.
         """
         gallery, k = self._gallery, self._k
-        spare = _SPARE_WITH_REPEATS if self._weights[:, 0].max() > 1 else _SPARE
+        spare = _SPARE if self._repeats is None else _SPARE_WITH_REPEATS
         place = int((k + spare * k**0.5 + 2) * len(gallery) / self._weights[:, 0].sum())
         half = min(place // 8 + 1, 128)
         if place + half > len(gallery):
@@ -101,11 +96,11 @@ class LowRankRanker:
         return np.stack(devices.in_threads(threshold_probe, range(len(self._steps))))
 
     def collect_candidates(
-        self, threshold_probes: Float[np.ndarray, "cases dim"], key_buffers: UInt64[np.ndarray, "cases keys"]
+        self, threshold_probes: Float[np.ndarray, "cases dim"], buffers: UInt32[np.ndarray, "cases room replicates"]
     ) -> None:
         """Collect, from the whole gallery, the rows that reach the thresholds which these probes give."""
         gallery, cases, replicates = self._gallery.gallery, *self._wanted.shape
-        self._shortlists = [Shortlist(len(gallery), replicates, self._k, buffer) for buffer in key_buffers]
+        self._shortlists = [Shortlist(self._k, buffer) for buffer in buffers]
         moved = np.vecdot(self._steps, np.tensordot(threshold_probes, self._bases, (1, 2)))
         thresholds = np.vecdot(threshold_probes, self._queries)[:, None] + moved - bounds.ROUNDING
         thresholds = np.where(self._wanted, np.where(np.isnan(thresholds), -np.inf, thresholds), np.inf)
@@ -122,41 +117,32 @@ class LowRankRanker:
         bases, steps = widened(self._bases.T, mode="edge"), widened(self._steps.mT, mode="edge")
         own = steps, widened(thresholds, constant_values=np.inf)
         reach = reach._replace(origin=widened(reach.origin, mode="edge"))
-        numbers, size = np.arange(replicates + extra, dtype=np.uint32), np.empty((len(gallery), 0), np.uint8)
 
         def collect_strip(strip: tuple[slice, int]) -> None:
             rows, repeated = strip
             old = jax.device_put(self._scores[:, rows].T.copy())
             products, alive = _strip_products(gallery.read(rows), gallery.scale[rows], old, bases, reach)
-            given = old, products, widened(self._weights[rows]), *own
+            given, counts = (old, products, *own), widened(self._weights[rows])
             pairs = np.flatnonzero(np.asarray(alive)[repeated:]).astype(np.int32) + repeated * cases
             verdicts = [(_pairs_reach(*given, tile.view(np.uint32)), real) for tile, real in tiles(pairs, _PAIRS)]
             if verdicts:
                 pairs = pairs[np.concatenate([np.asarray(each)[:real] for each, real in verdicts])]
             pairs = pairs[np.argsort((pairs % cases).astype(np.uint16), kind="stable")]
-            with jax.enable_x64():
-                for tile, real in tiles(pairs, _KEPT_PAIRS):
-                    keys = np.asarray(_pair_keys(numbers, np.uint32(rows.start), size, *given, tile.view(np.uint32)))
-                    for case, some in _by_case(tile[:real] % cases, keys[:real]):
-                        self._shortlists[case].add(some)
+            for tile, real in tiles(pairs, _KEPT_PAIRS):
+                bits = np.asarray(_pair_bits(*given, tile.view(np.uint32), counts))[:, :replicates]
+                row, case = np.divmod(tile[:real], cases)
+                row += rows.start
+                for first, last in pairwise([*np.flatnonzero(np.diff(case, prepend=-1)).tolist(), real]):
+                    self._shortlists[case[first]].add(row[first:last], bits[first:last])
 
         devices.in_threads(collect_strip, gallery.strips(_STRIP if replicates <= 128 else _STRIP // 2))
 
     def top_rows(self, case: int) -> Lists:
         """The lists of a case, after `collect_candidates`. Those that were not wanted hold row 0."""
-        lists, short = self._shortlists[case].ranked()
+        lists, short = self._shortlists[case].ranked(self._repeats)
         lists[short] = 0
         for again, real in tiles(np.flatnonzero(short & self._wanted[case]), 8):
             vectors = self._queries[case] + (self._steps[case, again, None] @ self._bases[again])[:, 0]
             for replicate, scores in zip(again[:real], self._gallery.scores(vectors), strict=False):
                 lists[replicate] = shared_lists(scores, self._weights[:, [replicate]], self._k)[0]
         return lists
-
-
-def _by_case(
-    cases: Int[np.ndarray, " pairs"], keys: UInt64[np.ndarray, "pairs replicates"]
-) -> Iterator[tuple[int, UInt64[np.ndarray, " some"]]]:
-    """Each case's keys other than 0, from pairs that are in the order of their cases."""
-    found, firsts = np.flatnonzero(keys > 0), np.flatnonzero(np.diff(cases, prepend=-1))
-    kept, ends = keys.take(found), [*np.searchsorted(found, firsts * keys.shape[1]).tolist(), len(found)]
-    return zip(cases[firsts].tolist(), (kept[start:stop] for start, stop in pairwise(ends)), strict=True)

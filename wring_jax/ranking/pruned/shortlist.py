@@ -1,80 +1,65 @@
-"""Candidates for many lists at once, as integers that one sort puts in order."""
+"""One query's candidate rows in every replicate of a block, and the sort that turns them into lists."""
 
 from threading import Lock
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, UInt8, UInt32, UInt64
+from jaxtyping import Array, Bool, Float, Int, UInt32, UInt64
 
-from wring_jax.ranking.lists import MOST_COPIES, Lists, first_entries
+from wring_jax.ranking.lists import Lists, Weights, first_entries
 
-_COUNT_BITS = MOST_COPIES.bit_length()
+ABSENT = np.uint32(2**32 - 1)
+_FIRST_ABSENT_KEY = np.uint64(ABSENT) << np.uint64(32)
 
 
-def _descending_bits(scores: Float[Array, "..."]) -> UInt32[Array, "..."]:
-    """Integers that sort upwards as the scores sort downwards, with −0 equal to 0."""
+def score_bits(scores: Float[Array, "*some"], present: Bool[Array, "*some"]) -> UInt32[Array, "*some"]:
+    """Integers that sort upwards as the scores sort downwards, with −0 equal to 0, and `ABSENT` last."""
     bits = jax.lax.bitcast_convert_type(jnp.where(scores == 0, 0, scores), jnp.uint32)
-    return jnp.where(scores < 0, bits, bits ^ jnp.uint32(0x7FFFFFFF))
+    return jnp.where(present, jnp.where(scores < 0, bits, bits ^ jnp.uint32(0x7FFFFFFF)), ABSENT)
 
 
-def _low_bits(rows: int) -> int:
-    return rows.bit_length() + _COUNT_BITS
-
-
-def most_lists(rows: int) -> int:
-    """A sort key has 32 bits for the score, and 32 that the list, the row and its count share."""
-    return 2 ** (32 - _low_bits(rows))
-
-
-def sort_keys(
-    lists: Int[Array, "*#some"],
-    scores: Float[Array, "*#some"],
-    rows: Int[Array, "*#some"],
-    copies: UInt8[Array, "*#some"],
-    gallery_rows: int,
-) -> UInt64[Array, "*some"]:
-    """Keys that sort by list, falling score and row, and end in the row's count. Call it under `jax.enable_x64`."""
-    low = _low_bits(gallery_rows)
-    fields = ((lists, 32 + low), (_descending_bits(scores), low), (rows, _COUNT_BITS), (copies, 0))
-    return sum((field.astype(jnp.uint64) << shift for field, shift in fields), jnp.uint64(0))
-
-
-def buffer_size(lists: int, k: int) -> int:
-    """Enough keys for the usual `Shortlist`, whose thresholds leave some rows to spare."""
-    return lists * int(k + 6 * k**0.5 + 16)
+def buffer_rows(k: int) -> int:
+    """Room for the rows that usually reach a threshold in some replicate."""
+    return int(2 * k + 12 * k**0.5 + 32)
 
 
 class Shortlist:
-    """The `sort_keys` of the rows that may be in some lists, kept in `buffer`. Any thread may add to it."""
+    """Rows with their `score_bits`, kept in `buffer`. Any thread may add to it."""
 
-    def __init__(
-        self, gallery_rows: int, lists: int, k: int, buffer: UInt64[np.ndarray, " keys"] | None = None
-    ) -> None:
-        self._k, self._low_bits, self._lock = k, _low_bits(gallery_rows), Lock()
-        self._firsts = np.arange(lists, dtype=np.uint64) << np.uint64(32 + self._low_bits)
-        self._keys, self._size = np.empty(buffer_size(lists, k), np.uint64) if buffer is None else buffer, 0
+    def __init__(self, k: int, buffer: UInt32[np.ndarray, "room replicates"]) -> None:
+        self._k, self._bits, self._rows, self._size = k, buffer, np.empty(len(buffer), np.uint64), 0
+        self._best, self._lock = np.full((buffer.shape[1], 0), _FIRST_ABSENT_KEY), Lock()
 
-    def add(self, keys: UInt64[np.ndarray, " some"]) -> None:
+    def add(self, rows: Int[np.ndarray, " some"], bits: UInt32[np.ndarray, "some replicates"]) -> None:
         with self._lock:
-            if self._size + len(keys) >= len(self._keys):  # under a weak threshold, keep only each list's best
-                keys = np.sort(np.concatenate([self._keys[: self._size], keys]))
-                starts = np.searchsorted(keys, self._firsts)
-                place = np.arange(len(keys)) - np.repeat(starts, np.diff(starts, append=len(keys)))
-                keys, self._size = keys[place < self._k], 0
-                self._keys = np.empty(2 * self._k * len(starts) + 1, np.uint64)
-            self._keys[self._size : self._size + len(keys)] = keys
-            self._size += len(keys)
+            while len(rows):
+                if self._size == len(self._rows):  # under a weak threshold, keep only each list's best
+                    self._best, self._size = self._best_keys().copy(), 0
+                taken = min(len(rows), len(self._rows) - self._size)
+                room = slice(self._size, self._size + taken)
+                self._rows[room], self._bits[room] = rows[:taken], bits[:taken]
+                rows, bits, self._size = rows[taken:], bits[taken:], room.stop
 
-    def ranked(self) -> tuple[Lists, Bool[np.ndarray, " lists"]]:
-        """The lists, and which of them are short of k rows and so mean nothing."""
-        # A last key that counts for nothing lets even an empty list begin somewhere.
-        keys = self._keys[: self._size + 1]
-        keys[-1] = ~np.uint64(MOST_COPIES)
-        keys.sort()
-        starts = np.searchsorted(keys, self._firsts)
-        tails = keys.astype(np.int32) & (2**self._low_bits - 1)
-        copies = tails & MOST_COPIES
-        lengths = np.where(np.diff(starts, append=len(keys)) > 0, np.add.reduceat(copies, starts, dtype=np.int32), 0)
-        copies[-1] = self._k
-        return first_entries(self._k, np.repeat(tails >> _COUNT_BITS, copies), lengths), lengths < self._k
+    def _best_keys(self) -> UInt64[np.ndarray, "replicates k"]:
+        """A key holds the score's bits above the row, so ties go to the lower row."""
+        (replicates, kept), size = self._best.shape, self._size
+        keys = np.empty((replicates, max(kept + size, self._k)), np.uint64)
+        keys[:, :kept], keys[:, kept + size :] = self._best, _FIRST_ABSENT_KEY
+        new = keys[:, kept : kept + size]
+        new[:] = self._bits[:size].T
+        new <<= np.uint64(32)
+        new |= self._rows[:size]
+        keys.sort(axis=1)
+        return keys[:, : self._k]
+
+    def ranked(self, repeats: Weights | None) -> tuple[Lists, Bool[np.ndarray, " replicates"]]:
+        """The lists, and which are short of k rows and so mean nothing. `repeats` is None if no row counts twice."""
+        keys = self._best_keys()
+        rows = keys.astype(np.int32)
+        if repeats is None:
+            return rows, keys[:, -1] >= _FIRST_ABSENT_KEY
+        copies = repeats.take(rows * np.int64(len(rows)) + np.arange(len(rows))[:, None]) * (keys < _FIRST_ABSENT_KEY)
+        lengths = copies.sum(axis=1, dtype=np.int32)
+        entries = np.concatenate([np.repeat(rows, copies.ravel()), rows[-1]])
+        return first_entries(self._k, entries, lengths), lengths < self._k
