@@ -1,6 +1,7 @@
 import os
 import signal
 import sys
+from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +13,10 @@ from wring_jax.cli.main import main
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Most of the suite's time goes on compiling programs that then run for milliseconds.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1 " + os.environ.get("XLA_FLAGS", "")
+_QUICK_COMPILE = ["--xla_backend_optimization_level=0", "--xla_cpu_parallel_codegen_split_count=1"]
+if version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it does not know
+    _QUICK_COMPILE.append("--xla_cpu_use_fusion_emitters=false")
+os.environ["XLA_FLAGS"] = " ".join([*_QUICK_COMPILE, os.environ.get("XLA_FLAGS", "")])
 
 REFERENCE = Path(os.environ.get("WRING_REFERENCE_DATA", Path(__file__).resolve().parents[2] / "shared"))
 
