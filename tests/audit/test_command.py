@@ -131,3 +131,9 @@ def test_results_of_format_1_open_and_newer_ones_are_refused(tmp_path):
     newer.write_text(json.dumps(json.loads(newer.read_text()) | {"format_version": 99}))
     with pytest.raises(wj.InputError, match="Upgrade"):
         wj.load_result(newer.parent)
+
+
+def test_results_of_format_2_open():
+    result, written = wj.load_result(KEPT / "result-v2"), pd.read_csv(KEPT / "result-v2/summary.csv")
+    pd.testing.assert_frame_equal(result.summary[written.columns], written, check_dtype=False, atol=1e-6)
+    assert result.by("query")["p_value"].notna().any()

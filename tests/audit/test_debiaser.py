@@ -87,11 +87,23 @@ def test_a_debiaser_names_its_model_and_refuses_anothers_queries(data):
         debiaser.apply(wj.Store(list("abcdef"), data.queries, pd.DataFrame(), "other/model"))
 
 
-@pytest.mark.parametrize("method", ["wring", "nearest", "leace", "tuned", "sfid"])
-def test_debiasers_of_format_1_still_give_their_vectors(method):
-    with np.load(KEPT / "debiased-v1.npz") as kept:
-        vectors, _ = wj.load_debiaser(KEPT / f"{method}-v1.safetensors").explain(kept["queries"])
+@pytest.mark.parametrize(
+    ("version", "method"),
+    [(1, name) for name in ("wring", "nearest", "leace", "tuned", "sfid")]
+    + [(2, name) for name in ("wring", "quantile", "spd")],
+)
+def test_debiasers_of_every_format_still_give_their_vectors(version, method):
+    with np.load(KEPT / f"debiased-v{version}.npz") as kept:
+        vectors, _ = wj.load_debiaser(KEPT / f"{method}-v{version}.safetensors").explain(kept["queries"])
         np.testing.assert_allclose(vectors, kept[method], atol=2e-3)
+
+
+def test_a_debiaser_with_any_byte_changed_is_refused(tmp_path):
+    whole = (KEPT / "quantile-v2.safetensors").read_bytes()
+    for place in range(0, len(whole), 7):
+        (tmp_path / "d").write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+        with pytest.raises(wj.InputError):
+            wj.load_debiaser(tmp_path / "d")
 
 
 @pytest.mark.parametrize(
