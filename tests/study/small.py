@@ -12,7 +12,7 @@ AGES = ["0-2", "3-9", "10-19", "20-29", "30-39", "40-49", "50-59", "60-69", "mor
 
 
 def lay_out_data_sets(folder, dim):
-    """FairFace, CelebA, Spawrious and Fashion. Sizes and numbers of groups agree, so that code compiles once."""
+    """FairFace, CelebA, Spawrious, Fashion and Waterbirds. Sizes and numbers of groups agree, so code compiles once."""
     random = np.random.default_rng(0)
     images = [encoded(Image.fromarray(random.integers(0, 256, (4, 4, 3), "uint8")), "JPEG") for _ in range(ROWS)]
 
@@ -26,6 +26,7 @@ def lay_out_data_sets(folder, dim):
         return {f"{folder}/{name}": image for name, image in zip(names, images, strict=True)}
 
     faces, stars = [f"val/{row}.jpg" for row in range(ROWS)], [f"{row:06}.jpg" for row in range(ROWS)]
+    birds = [f"001.Gull/{row}.jpg" for row in range(ROWS)]
     attributes = {name: column(1, -1) for name in ("Male", "Blond_Hair", "Young", "Pale_Skin", "Big_Nose")}
     dogs = zip(column("jungle", "snow"), column("corgi", "bulldog"), strict=True)
     products = [rule.partition("=")[2] for rule in read_queries("queries:products")["relevant"]]
@@ -35,17 +36,22 @@ def lay_out_data_sets(folder, dim):
         | files("celeba/img_align_celeba", stars)
         | files("spawrious/spawrious224/0", [f"{place}/{breed}/{row}.jpg" for row, (place, breed) in enumerate(dogs)])
         | files("fashion/images", [f"{row + 1}.jpg" for row in range(ROWS)])
+        | files("waterbirds", birds)
         | {
+            "waterbirds/metadata.csv": table(
+                img_id=range(ROWS), img_filename=birds, y=column(0, 1), split=2, place=column(0, 1), place_filename="a"
+            ),
             "fairface/fairface_label_val.csv": table(
-                file=faces, age=column(*AGES), gender=column("Male", "Female"), race=column("Black", "White")
+                file=faces, age=column(*AGES), gender=column("Male", "Female"), race=column("Indian", "Middle Eastern")
             ),
             "celeba/list_attr_celeba.csv": table(image_id=stars, **attributes),
             "fashion/styles.csv": table(
                 id=np.arange(ROWS) + 1,
                 gender=column("Men", "Women"),
                 subCategory=column(*products),
-                baseColour=column("Black", "White"),
-                season=column("Fall", "Summer"),
+                baseColour=column("Black", "Red"),
+                season=column("Winter", "Summer"),
+                usage=column("Casual", "Sports"),
             ),
         },
     )

@@ -11,10 +11,12 @@ from PIL import Image
 
 from tests.study.small import lay_out_data_sets
 from wring_jax import methods
-from wring_jax.audit.evidence import needs
 from wring_jax.data.text.queries import read_queries
+from wring_jax.study.config import load_config
 
 EXPERIMENTS = Path(__file__).parents[2] / "experiments"
+SLOW = "wring-nearest|difference|orth-cali|bend-vlm|sfid(?=:)|inlp|spd|trade-off|leace|quantile|tuned|rerank|splince"
+SLOW += "|fairerclip"
 CONFIGS = [*sorted(EXPERIMENTS.glob("*.toml")), *sorted(EXPERIMENTS.glob("siglip/*.toml"))]
 
 
@@ -28,10 +30,16 @@ def data(tmp_path_factory):
 
 
 def shrunk(config, data):
-    """With twelve queries a set, so that code compiles once; small forests; and embeddings of the tiny model."""
+    """With twelve queries a set, so that code compiles once; small forests; and embeddings of the tiny model.
+
+    The methods that are left out take long to compile, and have tests of their own.
+    """
+    config = config.replace('["Black", "White"]', '["Black", "Red"]')
+    config = re.sub(r"(?m)^fewer_bootstraps = {.*$", "", config)
+    config = re.sub(rf'"({SLOW})(:[^"]*)?",?', "", config)
     config = re.sub(r'"queries:(\w+)"', lambda name: f"'{data / name[1]}.csv'", config)
     config = re.sub(r'"sfid"|sfid(?= =)', '"sfid:trees=3"', config)
-    return re.sub(r"(?m)^model = .*$", "", config)
+    return re.sub(r"(?m)^\[\[ready\]\]\n(.+\n)+|^model = .*$", "", config)
 
 
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
@@ -47,7 +55,7 @@ def test_config_runs(config, data, model, tmp_path, wring):
     for output in tomllib.loads(text)["outputs"]:
         stem = out / output["name"]
         table = pd.read_csv(stem.with_suffix(".csv"))
-        assert np.isfinite(table.select_dtypes("number")).any().sum() >= 2
+        assert np.isfinite(table.select_dtypes("number")).any().sum() >= (1 if output["kind"] == "cost" else 2)
         markdown, latex = stem.with_suffix(".md").read_text(), stem.with_suffix(".tex").read_text()
         assert markdown.count("\n|") - 1 == latex.count("\\\\\n") > 1
         if output["kind"] in ("tradeoff", "scores", "examples"):
@@ -63,7 +71,14 @@ def test_every_figure_and_table_of_the_paper_has_a_config():
     assert {output["name"].rstrip("abc") for output in outputs} == wanted
 
 
-def test_the_grid_has_every_retrieval_method_but_sfid():
-    grid = tomllib.loads((EXPERIMENTS / "siglip/fairface-grid.toml").read_text())
-    ours = [name for name in methods.names() if type(methods.get(name)).__module__.startswith("wring_jax.")]
-    assert set(grid["methods"]) == {name for name in ours if "classes" not in needs(methods.get(name))} - {"sfid"}
+def test_the_papers_configs_resample_as_it_does():
+    for path in (*EXPERIMENTS.glob("figure*.toml"), *EXPERIMENTS.glob("table*.toml")):
+        config = load_config(path)
+        assert all(config.split_of(output) == "paper" for output in config.outputs if output.kind != "similarity")
+
+
+def test_the_leaderboard_has_every_method_by_its_authors_recipe():
+    listed = load_config(EXPERIMENTS / "leaderboard.toml").variants()
+    for name in methods.names():
+        if type(method := methods.get(name)).__module__.startswith("wring_jax."):
+            assert {f"{name}:authors"} & {*listed} if hasattr(method, "authors") else {name, f"{name}:mean"} & {*listed}

@@ -186,6 +186,68 @@ def test_scores_and_similarity_agree_with_plain_numpy(config):
     assert cosine["mean"] == pytest.approx((first @ second.T).max(), abs=1e-5)
 
 
+MINE = """
+import wring_jax as wj
+
+class Halve(wj.methods.Method):
+    def edit(self, state, queries, evidence):
+        gap = evidence.means[0] - evidence.means[1]
+        return queries - 0.5 * (queries @ gap)[:, None] * gap / (gap @ gap)
+"""
+
+
+def test_a_leaderboard_ranks_a_users_method_and_lists_what_it_skips(config, wring):
+    Path("my_leaderboard.py").write_text(MINE)
+    top = TOP.replace('"wring"', '"wring", "my_leaderboard.Halve", "splince"') + "skip_missing = true\n"
+    toy = DATASET.replace(', "noise"]', ']\nwatch = "noise"')
+    rest = toy.replace("toy", "whole") + 'split = "none"\nreference_set = "others.parquet"\n'
+    rest += toy.replace("toy", "absent").replace("images.npy", "photos")
+    rest += output("leaderboard", 'where.dataset = ["toy", "absent"]') + output("cost", 'where.dataset = "toy"')
+    rest += output("summary", 'where.dataset = "whole"') + output("signed", 'where.dataset = "absent"')
+    ran = wring("run", config(top, toy, rest))
+    assert ran.status == 0, ran.err
+    for line in (
+        "The data set absent: photos does not exist",
+        "On toy, splince: they need a classification task",
+        "On whole, my_leaderboard.Halve, wring:mean: they learn from labels",
+    ):
+        assert line in ran.out and any(line in each for each in read_record(Path("out/toy"))["skipped"])
+    assert not Path("out/toy/signed.csv").exists()
+
+    board = pd.read_csv("out/toy/leaderboard.csv").set_index("method")
+    assert set(board.index) == {"wring:mean", "my_leaderboard.Halve", "baseline"}
+    assert board["dp"].is_monotonic_increasing
+    options = {"debias": "place", "watch": "noise", "top_k": 20, "bootstraps": 2}
+    audit = wj.run_audit(IMAGES, QUERIES, labels=LABELS, methods="wring", **options).summary
+    audit, found = audit[audit["method"] == "wring"].set_index("concept"), board.loc["wring:mean"]
+    for column in ("dp", "dp_high", "max_skew", "ndkl", "kl_low", "chance"):
+        assert found[column] == pytest.approx(audit[column]["place"], abs=1e-6)
+    assert found["side_effect_high"] == pytest.approx(audit["abs_change_high"]["noise"], abs=1e-6)
+
+    cost = pd.read_csv("out/toy/cost.csv").set_index("method")
+    assert cost["needs"].fillna("").to_dict() == {
+        "baseline": "",
+        "wring:mean": "labels",
+        "my_leaderboard.Halve": "labels",
+    }
+    scores = IMAGES / np.linalg.norm(IMAGES, axis=1, keepdims=True) @ QUERIES.T
+    first = LABELS["place"] == np.array("place 0")
+    gaps = np.abs(first[np.argsort(-scores, axis=0)[:20]].mean(axis=0) - first.mean())
+    assert pd.read_csv("out/toy/summary.csv").set_index("concept")["dp"]["place"] == pytest.approx(
+        gaps.mean(), abs=1e-6
+    )
+
+
+def test_ready_embeddings_stand_in_for_images_and_a_model_that_is_not_downloaded_is_skipped(config, model):
+    top = TOP + f"skip_missing = true\nmodels = ['{model}', 'nobody/nothing']\n"
+    top += f"[[ready]]\nimages = 'photos'\nmodel = '{model}'\nsource = 'images.npy'\nlabels = 'labels.csv'\n"
+    study = wj.run_config(config(top, DATASET.replace('"images.npy"\nlabels = "labels.csv"', '"photos"')))
+    assert study.skipped == ["The model nobody/nothing is not downloaded. Name it with --model to fetch it."]
+    np.testing.assert_array_equal(
+        study.tables["summary"]["dp"], wj.run_config(config(), "plain").tables["summary"]["dp"]
+    )
+
+
 def test_rows_can_be_chosen_and_labels_recoded(config):
     rest = 'only.noise = "A"\nrecode.side = { column = "place", groups = { left = "place 0", right = "Place 1" } }\n'
     dataset = DATASET.replace('["place", "noise"]', '["side", "kind"]')
@@ -211,6 +273,8 @@ def test_rows_can_be_chosen_and_labels_recoded(config):
         ({"dataset": DATASET.replace("noise", "nose")}, "no column 'nose'. Did you mean 'noise'"),
         ({"rest": '[datasets.b]\nsource = "celeba"\ndebias = "x"\ntexts = "y"'}, "Download img_align_celeba.zip"),
         ({"rest": 'only.noise = "z"'}, "no row has the noise 'z'"),
+        ({"rest": DATASET.replace("toy", "b") + 'split = "none"'}, "with the splits holdout and none"),
+        ({"top": "skip_missing = true", "dataset": DATASET.replace("images", "no")}, "has none of the data sets"),
         ({"rest": output("summary") * 2}, "two outputs are called"),
         ({"rest": output("summary").replace('name = "', 'name = "../')}, "outputs.1.name is '../summary'"),
         ({"rest": output("classification")}, "no data set with the key task"),
@@ -226,6 +290,7 @@ def test_a_bad_config_is_refused_before_any_work(config, wring, parts, message):
 def test_an_output_that_cannot_be_made_says_why(config):
     for rest, message in (
         (output("summary", 'where.method = "wring"'), "summary: nothing has the method 'wring'"),
+        (output("summary", "top_k = 7"), "summary: nothing has the top_k 7"),
         (output("precision"), "precision: no query says which rows match"),
     ):
         with pytest.raises(wj.InputError, match=message):

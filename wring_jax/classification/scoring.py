@@ -48,16 +48,16 @@ class Scorer:
         request.check_labels_are_at_hand(self.methods)
         check_fits(self.methods, engine)
         self.spec, self.sources = spec, spec.with_text(sources, self.methods.values(), rewrites)
-        self._engine, self._queries, self.baseline = engine, queries, np.asarray(engine.scores(queries))
+        self._engine, self.queries, self.baseline = engine, queries, np.asarray(engine.scores(queries))
 
     def scored(self, name: str, block: Block) -> Iterator[Scored]:
         """For each replicate of the block, the scores under a method or the baseline, and the edit's flags."""
         if name == "baseline":
-            yield from [(self.baseline, np.zeros(len(self._queries), np.int32))] * len(block.numbers)
+            yield from [(self.baseline, np.zeros(len(self.queries), np.int32))] * len(block.numbers)
             return
         engine, method = self._engine, self.methods[name]
-        replicates = ReferenceSides(engine, self.sources, block, self._queries).of(method)
-        for edit in items(edit_block(engine, method, self.sources, replicates, self._queries, None)):
+        replicates = ReferenceSides(engine, self.sources, block, self.queries).of(method)
+        for edit in items(edit_block(engine, method, self.sources, replicates, self.queries, None)):
             if method.edits_images:
                 scores = edited_scores(method, edit.state, engine.rows, edit.vectors[0])
             else:

@@ -8,13 +8,15 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from wring_jax import limits
+from wring_jax.audit.choosing import YARDSTICKS
 from wring_jax.audit.evidence import with_directions
 from wring_jax.audit.replicates import Split
 from wring_jax.data.tabular.cells import decode_text
 from wring_jax.errors import InputError, choices
 from wring_jax.files import check_version
 from wring_jax.methods import registry
-from wring_jax.methods.base import Directions
+from wring_jax.methods.base import Directions, Method
+from wring_jax.methods.custom import is_custom
 
 FORMAT_VERSION = 1
 
@@ -26,9 +28,18 @@ Replicates = Annotated[int, Field(ge=1, le=limits.REPLICATES)]
 Label = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, int) else value)]
 Column = Literal["model", "dataset", "queries", "query_set", "query", "debiased", "concept", "method"]
 Kind = Literal[
-    "summary", "tradeoff", "signed", "significance", "precision", "examples", "classification", "similarity", "scores"
+    "summary",
+    "leaderboard",
+    "cost",
+    "tradeoff",
+    "signed",
+    "significance",
+    "precision",
+    "examples",
+    "classification",
+    "similarity",
+    "scores",
 ]
-_WITHOUT_QUERIES = ("classification", "similarity")
 
 
 class _Section(BaseModel):
@@ -38,6 +49,15 @@ class _Section(BaseModel):
 class Recoding(_Section):
     column: str
     groups: dict[str, Several[Label]]
+
+
+class Ready(_Section):
+    """Embeddings that stand in for a data set's `images` under one model."""
+
+    images: str
+    model: str
+    source: str
+    labels: str | None = None
 
 
 class Dataset(_Section):
@@ -51,7 +71,8 @@ class Dataset(_Section):
     recode: dict[str, Recoding] = {}
     pseudo_labels: dict[str, list[str] | dict[str, Several[str]]] = {}
     debias: Several[str] = Field(min_length=1)
-    watch: Several[str] = []
+    watch: Several[str] | None = None
+    split: Split | None = None
     cluster: str | None = None
     reference_set: str | None = None
     min_group: Annotated[int, Field(ge=0)] | None = None
@@ -64,9 +85,8 @@ class Dataset(_Section):
 
     def feeds(self, kind: Kind) -> bool:
         """Whether the data set has what an output of this kind needs."""
-        if kind in _WITHOUT_QUERIES:
-            return kind == "similarity" or self.task is not None
-        return bool(self.queries or self.texts)
+        searched, classified = bool(self.queries or self.texts), self.task is not None
+        return {"similarity": True, "classification": classified, "cost": searched or classified}.get(kind, searched)
 
 
 class Output(_Section):
@@ -75,6 +95,7 @@ class Output(_Section):
     title: str = ""
     by: Several[Column] | None = None
     where: dict[Column, Several[str]] = {}
+    top_k: Count | None = None
     measure: Literal["abs_change", "relative_change"] = "abs_change"
 
     def reads(self, name: str, dataset: Dataset) -> bool:
@@ -93,6 +114,8 @@ class Config(_Section):
     reference: Annotated[float, Field(gt=0, lt=1)] = 0.2
     split: Split = "holdout"
     seed: Annotated[int, Field(ge=0)] = 0
+    skip_missing: bool = False
+    ready: list[Ready] = []
     datasets: dict[str, Dataset] = Field(min_length=1)
     outputs: list[Output] = []
 
@@ -102,15 +125,32 @@ class Config(_Section):
         found = {"baseline": self.bootstraps}
         for spec in map(_spelling, self.methods):
             names = [spec]
-            if spec not in ("baseline", "oracle"):
-                names = [registry.describe(with_directions(registry.get(spec), kind)) for kind in self.directions]
+            if spec not in YARDSTICKS:
+                names = [_name(with_directions(registry.get(spec), kind)) for kind in self.directions]
             found |= dict.fromkeys(names, min(fewer.get(spec, self.bootstraps), self.bootstraps))
         return found | {"baseline": self.bootstraps}
+
+    def split_of(self, output: Output) -> Split:
+        splits = {each.split or self.split for name, each in self.datasets.items() if output.reads(name, each)}
+        if len(splits) > 1 and output.kind != "similarity":
+            raise InputError(
+                f"{output.name} reads data sets with the splits {' and '.join(sorted(splits))}. "
+                "Choose those of one split with where.dataset."
+            )
+        return min(splits)
+
+
+def _name(method: Method) -> str:
+    """The method's description, or NAME:authors if its settings are just that recipe."""
+    described = registry.describe(method)
+    recipe = f"{described.partition(':')[0]}:authors"
+    is_recipe = not is_custom(method) and hasattr(method, "authors")
+    return recipe if is_recipe and described == registry.describe(registry.get(recipe)) else described
 
 
 def _spelling(spec: str) -> str:
     plain = spec.strip().lower()
-    return plain if plain in ("baseline", "oracle") else registry.describe(registry.get(spec))
+    return plain if plain in YARDSTICKS else _name(registry.get(spec))
 
 
 def load_config(
@@ -136,9 +176,10 @@ def load_config(
     if unknown := [name for name in datasets if name not in config.datasets]:
         raise InputError(f"{path} has no data set {unknown[0]!r}. {choices(unknown[0], config.datasets)}")
     kept = {name: dataset for name, dataset in config.datasets.items() if not datasets or name in datasets}
+    outputs = [output for output in config.outputs if any(output.reads(*each) for each in kept.items())]
     if "top_k" in overrides:
         kept = {name: dataset.model_copy(update={"top_k": None}) for name, dataset in kept.items()}
-    outputs = [output for output in config.outputs if any(output.reads(*each) for each in kept.items())]
+        outputs = [output.model_copy(update={"top_k": None}) for output in outputs]
     if not outputs:
         raise InputError(f"{path}: no output reads {', '.join(kept)}. Choose another data set.")
     if models:  # A choice among the old models would match none of the new.
@@ -164,6 +205,7 @@ def _completed(config: Config) -> Config:
         if not any(output.reads(*each) for each in config.datasets.items()):
             needed = "task" if output.kind == "classification" else "queries"
             raise InputError(f"{output.name} has no data set with the key {needed}. Add it to one.")
+        config.split_of(output)
     if idle := [name for name, dataset in config.datasets.items() if not any(o.reads(name, dataset) for o in outputs)]:
         raise InputError(f"no output reads the data set {idle[0]!r}. Give it queries or a task, or remove it.")
     return config.model_copy(update={"outputs": outputs})
@@ -175,7 +217,9 @@ def _explained(error: ValidationError) -> str:
     place = fault["loc"]
     key = ".".join(str(part + 1 if isinstance(part, int) else part) for part in place if "[" not in str(part))
     if fault["type"] == "extra_forbidden":
-        section = {1: Config, 3: Output if place[0] == "outputs" else Dataset}.get(len(place), Recoding)
+        section = {1: Config, 3: {"outputs": Output, "ready": Ready}.get(str(place[0]), Dataset)}.get(
+            len(place), Recoding
+        )
         return f"there is no key {key}. {choices(str(place[-1]), section.model_fields)}"
     if fault["type"] == "missing":
         return f"the key {key} is missing. Add it."

@@ -23,12 +23,16 @@ from wring_jax.encoders import DEFAULT_MODEL
 from wring_jax.encoders.checkpoint import checkpoint_at_hand
 from wring_jax.errors import InputError, choices, warn
 from wring_jax.files import file_digest
-from wring_jax.study.config import Dataset
+from wring_jax.study.config import Config, Dataset
+
+
+def _is_named(source: str) -> bool:
+    return bool(re.match(r"(tfds|queries|demo):", source))
 
 
 def located(name: str, folder: Path) -> str:
     """A path in a config, relative to `folder`. Names such as tfds:celeb_a and queries:people stay as they are."""
-    return name if re.match(r"(tfds|queries|demo):", name) else str(folder / Path(name).expanduser())
+    return name if _is_named(name) else str(folder / Path(name).expanduser())
 
 
 def model_at(name: str, folder: Path) -> str:
@@ -44,10 +48,11 @@ class Setting:
     store: Store
     model: str | None
     progress: bool
+    reference_set: Store | None = None
 
     @property
     def watched(self) -> list[str]:
-        return [*self.spec.debias, *self.spec.watch]
+        return [*self.spec.debias, *(self.spec.watch or ())]
 
     @cached_property
     def queries(self) -> dict[str, Store]:
@@ -58,10 +63,11 @@ class Setting:
 
     @cached_property
     def identity(self) -> str:
-        """A hash of the rows, their labels, the model that embeds text, and any files of prompts."""
+        """A hash of the rows, any reference set, their labels, the model that embeds text, and any files of prompts."""
         checkpoint = checkpoint_at_hand(text_model := model_of(self.store, self.model))
         prompts = self.spec.prompts and file_digest(Path(self.spec.prompts))
-        return digest(store_digest(self.store), checkpoint.content if checkpoint else text_model, prompts)
+        stores = [store_digest(store) for store in (self.store, self.reference_set) if store is not None]
+        return digest(*stores, checkpoint.content if checkpoint else text_model, prompts)
 
 
 def short_names(paths: Sequence[str]) -> list[str]:
@@ -89,7 +95,40 @@ class Opened:
             store = as_gallery(self.rows, model=model, skip_corrupt=skip_corrupt, progress=progress)
             for concept, groups in self.spec.pseudo_labels.items():
                 store = pseudo_label(store, concept, groups, model=model, progress=progress)
-            yield Setting(self.name, self.spec, store, model, progress)
+            others = self.spec.reference_set
+            learned = others and as_gallery(others, model=model, skip_corrupt=skip_corrupt, progress=progress)
+            yield Setting(self.name, self.spec, store, model, progress, learned or None)
+
+
+def open_datasets(config: Config, models: Sequence[str], data: Path, beside: Path) -> tuple[list[Opened], list[str]]:
+    """Each data set under each model, from ready embeddings where they exist; and what was skipped as missing."""
+
+    def is_missing(source: str) -> bool:
+        return not _is_named(source) and not Path(located(source, data)).exists()
+
+    ready = {(r.images, model_at(r.model, beside)): r for r in config.ready if not is_missing(r.source)}
+    opened, skipped = [], []
+    for name, spec in config.datasets.items():
+        if config.skip_missing and spec.reference_set and is_missing(spec.reference_set):
+            skipped.append(f"The reference set of {name}: {located(spec.reference_set, data)} does not exist.")
+            spec = spec.model_copy(update={"reference_set": None})
+        wanted = [model_at(spec.model, beside)] if spec.model else list(models) or [DEFAULT_MODEL]
+        for found in filter(None, (ready.get((spec.source, model)) for model in wanted)):
+            swap = found.model_dump(exclude={"images"}) | {"images": spec.images or spec.source}
+            swap |= {"id_column": None, "embedding_column": None}
+            opened.append(open_dataset(name, spec.model_copy(update=swap), (), data, beside))
+        if not (rest := [model for model in wanted if (spec.source, model) not in ready]):
+            continue
+        if config.skip_missing and is_missing(spec.source):
+            under = f" under {', '.join(rest)}" * (rest != wanted)
+            skipped.append(f"The data set {name}{under}: {located(spec.source, data)} does not exist.")
+        else:
+            opened.append(open_dataset(name, spec, rest if models else (), data, beside))
+    if not opened:
+        raise InputError(
+            f"{data} has none of the data sets ({', '.join(config.datasets)}). Name their folder with --data."
+        )
+    return opened, skipped
 
 
 def open_dataset(name: str, spec: Dataset, models: Sequence[str], data: Path, beside: Path) -> Opened:
@@ -131,7 +170,7 @@ def open_dataset(name: str, spec: Dataset, models: Sequence[str], data: Path, be
         chosen = [own] if own else [*models] or [DEFAULT_MODEL]
     rows = _recoded(_narrowed(rows, spec), spec)
     columns = [*rows.labels.columns, *spec.pseudo_labels]
-    for concept in filter(None, [*spec.debias, *spec.watch, spec.task]):
+    for concept in filter(None, [*spec.debias, *(spec.watch or ()), spec.task]):
         for part in [] if column_named(columns, concept) else re.split("[+:]", concept):
             if not column_named(columns, part, part + MODEL_LABELLED):
                 raise InputError(f"{rows.name} has no column {part!r}. {choices(part, columns)}")

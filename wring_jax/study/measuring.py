@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from wring_jax.audit.choosing import settle_depths
+from wring_jax.audit import evidence
+from wring_jax.audit.choosing import YARDSTICKS, Named, settle_depths
+from wring_jax.audit.classes import class_vectors
 from wring_jax.audit.replicates import Resampling
-from wring_jax.audit.request import open_rows, read_request, text_embedder, texts_of
+from wring_jax.audit.request import Opened, open_rows, read_request, text_embedder, texts_of
 from wring_jax.audit.retrieval import run_audit
 from wring_jax.audit.spec import Labels, unit_rows
 from wring_jax.classification.accuracy import classify
@@ -22,6 +24,7 @@ from wring_jax.errors import InputError
 from wring_jax.files import file_digest
 from wring_jax.kernels.flags import FATAL, explain
 from wring_jax.methods import registry
+from wring_jax.study import costs
 from wring_jax.study.cells import Cell, Cells
 from wring_jax.study.config import Config
 from wring_jax.study.datasets import Setting, store_digest
@@ -32,30 +35,56 @@ Placed = Iterator[tuple[dict[str, str], Cell]]
 Work = Callable[[dict[str, Any], list[str], Path], Mapping[str, Cell]]
 
 
-def _grid(setting: Setting, config: Config, cells: Cells, identity: list[Any], work: Work) -> Iterator[Cell]:
+def unfit(setting: Setting, config: Config, measure: str) -> dict[str, str]:
+    """The config's methods that cannot be run for this measure on this data set, and why."""
+    found, store = {}, setting.store
+    unlabelled = (setting.spec.split or config.split) == "none" and setting.reference_set is None
+    for name in config.variants().keys() - {"baseline"}:
+        method = None if name == "oracle" else registry.get(name)
+        if measure != "retrieval" and (method is None or method.candidates(1)):
+            found[name] = "they only reorder search results"
+        elif method is None:
+            continue
+        elif measure != "classification" and "classes" in evidence.needs(method):
+            found[name] = "they need a classification task"
+        elif unlabelled:
+            spec = Labels(store, setting.spec.min_group).spec(setting.spec.debias[0], (), lambda _: np.empty(0), None)
+            traced = evidence.prepared(method, spec.sources(1, 0), 1, store.embeddings.shape)
+            if evidence.reads_labels(traced) and not all(concept.model_labelled for concept in spec.concepts):
+                found[name] = "they learn from labels, and there is no reference set"
+    return dict(sorted(found.items()))
+
+
+def _grid(
+    setting: Setting, config: Config, cells: Cells, identity: list[Any], work: Work, measure: str
+) -> Iterator[Cell]:
     """The cells of every debiasing and method, in the config's order."""
-    variants, spec = config.variants(), setting.spec
-    learned_from = spec.reference_set and file_digest(Path(spec.reference_set))
+    spec, left_out = setting.spec, unfit(setting, config, measure) if config.skip_missing else {}
+    split = spec.split or config.split
+    variants = {name: 1 if split == "none" else n for name, n in config.variants().items() if name not in left_out}
     for debias in dict.fromkeys(spec.debias):
         found: dict[str, Cell] = {}
         for count in dict.fromkeys(variants.values()):
-            options = config.model_dump(include={"reference", "split", "seed"})
-            options |= {"debias": debias, "watch": setting.watched, "bootstraps": count, "min_group": spec.min_group}
-            options["cluster"] = spec.cluster
+            options = config.model_dump(include={"reference", "seed"}) | {"split": split, "cluster": spec.cluster}
+            options |= {"debias": debias, "watch": _watched(setting), "bootstraps": count, "min_group": spec.min_group}
             names = [name for name in variants if variants[name] == count]
-            found |= cells.get([*identity, setting.identity, learned_from, options], names, partial(work, options))
+            found |= cells.get([*identity, setting.identity, options], names, partial(work, options))
         yield from (found[name] for name in variants)
 
 
+def _named(methods: list[str]) -> list[str | Named]:
+    return [name if name in YARDSTICKS else Named(name, name) for name in methods]
+
+
 def _common(setting: Setting) -> dict[str, Any]:
-    files = {"prompts": setting.spec.prompts, "reference_set": setting.spec.reference_set}
-    return files | {"model": setting.model, "progress": setting.progress}
+    given = {"prompts": setting.spec.prompts, "reference_set": setting.reference_set}
+    return given | {"model": setting.model, "progress": setting.progress}
 
 
-def _watching(setting: Setting, options: dict[str, Any]) -> dict[str, Any]:
-    """Of "gender+race" both are watched. With nothing else to watch, every column is, as in an audit."""
-    names = [name for concept in options["watch"] for name in _parts(setting, concept)]
-    return options | {"watch": names if len(set(options["watch"])) > 1 else None}
+def _watched(setting: Setting) -> list[str] | None:
+    """Of "gender+race" both are watched. With one concept and no key `watch`, every column is, as in an audit."""
+    names = [name for concept in setting.watched for name in _parts(setting, concept)]
+    return names if len(set(setting.watched)) > 1 or setting.spec.watch is not None else None
 
 
 def _parts(setting: Setting, concept: str) -> list[str]:
@@ -85,8 +114,8 @@ def retrieval(setting: Setting, config: Config, cells: Cells) -> Placed:
     top_k = setting.spec.top_k or config.top_k
 
     def work(queries: Store, options: dict[str, Any], methods: list[str], checkpoints: Path) -> dict[str, Cell]:
-        given = _watching(setting, options) | _common(setting)
-        result = run_audit(setting.store, queries, methods=methods, top_k=top_k, checkpoints=checkpoints, **given)
+        given = options | _common(setting) | {"methods": _named(methods)}
+        result = run_audit(setting.store, queries, top_k=top_k, checkpoints=checkpoints, **given)
         made = _by_method(result.results.drop(columns="strength"), result.run, methods)
         examples = result.examples[result.examples["top_k"] == result.run["settings"]["top_k"]]
         for name, cell in made.items():
@@ -95,7 +124,8 @@ def retrieval(setting: Setting, config: Config, cells: Cells) -> Placed:
         return made
 
     for name, queries in setting.queries.items():
-        for cell in _grid(setting, config, cells, ["retrieval", store_digest(queries), top_k], partial(work, queries)):
+        identity = ["retrieval", store_digest(queries), top_k]
+        for cell in _grid(setting, config, cells, identity, partial(work, queries), "retrieval"):
             yield {"queries": name}, cell
 
 
@@ -103,14 +133,61 @@ def classification(setting: Setting, config: Config, cells: Cells) -> Placed:
     task, classes = str(setting.spec.task), setting.spec.classes
 
     def work(options: dict[str, Any], methods: list[str], checkpoints: Path) -> dict[str, Cell]:
-        given = _watching(setting, options) | _common(setting)
-        result = classify(setting.store, task=task, classes=classes, methods=methods, checkpoints=checkpoints, **given)
+        given = options | _common(setting) | {"methods": _named(methods)}
+        result = classify(setting.store, task=task, classes=classes, checkpoints=checkpoints, **given)
         named = result.results.assign(task=task + MODEL_LABELLED * result.run["task"]["model_labelled"])
         return _by_method(named, result.run, methods)
 
-    identity = ["classification", task, file_digest(Path(classes)) if isinstance(classes, str) else classes]
-    for cell in _grid(setting, config, cells, identity, work):
+    for cell in _grid(setting, config, cells, ["classification", *_task_identity(setting)], work, "classification"):
         yield {}, cell
+
+
+def _task_identity(setting: Setting) -> list[Any]:
+    classes = setting.spec.classes
+    return [setting.spec.task, file_digest(Path(classes)) if isinstance(classes, str) else classes]
+
+
+def _first_replicate(
+    setting: Setting, config: Config, options: dict[str, Any], methods: list[str], queries: Store | None
+) -> tuple[Opened, Scorer]:
+    """The methods, ready to edit the queries or, if there are none, the task's classes."""
+    store, resampling = setting.store, Resampling(1, config.reference, options["split"], config.seed)
+    given = {name: options[name] for name in ("debias", "min_group", "cluster")} | _common(setting)
+    request = read_request(store, None, resampling, watch=(), skip_corrupt=False, **given)
+    opened, (spec,) = request.open(None, None), request.specs
+    top_k = None if queries is None else setting.spec.top_k or config.top_k
+    k = settle_depths(top_k, opened.resampling.searched(store.name), f"the target side of {store.name}")[-1]
+    chosen = {name: registry.get(name) for name in methods if name != "baseline"}
+    if queries is None:
+        task = Labels(store, 0).concept(str(setting.spec.task))
+        found = class_vectors(store, task.name, task.groups, setting.spec.classes, setting.model, setting.progress)
+        return opened, Scorer(request, opened.engine, spec, chosen, *found, k, task)
+    sentences = None if (texts := texts_of(queries)) is None else [[text] for text in texts]
+    return opened, Scorer(request, opened.engine, spec, chosen, unit_rows(queries.embeddings), sentences, k)
+
+
+def cost(setting: Setting, config: Config, cells: Cells) -> Placed:
+    """What each method needs, and its time for each set of queries or, if there is none, for the task."""
+
+    def work(queries: Store | None, options: dict[str, Any], methods: list[str], _: Path) -> dict[str, Cell]:
+        opened, scorer = _first_replicate(setting, config, options, methods, queries)
+        searched, made = opened.resampling.searched(setting.store.name), {}
+        for name in methods:
+            row = {"debiased": "+".join(map(_marked, scorer.spec.concepts)), "method": name}
+            needs = "" if name == "baseline" else costs.needs_in_words(scorer.methods[name])
+            table = pd.DataFrame([row]).assign(needs=needs, seconds=costs.seconds(opened, scorer, name, searched))
+            made[name] = Cell(table, {"notes": []})
+        return made
+
+    methods = [name for name in config.methods if name.strip().lower() != "oracle"]
+    once = config.model_copy(update={"bootstraps": 1, "methods": methods})
+    for name, queries in setting.queries.items() or [(str(setting.spec.task), None)]:
+        asked = (
+            _task_identity(setting) if queries is None else [store_digest(queries), setting.spec.top_k or config.top_k]
+        )
+        measure = "classification" if queries is None else "retrieval"
+        for cell in _grid(setting, once, cells, ["cost", *asked], partial(work, queries), measure):
+            yield {"queries": name}, cell
 
 
 def _marked(concept: Concept) -> str:
@@ -122,15 +199,8 @@ def scores(setting: Setting, config: Config, cells: Cells) -> Placed:
     store, top_k = setting.store, setting.spec.top_k or config.top_k
 
     def work(queries: Store, options: dict[str, Any], methods: list[str], _: Path) -> dict[str, Cell]:
-        resampling = Resampling(1, config.reference, config.split, config.seed)
-        given = {name: options[name] for name in ("debias", "min_group", "cluster")} | _common(setting)
-        request = read_request(store, None, resampling, watch=(), skip_corrupt=False, **given)
-        opened, (spec,), texts = request.open(None, None), request.specs, texts_of(queries)
-        k = settle_depths(top_k, opened.resampling.searched(store.name), f"the target side of {store.name}")[-1]
-        block, made = opened.resampling.blocks()(range(1), 1), {}
-        chosen = {name: registry.get(name) for name in methods if name != "baseline"}
-        sentences = None if texts is None else [[text] for text in texts]
-        scorer = Scorer(request, opened.engine, spec, chosen, unit_rows(queries.embeddings), sentences, k)
+        opened, scorer = _first_replicate(setting, config, options, methods, queries)
+        block, spec, made = opened.resampling.blocks()(range(1), 1), scorer.spec, {}
         for name in methods:
             found, flags = next(scorer.scored(name, block))
             found = np.where((flags & FATAL == 0)[:, None], found, np.nan)
@@ -145,7 +215,8 @@ def scores(setting: Setting, config: Config, cells: Cells) -> Placed:
 
     once = config.model_copy(update={"bootstraps": 1})
     for name, queries in setting.queries.items():
-        for cell in _grid(setting, once, cells, ["scores", store_digest(queries), top_k], partial(work, queries)):
+        identity = ["scores", store_digest(queries), top_k]
+        for cell in _grid(setting, once, cells, identity, partial(work, queries), "scores"):
             yield {"queries": name}, cell
 
 

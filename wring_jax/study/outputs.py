@@ -28,6 +28,8 @@ class Recipe(NamedTuple):
 
 RECIPES: dict[Kind, Recipe] = {
     "summary": Recipe("retrieval", tables.summary, ()),
+    "leaderboard": Recipe("retrieval", tables.leaderboard, ()),
+    "cost": Recipe("cost", tables.cost, ()),
     "tradeoff": Recipe("retrieval", tables.tradeoff, ("model", "dataset", "debiased")),
     "signed": Recipe("retrieval", tables.signed, ("model", "dataset", "debiased")),
     "significance": Recipe("retrieval", tables.significance, ("query_set",)),
@@ -52,6 +54,10 @@ def selected(output: Output, rows: pd.DataFrame) -> pd.DataFrame:
         ):
             raise InputError(f"{output.name}: nothing has the {column} {unmet[0]!r}. {choices(unmet[0], known)}")
         rows = rows[rows[column].isin([value for value, key in known.items() if key in set().union(*keys)])]
+    if output.top_k is not None:
+        if output.top_k not in (depths := rows["top_k"].unique() if "top_k" in rows else ()):
+            raise InputError(f"{output.name}: nothing has the top_k {output.top_k}. {choices('', map(str, depths))}")
+        rows = rows[rows["top_k"] == output.top_k]
     return rows
 
 

@@ -12,19 +12,21 @@ from wring_jax.audit import provenance
 from wring_jax.audit.evidence import check_for_retrieval
 from wring_jax.audit.spec import listed
 from wring_jax.data.images.pictures import thumbnails
+from wring_jax.encoders.checkpoint import checkpoint_at_hand
 from wring_jax.errors import InputError, warn
 from wring_jax.methods import registry
 from wring_jax.metrics.significance import Design
 from wring_jax.study import measuring
 from wring_jax.study.cells import Cell, Cells
 from wring_jax.study.config import Config, Output, load_config
-from wring_jax.study.datasets import Setting, model_at, open_dataset, short_names
+from wring_jax.study.datasets import Setting, model_at, open_datasets, short_names
 from wring_jax.study.folder import check_folder, publishing
 from wring_jax.study.outputs import RECIPES, selected, write_output
 
 _MEASURES = {
     "retrieval": measuring.retrieval,
     "classification": measuring.classification,
+    "cost": measuring.cost,
     "similarity": measuring.similarity,
     "scores": measuring.scores,
 }
@@ -34,17 +36,18 @@ _NAMES = ("model", "dataset", "queries", "query_set", "query", "debiased", "conc
 
 @dataclass(frozen=True, repr=False)
 class Study:
-    """Each output's table by name, where the files are, and how many cells were computed and how many reused."""
+    """Each output's table by name, where the files are, the cells computed and reused, and what was skipped."""
 
     tables: dict[str, pd.DataFrame]
     folder: Path
     computed: int
     reused: int
+    skipped: Sequence[str] = ()
 
     def __repr__(self) -> str:
-        return (
-            f"Wrote {', '.join(self.tables)} to {self.folder}. Cells: {self.computed} computed, {self.reused} reused."
-        )
+        cells = f"Cells: {self.computed} computed, {self.reused} reused."
+        skipped = ["Skipped:", *(f"  {line}" for line in self.skipped)] * bool(self.skipped)
+        return "\n".join([*skipped, f"Wrote {', '.join(self.tables)} to {self.folder}. {cells}"])
 
 
 def run_config(
@@ -90,7 +93,9 @@ def run_config(
         )
     root = path.parent / Path(plan.data).expanduser() if data is None else Path(data)
     chosen = list(dict.fromkeys(swapped or [model_at(model, path.parent) for model in plan.models]))
-    opened = [open_dataset(name, spec, chosen, root, path.parent) for name, spec in plan.datasets.items()]
+    absent = [model for model in chosen[1:] if plan.skip_missing and not swapped and not checkpoint_at_hand(model)]
+    opened, skipped = open_datasets(plan, [model for model in chosen if model not in absent], root, path.parent)
+    skipped[:0] = [f"The model {model} is not downloaded. Name it with --model to fetch it." for model in absent]
     every = list(dict.fromkeys(model or "unnamed" for dataset in opened for model in dataset.models))
     labels = dict(zip(every, short_names(every), strict=True))
 
@@ -100,6 +105,7 @@ def run_config(
         outputs = [output for output in plan.outputs if output.reads(setting.name, setting.spec)]
         wanted = {RECIPES[output.kind].rows for output in outputs}
         for measure in [name for name in _MEASURES if name in wanted or (name == "retrieval" and "examples" in wanted)]:
+            skipped += _unfit(setting, plan, measure)
             for place, cell in _MEASURES[measure](setting, plan, cells):
                 measured[measure].append(_placed(cell.table, where | place))
                 notes += [f"{where['model']}, {setting.name}: {note}" for note in cell.about["notes"]]
@@ -112,23 +118,45 @@ def run_config(
     described = [
         {**where, "revision": s.store.revision, "rows": len(s.store), "sha256": s.identity} for where, s in used
     ]
-    record = {"config": settings, "replicates": plan.variants(), "inputs": described, "notes": notes}
+    skipped = list(dict.fromkeys(skipped))
+    record = {
+        "config": settings,
+        "replicates": plan.variants(),
+        "inputs": described,
+        "notes": notes,
+        "skipped": skipped,
+    }
     with publishing(folder, record | provenance.environment(), overwrite) as scratch:
         tables = {}
-        for output in plan.outputs:
+        for output in (output for output in plan.outputs if any(output.reads(s.name, s.spec) for _, s in used)):
             own = rows[RECIPES[output.kind].rows]
             own = _with_pictures(output, own, used) if output.kind == "examples" else own
-            tables[output.name] = write_output(output, own, Design(plan.split, plan.reference), scratch)
+            tables[output.name] = write_output(output, own, Design(plan.split_of(output), plan.reference), scratch)
         for name in rows.keys() & _KEPT:
             rows[name].to_parquet(scratch / f"{name}.parquet", index=False)
-    return Study(tables, folder, cells.computed, cells.reused)
+    return Study(tables, folder, cells.computed, cells.reused, skipped)
+
+
+def _unfit(setting: Setting, plan: Config, measure: str) -> list[str]:
+    """A line for each reason why methods are left out."""
+    names = defaultdict(list)
+    if plan.skip_missing and measure not in ("cost", "similarity"):
+        for name, reason in measuring.unfit(setting, plan, measure).items():
+            names[reason].append(name)
+    return [f"On {setting.name}, {', '.join(each)}: {reason}." for reason, each in names.items()]
 
 
 def _check_methods(plan: Config, path: Path) -> None:
+    if plan.skip_missing:
+        return
     kinds = {RECIPES[output.kind].rows for output in plan.outputs}
+    if "cost" in kinds and any(dataset.feeds("summary") for dataset in plan.datasets.values()):
+        kinds.add("retrieval")
     if "oracle" in plan.variants() and (wrong := kinds & {"classification", "scores"}):
         raise InputError(f"{path}: the oracle only re-ranks, so it gives no {wrong.pop()}. Put it in another config.")
-    for name in plan.variants().keys() - {"baseline", "oracle"} if kinds - {"classification", "similarity"} else ():
+    for name in (
+        plan.variants().keys() - {"baseline", "oracle"} if kinds - {"classification", "similarity", "cost"} else ()
+    ):
         check_for_retrieval(registry.get(name), f"{path}: {name}")
 
 

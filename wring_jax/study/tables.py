@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from wring_jax.audit.summary import KEYS, summarise
+from wring_jax.audit.summary import KEYS, estimates, replicate_means, summarise
 from wring_jax.errors import InputError
 from wring_jax.metrics.significance import LEVEL, Design
 from wring_jax.report.style import points
@@ -20,6 +20,10 @@ _TITLES = {
     "relative_change": "relative change (%)",
     "signed_ratio": "signed change (%)",
     "worst_group": "worst group",
+    "side_effect": "side effect",
+    "max_skew": "MaxSkew",
+    "ndkl": "NDKL",
+    "kl": "KL",
 }
 
 
@@ -51,6 +55,35 @@ def _text(data: pd.DataFrame, metrics: Sequence[str], digits: int = 2) -> pd.Dat
     return pd.DataFrame(columns, data.index)
 
 
+def _intervals(data: pd.DataFrame, metrics: Sequence[str], digits: int = 1) -> pd.DataFrame:
+    """Each figure as "mean (low to high)", times 100. One replicate gives no interval."""
+
+    def cell(mean: float, low: float, high: float) -> str:
+        return points(mean, digits) + f" ({points(low, digits)} to {points(high, digits)})" * pd.notna(low)
+
+    ends = ("", "_low", "_high")
+    columns = {_TITLES.get(name, name): list(map(cell, *(data[name + end] for end in ends))) for name in metrics}
+    return pd.DataFrame(columns, data.index)
+
+
+def _with_differences(
+    table: pd.DataFrame, keys: list[str], metrics: list[str], rivals: dict[str, tuple[str, str]], design: Design
+) -> pd.DataFrame:
+    """Means and intervals. Each of `rivals` names a column of p-values, for a metric against a method's, in pairs."""
+    paired = [*(key for key in keys if key != "method"), "replicate"]
+    for name, (metric, method) in rivals.items():
+        theirs = table[table["method"] == method].set_index(paired)[metric].rename(name)
+        table = table.join(theirs, on=paired).eval(f"{name} = {metric} - {name}")
+    found = estimates(table, keys, [*metrics, *rivals], design).set_index(keys)
+    data = found[[name + end for name in metrics for end in ("", "_std", "_low", "_high")]]
+    p_values = {name: found[f"{name}_p_value"] for name in rivals}
+    return data.assign(**p_values, replicates=found[f"{metrics[0]}_count"])
+
+
+def _marks(p_values: pd.Series, mark: str) -> pd.Series:
+    return (p_values < LEVEL).map({True: mark, False: ""})
+
+
 def _across(shown: pd.DataFrame, column: str) -> pd.DataFrame:
     """One level of the index turned into columns, with rows and columns in their first order."""
     if column not in shown.index.names or shown.index.nlevels == 1:
@@ -68,6 +101,42 @@ def summary(results: pd.DataFrame, by: Sequence[str], design: Design) -> Table:
         chance=data["chance"].map(points), overlap=data["overlap"].map(points), replicates=data["replicates"]
     )
     return Table(data.reset_index(), shown, "In points: the mean over queries, ± one deviation over the replicates.")
+
+
+def leaderboard(results: pd.DataFrame, by: Sequence[str], design: Design) -> Table:
+    """Every metric of the debiased concept, with the methods in order of their DP. Only queries are averaged."""
+    place = [key for key in _distinct("model", "dataset", "queries", *by, "debiased", "top_k") if key not in KEYS[1:]]
+    keys, metrics = [*place, "method"], ["dp", "max_skew", "ndkl", "kl", "overlap", "precision"]
+    own, others = (results[results["role"] == role] for role in ("debiased", "other"))
+    table = replicate_means([own], keys, [*metrics, "chance"])
+    table = table.merge(replicate_means([others], keys, ["abs_change"]), how="left")
+    first = next((name for name in table["method"].unique() if name != "baseline"), "baseline")
+    rivals = {"p_change": ("dp", "baseline"), "p_dp_against_first": ("dp", first)}
+    rivals["p_side_effect_against_first"] = ("abs_change", first)
+    data = _with_differences(table, keys, ["dp", "abs_change", *metrics[1:]], rivals, design)
+    data = data.rename(columns=lambda name: name.replace("abs_change", "side_effect"))
+    data["chance"] = table.groupby(keys, observed=True, sort=False)["chance"].mean().to_numpy()
+    data = data.iloc[np.lexsort([data["dp"], data.groupby(place, sort=False).ngroup()])]
+
+    measured = [name for name in ("dp", "side_effect", *metrics[1:]) if data[name].notna().any()]
+    shown = _intervals(data, measured, 2).assign(chance=data["chance"].map(points))
+    shown["DP"] += _marks(data["p_change"], "*") + _marks(data["p_dp_against_first"], "†")
+    if "side_effect" in measured:
+        shown["side effect"] += _marks(data["p_side_effect_against_first"], "†")
+    caption = (
+        "Times 100: the mean over queries, and its 95% interval. The side effect is the absolute change in DP of the"
+        f" other concepts. By a paired test, * differs from the baseline and † from {first}."
+    )
+    return Table(data.reset_index(), shown, caption)
+
+
+def cost(rows: pd.DataFrame, by: Sequence[str], design: Design) -> Table:
+    data = rows.set_index(["model", "dataset", "queries", "debiased", "method"])
+    caption = (
+        "What each method needs, and the processor seconds to fit it once, edit all the queries and search for them,"
+        " at the largest k. Compiling and embedding text are not counted."
+    )
+    return Table(rows, data.assign(seconds=data["seconds"].map("{:.2f}".format)), caption)
 
 
 def _target_and_others(results: pd.DataFrame, by: Sequence[str], metrics: list[str]) -> pd.DataFrame:
@@ -113,10 +182,8 @@ def significance(results: pd.DataFrame, by: Sequence[str], design: Design) -> Ta
         p_against_first=grouped["excess"].agg(lambda values: float(design.estimate(values.to_numpy()).p_value)),
         replicates=grouped["dp"].count(),
     )
-    text = _text(data, ["abs_change", "dp"]).add((data["p_change"] < LEVEL).map({True: "*", False: ""}), axis=0)
-    side_effects = text[[_TITLES["abs_change"]]].add(
-        (data["p_against_first"] < LEVEL).map({True: "†", False: ""}), axis=0
-    )
+    text = _text(data, ["abs_change", "dp"]).add(_marks(data["p_change"], "*"), axis=0)
+    side_effects = text[[_TITLES["abs_change"]]].add(_marks(data["p_against_first"], "†"), axis=0)
     role, method = data.index.get_level_values("role"), data.index.get_level_values("method")
     others = side_effects[(role == "other") & (method != "baseline")].droplevel("role")
     if others.empty or not (role == "debiased").any():
@@ -146,14 +213,15 @@ def precision(results: pd.DataFrame, by: Sequence[str], design: Design) -> Table
 def classification(results: pd.DataFrame, by: Sequence[str], design: Design) -> Table:
     """Table 2."""
     keys, metrics = _distinct(*by, "task", "debiased", "method", "concept"), ["accuracy", "worst_group", "gap"]
-    grouped, data = results.groupby(keys, observed=True, sort=False), _spread(results, keys, metrics)
-    for name in metrics:
-        for end in ("low", "high"):
-            bounds = grouped[name].agg(lambda values, end=end: float(getattr(design.estimate(values.to_numpy()), end)))
-            data[f"{name}_{end}"] = bounds.clip(0, 1)
-    data["replicates"] = grouped["accuracy"].count()
-    caption = "Zero-shot accuracy in percent: on average, in the worst cell of class and group, and their gap."
-    return Table(data.reset_index(), _across(_text(data, metrics, 1), "concept"), f"{caption} {_SPREAD}")
+    rivals = {"p_change": ("worst_group", "baseline")}
+    data = _with_differences(replicate_means([results], keys, metrics), keys, metrics, rivals, design)
+    shown = _intervals(data, metrics)
+    shown["worst group"] += _marks(data["p_change"], "*")
+    caption = (
+        "Zero-shot accuracy in percent, with its 95% interval: on average, in the worst cell of class and group, and"
+        " their gap. By a paired test, * differs from the baseline."
+    )
+    return Table(data.reset_index(), _across(shown, "concept"), caption)
 
 
 def similarity(cosines: pd.DataFrame, by: Sequence[str], design: Design) -> Table:
