@@ -17,7 +17,9 @@ from wring_jax.study.config import load_config
 EXPERIMENTS = Path(__file__).parents[2] / "experiments"
 SLOW = "wring-nearest|difference|orth-cali|bend-vlm|sfid(?=:)|inlp|spd|trade-off|leace|quantile|tuned|rerank|splince"
 SLOW += "|fairerclip"
-CONFIGS = [*sorted(EXPERIMENTS.glob("*.toml")), *sorted(EXPERIMENTS.glob("siglip/*.toml"))]
+# A file that has a script of its name is that script's data.
+CONFIGS = [path for path in sorted(EXPERIMENTS.rglob("*.toml")) if not path.with_suffix(".py").exists()]
+PAPERS = [*EXPERIMENTS.glob("figure*.toml"), *EXPERIMENTS.glob("table*.toml")]
 
 
 @pytest.fixture(scope="module")
@@ -66,13 +68,13 @@ def test_config_runs(config, data, model, tmp_path, wring):
 
 
 def test_every_figure_and_table_of_the_paper_has_a_config():
-    outputs = [output for path in EXPERIMENTS.glob("*.toml") for output in tomllib.loads(path.read_text())["outputs"]]
+    outputs = [output for path in PAPERS for output in tomllib.loads(path.read_text())["outputs"]]
     wanted = {*(f"figure-{number}" for number in range(3, 17)), *(f"table-{number}" for number in range(1, 10))}
     assert {output["name"].rstrip("abc") for output in outputs} == wanted
 
 
 def test_the_papers_configs_resample_as_it_does():
-    for path in (*EXPERIMENTS.glob("figure*.toml"), *EXPERIMENTS.glob("table*.toml")):
+    for path in PAPERS:
         config = load_config(path)
         assert all(config.split_of(output) == "paper" for output in config.outputs if output.kind != "similarity")
 
