@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-BENCHMARKS ?= sweep scale kernel theory encoder words explorer
+BENCHMARKS ?= sweep scale kernel theory encoder words explorer latency
 
 .PHONY: install demo test lint docs bench
 

@@ -12,7 +12,9 @@ from wring_jax.errors import InputError, WringWarning, collect_warnings
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-for _name in ("demo", "embed", "audit", "fit", "apply", "classify", "run", "synthetic", "verify", "explore", "words"):
+_COMMANDS = "demo embed audit fit apply export classify run synthetic verify explore words"
+
+for _name in _COMMANDS.split():
     _command = import_module(f"wring_jax.cli.{_name}").command
     if isinstance(_command, typer.Typer):
         app.add_typer(_command, name=_name)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,7 @@ from wring_jax.data.names import some
 from wring_jax.data.store import Store, is_embedded
 from wring_jax.data.text.queries import one_or_many
 from wring_jax.deploy import asking, storage
+from wring_jax.deploy.export import formats
 from wring_jax.embedding.inputs import as_queries
 from wring_jax.errors import InputError, warn
 from wring_jax.files import refuse_existing
@@ -275,6 +276,24 @@ class Debiaser:
         """Write the debiaser as a safetensors file, whole or not at all."""
         refuse_existing([Path(path)], overwrite)
         storage.write(Path(path), *self._stored())
+
+    def export(
+        self,
+        path: str | Path,
+        format: Literal["matrix", "checkpoint", "onnx"],
+        *,
+        model: str | Path | None = None,
+        overwrite: bool = False,
+    ) -> None:
+        """Write the edit in a form that runs without JAX. It reads no text, so it edits every query.
+
+        Args:
+            path: The file or, for a checkpoint, the folder.
+            format: "onnx" maps the input `queries` to the edited vectors. For a linear edit, "matrix" is a .npy M such
+                that `queries @ M` ranks as `apply` does, and "checkpoint" is the model with M in its text projection.
+            model: For a checkpoint, another name or folder for the same weights.
+        """
+        formats.export(self, short_name(self.method), Path(path), format, model, overwrite)
 
     def _stored(self) -> tuple[dict[str, Any], storage.Arrays]:
         name = registry.name_of_kind(type(self.method))

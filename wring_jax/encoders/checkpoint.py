@@ -14,7 +14,7 @@ from wring_jax.encoders import DEFAULT_MODEL
 from wring_jax.errors import InputError
 from wring_jax.files import atomic_write, cache_folder, file_digest
 
-_SETTINGS = (
+SETTINGS = (
     "config.json",
     "preprocessor_config.json",
     "processor_config.json",
@@ -125,7 +125,7 @@ def quiet_transformers() -> Iterator[None]:
 
 
 def _download(name: str) -> Path:
-    folder = fetch(name, [*_SETTINGS, _MODULES, *_MODULE_SETTINGS])
+    folder = fetch(name, [*SETTINGS, _MODULES, *_MODULE_SETTINGS])
     family, _, root = _inspect(name, folder)  # What the small files can refuse costs no download of weights.
     inner = "" if root == folder else f"{root.name}/"
     for patterns in _DOWNLOADS[:2] if family == SENTENCE else _DOWNLOADS:
@@ -138,7 +138,7 @@ def _download(name: str) -> Path:
 
 def _describe(name: str, folder: Path, origin: str) -> Checkpoint:
     family, tokenizer, root = _inspect(name, folder)
-    patterns = (*_SETTINGS, _MODULES, *_MODULE_SETTINGS) if family == SENTENCE else _SETTINGS
+    patterns = (*SETTINGS, _MODULES, *_MODULE_SETTINGS) if family == SENTENCE else SETTINGS
     settings = list(dict.fromkeys(path for pattern in patterns for path in sorted(root.glob(pattern))))
     weights = _module_weights(name, root) if family == SENTENCE else _weight_files(name, root)
     revision = f"{origin}+{_joint_digest(weights)}.{_joint_digest(settings)}"

@@ -51,8 +51,22 @@ def _refuse(checkpoint: Checkpoint, side: str, fault: str, names: Iterable[str])
         )
 
 
+def torch_tensors(checkpoint: Checkpoint) -> dict[str, np.ndarray]:
+    """Every tensor, under PyTorch's name and in its layout, which are all that transformers loads."""
+    return dict(
+        _from_flax(*named) if path.suffix == ".msgpack" else named
+        for path in checkpoint.weights
+        for named in _stored(path, lambda _: True)
+    )
+
+
 def _read(path: Path, wanted: Callable[[str], bool]) -> Named:
     """The wanted tensors, under Flax's names and in its layouts."""
+    for named in _stored(path, wanted):
+        yield from [named] if path.suffix == ".msgpack" else _from_torch(*named)
+
+
+def _stored(path: Path, wanted: Callable[[str], bool]) -> Named:
     try:
         if path.suffix == ".msgpack":
             tree = serialization.msgpack_restore(path.read_bytes())
@@ -60,12 +74,18 @@ def _read(path: Path, wanted: Callable[[str], bool]) -> Named:
             yield from ((name, np.asarray(array)) for name, array in tensors.items() if wanted(name))
         else:
             with safe_open(path, "np") as file:
-                for name in filter(wanted, file.keys()):
-                    yield from _from_torch(name, file.get_tensor(name))
+                yield from ((name, file.get_tensor(name)) for name in filter(wanted, file.keys()))
     except (SafetensorError, ValueError, TypeError, AttributeError) as error:
         raise InputError(
             f"{path} cannot be read as weights ({error}). It may be cut short, or a Git LFS pointer: download it again."
         ) from error
+
+
+def _from_flax(name: str, array: np.ndarray) -> tuple[str, np.ndarray]:
+    module, _, leaf = name.rpartition(".")
+    if leaf == "kernel":
+        array = np.ascontiguousarray(array.transpose(-1, -2, *range(array.ndim - 2)))
+    return f"{module}.weight" if leaf in ("kernel", "scale", "embedding") else name, array
 
 
 def _from_torch(name: str, array: np.ndarray) -> Named:

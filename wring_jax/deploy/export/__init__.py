@@ -1,0 +1,1 @@
+"""A debiaser in forms that run without JAX."""

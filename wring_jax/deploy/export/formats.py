@@ -1,0 +1,124 @@
+"""`Debiaser.export`: what can be exported, and the check that every export passes before it is written."""
+
+import json
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from wring_jax import __version__
+from wring_jax.audit import evidence
+from wring_jax.deploy.export.linear import Edit, matrix_of
+from wring_jax.embedding.inputs import model_of
+from wring_jax.errors import InputError, choices
+from wring_jax.files import atomic_write, refuse_existing
+
+if TYPE_CHECKING:
+    from wring_jax.deploy.debiaser import Debiaser
+
+FORMATS = ("matrix", "checkpoint", "onnx")
+FORMAT_VERSION = 1
+
+_LEAST_COSINE = 0.99999
+_PROBES = 256
+_LINEAR = "leace or projection"
+
+
+def export(debiaser: "Debiaser", name: str, path: Path, kind: str, model: Any, overwrite: bool) -> None:
+    """`name` is the method's, for messages."""
+    if kind not in FORMATS:
+        raise InputError(f"There is no format {kind!r}. {choices(kind, FORMATS)}")
+    if model is not None and kind != "checkpoint":
+        raise InputError(f"The format {kind} holds no model. Leave out --model, or use the format checkpoint.")
+    if kind != "checkpoint":
+        refuse_existing([path], overwrite)
+    if cause := _needs_more_than_a_vector(debiaser):
+        others = "quantile, wring or leace" if kind == "onnx" else _LINEAR
+        raise InputError(f"{name} cannot be exported: {cause}. Fit {others} instead, or serve it from Python.")
+    about = json.dumps({"format": kind, "version": FORMAT_VERSION, "written_by": __version__, "of": debiaser.record})
+
+    if kind == "onnx":
+        content = _onnx(debiaser, name, about)
+        with atomic_write(path) as scratch:
+            scratch.write_bytes(content)
+    elif kind == "matrix":
+        matrix = _matrix(debiaser, name)
+        with atomic_write(path) as scratch, scratch.open("wb") as file:
+            np.save(file, matrix.astype(np.float32))
+    else:
+        from wring_jax.deploy.export.folding import write_folded
+        from wring_jax.encoders.checkpoint import find_checkpoint
+
+        matrix = _matrix(debiaser, name)
+        if not (model or debiaser.record["model"]):
+            raise InputError("The debiaser's gallery named no model. Give the one that embedded it as --model.")
+        write_folded(find_checkpoint(model_of(debiaser._stand_in, model)), matrix, path, about, overwrite)
+
+
+def _needs_more_than_a_vector(debiaser: "Debiaser") -> str | None:
+    method = debiaser.method
+    if method.candidates(1) is not None:
+        return "it reorders results, and edits no query"
+    if evidence.reads_rewrites(method):
+        return "it rewrites each query's text"
+    if "gallery" in method.edit_needs or evidence.directions_of(method) == "nearest":
+        return "it searches the gallery for each query"
+    return None
+
+
+def _edited(debiaser: "Debiaser", queries: Float[np.ndarray, "queries dim"]) -> Float[np.ndarray, "queries dim"]:
+    return np.asarray(jax.jit(debiaser.__call__)(queries.astype(np.float32)), np.float64)
+
+
+def _agrees(debiaser: "Debiaser", name: str, exported: Edit) -> bool:
+    """Whether the export points where the debiaser does.
+
+    An edit hardly moves a random vector. So the probes lean, some a little and some much, towards the groups' means
+    and along the moves that the edit makes.
+    """
+    generator, means = np.random.default_rng(1), np.asarray(debiaser._evidence.means)
+
+    def unit(rows: np.ndarray) -> np.ndarray:
+        return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
+
+    noise = unit(generator.normal(size=(_PROBES, means.shape[1])))
+    moves = unit(np.nan_to_num(_edited(debiaser, noise) - noise))
+    leanings = np.nan_to_num(np.concatenate([unit(means), unit(means - means.mean(axis=0)), moves[: 2 * len(means)]]))
+    leaning = unit(generator.normal(size=(_PROBES, len(leanings))) @ leanings)
+    probes = (noise + generator.uniform(0, 1.5, (_PROBES, 1)) * leaning).astype(np.float32)
+    if not np.isfinite(wanted := _edited(debiaser, probes)).all():
+        raise InputError(f"{name} cannot be exported: its edit is undefined. Apply it to a query to see why.")
+    return bool(np.all(np.vecdot(unit(wanted), unit(exported(probes).astype(np.float64))) >= _LEAST_COSINE))
+
+
+def _matrix(debiaser: "Debiaser", name: str) -> Float[np.ndarray, "dim dim"]:
+    matrix = matrix_of(partial(_edited, debiaser), debiaser.record["dimensions"])
+    if not _agrees(debiaser, name, lambda queries: queries @ matrix):
+        strength = debiaser.record["strength"]
+        raise InputError(
+            f"{name}{f' at strength {strength:g}' * (strength != 1)} is not a linear edit, so no matrix stands for it. "
+            f"Use the format onnx, or fit {_LINEAR}{' at full strength' * (strength != 1)}."
+        )
+    return matrix
+
+
+def _onnx(debiaser: "Debiaser", name: str, about: str) -> bytes:
+    import onnxruntime
+
+    from wring_jax.deploy.export.graph import Untranslatable, to_onnx
+
+    remedy = "Fit quantile, wring or leace instead, or serve it from Python."
+    try:
+        with jax.enable_x64(False):
+            model = to_onnx(debiaser, debiaser.record["dimensions"], ("queries", "debiased"))
+    except Untranslatable as error:
+        raise InputError(f"{name} cannot be exported: its edit uses the operation {error}. {remedy}") from None
+    model.producer_name, model.producer_version = "wring_jax", __version__
+    model.metadata_props.add(key="wring_jax", value=about)
+    session = onnxruntime.InferenceSession(content := model.SerializeToString(), providers=["CPUExecutionProvider"])
+    if not _agrees(debiaser, name, lambda queries: session.run(None, {"queries": queries})[0]):
+        raise InputError(f"{name} cannot be exported: ONNX Runtime gives other vectors than it does. {remedy}")
+    return content

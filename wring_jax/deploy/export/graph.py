@@ -1,0 +1,183 @@
+"""A JAX function of one vector, as an ONNX graph over a batch of them.
+
+The function is traced and its primitives are translated, so no kernel is written twice. Whatever does not depend on
+the input, such as a concept's basis, is computed now and stored. Every other value gains a first axis, the batch.
+"""
+
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import onnx
+from jax.extend.core import Literal
+from onnx import helper, numpy_helper
+
+_OPSET = 18
+_CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
+_SAME_NAME = ("add", "sub", "mul", "div", "pow", "neg", "abs", "sign", "max", "min", "sqrt", "exp", "log", "sin", "cos")
+_ELEMENTWISE = {name: name.title() for name in (*_SAME_NAME, "tanh", "erf", "and", "or", "not")}
+_ELEMENTWISE |= {"eq": "Equal", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"}
+_ELEMENTWISE |= {"logistic": "Sigmoid"}
+_REDUCTIONS = {"reduce_sum": "ReduceSum", "reduce_max": "ReduceMax", "reduce_min": "ReduceMin"}
+
+
+class Untranslatable(Exception):
+    """Its argument is the primitive that has no translation."""
+
+
+class _Value(NamedTuple):
+    """A value that depends on the input. `shape` leaves out the batch."""
+
+    name: str
+    shape: tuple[int, ...]
+
+
+def to_onnx(function: Callable[[jax.Array], jax.Array], dim: int, names: tuple[str, str]) -> onnx.ModelProto:
+    """`function` maps a float32 vector to another of its length. `names` are those of the input and the output."""
+    graph = _Graph(names[0])
+    (result,) = graph.run(jax.make_jaxpr(function)(np.ones(dim, np.float32)), [_Value(names[0], (dim,))])
+    graph.nodes.append(helper.make_node("Identity", [graph.batched(result).name], [names[1]]))
+    first, last = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", dim]) for name in names)
+    body = helper.make_graph(graph.nodes, "debiaser", [first], [last], list(graph.constants.values()))
+    return helper.make_model_gen_version(body, opset_imports=[helper.make_opsetid("", _OPSET)])
+
+
+class _Graph:
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: dict[Any, onnx.TensorProto] = {}
+
+    def run(self, closed: Any, arguments: Sequence[Any]) -> list[Any]:
+        jaxpr = closed.jaxpr
+        known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments], strict=True))
+
+        def read(atom: Any) -> Any:
+            return np.asarray(atom.val, atom.aval.dtype) if isinstance(atom, Literal) else known[atom]
+
+        for step in jaxpr.eqns:
+            primitive, inputs = step.primitive, list(map(read, step.invars))
+            if primitive.name in _CALLS:
+                results = self.run(step.params[_CALLS[primitive.name]], inputs)
+            elif any(isinstance(each, _Value) for each in inputs):
+                results = [self.translate(primitive.name, inputs, step.outvars[0].aval, step.params)]
+            else:
+                found = primitive.bind(*inputs, **step.params)
+                results = found if primitive.multiple_results else [found]
+            known.update(zip(step.outvars, results, strict=True))
+        return list(map(read, jaxpr.outvars))
+
+    def translate(self, name: str, inputs: list[Any], result: Any, settings: dict[str, Any]) -> _Value:
+        x, shape = inputs[0], result.shape
+
+        def each(kind: str, *operands: Any, **attributes: Any) -> _Value:
+            aligned = [self.reshape(one, (1,) * (len(shape) - len(one.shape)) + one.shape) for one in operands]
+            return self.node(kind, aligned, shape, **attributes)
+
+        def number(value: float) -> np.ndarray:
+            return np.asarray(value, result.dtype)
+
+        def cast(value: _Value, dtype: Any) -> _Value:
+            return self.node("Cast", [value], value.shape, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+        def axes(key: str) -> np.ndarray:
+            return np.array(settings[key], np.int64) + 1
+
+        match name:
+            case "and" | "or" | "not" if result.dtype != bool:
+                return each(f"Bitwise{name.title()}", *inputs)
+            case _ if name in _ELEMENTWISE:
+                return each(_ELEMENTWISE[name], *inputs)
+            case "stop_gradient" | "copy":
+                return x
+            case "convert_element_type":
+                return cast(x, result.dtype)
+            case "ne":
+                return each("Not", each("Equal", *inputs))
+            case "is_finite":
+                return each("Not", each("Or", each("IsNaN", x), each("IsInf", x)))
+            case "square" | "integer_pow":
+                return each("Mul", x, x) if settings.get("y", 2) == 2 else each("Pow", x, number(settings["y"]))
+            case "rsqrt":
+                return each("Reciprocal", each("Sqrt", x))
+            case "atan2":
+                up, along = (self.batched(one) for one in inputs)
+                run = each("Max", each("Abs", along), number(np.finfo(result.dtype).tiny))
+                angle = each("Atan", each("Div", each("Abs", up), run))
+                angle = each("Where", each("Less", along, number(0)), each("Sub", number(np.pi), angle), angle)
+                return each("Where", each("Less", up, number(0)), each("Neg", angle), angle)
+            case "select_n" if len(inputs) == 3 and result.dtype != bool:
+                return each("Where", x, inputs[2], inputs[1])
+            case "reshape" | "squeeze" if settings.get("dimensions") is None or name == "squeeze":
+                return self.reshape(x, shape)
+            case "broadcast_in_dim":
+                sizes = dict(zip(settings["broadcast_dimensions"], x.shape, strict=True))
+                x = self.reshape(x, tuple(sizes.get(axis, 1) for axis in range(len(shape))))
+                return x if x.shape == shape else self.node("Expand", [x, np.array([1, *shape])], shape)
+            case "transpose":
+                return self.transpose(x, settings["permutation"])
+            case "slice":
+                bounds = [np.array(settings[key]) for key in ("start_indices", "limit_indices")]
+                steps = np.array(settings["strides"] or [1] * len(shape))
+                return self.node("Slice", [x, *bounds, np.arange(len(shape)) + 1, steps], shape)
+            case "concatenate":
+                return self.node("Concat", list(map(self.batched, inputs)), shape, axis=settings["dimension"] + 1)
+            case "stack":
+                part = (*shape[: settings["axis"]], 1, *shape[settings["axis"] + 1 :])
+                parts = [self.reshape(self.batched(one), part) for one in inputs]
+                return self.node("Concat", parts, shape, axis=settings["axis"] + 1)
+            case _ if name in _REDUCTIONS:
+                return self.node(_REDUCTIONS[name], [x, axes("axes")], shape, keepdims=0, noop_with_empty_axes=1)
+            case "reduce_and" | "reduce_or":
+                kind = "reduce_min" if name == "reduce_and" else "reduce_max"
+                return cast(self.translate(kind, [cast(x, np.int32)], result, settings), bool)
+            case "argmin" | "argmax":
+                found = self.node(f"Arg{name[3:].title()}", [x], shape, axis=int(axes("axes")[0]), keepdims=0)
+                return cast(found, result.dtype)
+            case "dot_general":
+                return self.reshape(self.product(inputs, *settings["dimension_numbers"]), shape)
+        raise Untranslatable(name)
+
+    def product(self, sides: list[Any], summed: Any, shared: Any) -> _Value:
+        """Both sides as matrices, or as stacks of them, and their MatMul."""
+        matrices = []
+        for first, side, inner, stack in zip((True, False), sides, summed, shared, strict=True):
+            outer = [axis for axis in range(len(side.shape)) if axis not in (*inner, *stack)]
+            parts = [[axis] for axis in stack] + ([outer, inner] if first else [inner, outer])
+            sizes = tuple(prod(side.shape[axis] for axis in part) for part in parts)
+            matrices.append(self.reshape(self.transpose(side, [axis for part in parts for axis in part]), sizes))
+        return self.node("MatMul", matrices, (*matrices[0].shape[:-1], matrices[1].shape[-1]))
+
+    def transpose(self, x: Any, order: Sequence[int]) -> Any:
+        if not isinstance(x, _Value):
+            return np.transpose(x, order)
+        shape, long = tuple(x.shape[axis] for axis in order), [axis for axis in order if x.shape[axis] > 1]
+        if long == sorted(long):
+            return self.reshape(x, shape)
+        return self.node("Transpose", [x], shape, perm=[0, *(axis + 1 for axis in order)])
+
+    def reshape(self, x: Any, shape: tuple[int, ...]) -> Any:
+        if not isinstance(x, _Value):
+            return np.reshape(x, shape)
+        # To Reshape, 0 means that the axis keeps its size.
+        return x if x.shape == shape else self.node("Reshape", [x, np.array([0, *shape])], shape)
+
+    def batched(self, x: Any) -> _Value:
+        """A constant is repeated for each vector of the batch."""
+        if isinstance(x, _Value):
+            return x
+        count = self.node("Shape", [_Value(self.source, ())], (), end=1)
+        sizes = self.node("Concat", [count, np.array(x.shape, np.int64)], (), axis=0)
+        return self.node("Expand", [x, sizes], x.shape)
+
+    def node(self, kind: str, inputs: Sequence[Any], shape: tuple[int, ...], **attributes: Any) -> _Value:
+        names = [one.name if isinstance(one, _Value) else self.constant(np.asarray(one)) for one in inputs]
+        self.nodes.append(helper.make_node(kind, names, [name := f"value{len(self.nodes)}"], **attributes))
+        return _Value(name, shape)
+
+    def constant(self, array: np.ndarray) -> str:
+        if (key := (array.dtype, array.shape, array.tobytes())) not in self.constants:
+            self.constants[key] = numpy_helper.from_array(array, f"constant{len(self.constants)}")
+        return self.constants[key].name
