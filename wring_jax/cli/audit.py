@@ -8,9 +8,11 @@ import typer
 
 from wring_jax.cli import options
 from wring_jax.cli.startup import share_one_heap, start_jax
+from wring_jax.errors import InputError
 from wring_jax.files import refuse_existing
 
 _CHECKPOINTS = ".checkpoints"
+_BREACH = 3
 
 
 def command(
@@ -48,6 +50,14 @@ def command(
     min_group: options.MinGroup = None,
     prompts: options.Prompts = None,
     pseudo_label: options.PseudoLabel = None,
+    fail_above: Annotated[
+        list[str] | None,
+        typer.Option(help="Exit with status 3 if a fix is over a limit: dp=0.05, side_effect=0.02, race:dp=0.1."),
+    ] = None,
+    fail_rise: Annotated[
+        list[str] | None, typer.Option(help="Likewise, if a figure has risen by more than this since a stored run.")
+    ] = None,
+    since: Annotated[Path | None, typer.Option(help="For --fail-rise: the folder of the stored run.")] = None,
     scan: Annotated[bool, typer.Option("--scan", help="Scan for side effects that have no labels.")] = False,
     vocabulary: Annotated[str | None, typer.Option(help="Scan these concepts, in any form of --queries.")] = None,
     show_images: Annotated[bool, typer.Option("--show-images", help="Put the top images in the report.")] = False,
@@ -61,6 +71,8 @@ def command(
 ) -> None:
     """Measure retrieval bias before and after debiasing, and the side effects."""
     refuse_existing([out / name for name in ("summary.csv", "results.parquet", "run.json", "report.html")], overwrite)
+    if since is not None and since.resolve() == out.resolve():
+        raise InputError(f"{out} is both --since and --out, so a failed run would become the standard. Change --out.")
     if memory is not None:
         share_one_heap()
     start_jax(distributed)
@@ -70,7 +82,9 @@ def command(
     from wring_jax.audit.retrieval import run_audit
     from wring_jax.embedding.inputs import as_gallery
     from wring_jax.report import print_summary, save_audit
+    from wring_jax.report.gate import Gate
 
+    gate = Gate.of(_limits(fail_above), _limits(fail_rise), since)
     if (out / _CHECKPOINTS).exists() and devices.is_leader():
         print("An earlier audit here was interrupted. Its work is reused where the inputs match.", file=sys.stderr)
     choices: dict[str, Any] = {
@@ -123,6 +137,19 @@ def command(
         print(line)
     print_summary(result)
     print(f"Report: {out / 'report.html'}")
+    if checks := gate.checks(result):
+        breaches = [check.sentence for check in checks if not check.passed]
+        for sentence in breaches:
+            print(f"Breach: {sentence}")
+        if breaches:
+            print(f"The gate failed: {len(breaches)} of {len(checks)} figures are not within their limits.")
+            raise typer.Exit(_BREACH)
+        print("The gate passed.", *(check.sentence for check in checks), sep="\n  ")
+
+
+def _limits(given: list[str] | None) -> list[str]:
+    """An empty one is kept and then refused, since an unset variable must not switch the gate off."""
+    return [part for text in given or () for part in text.split(",")]
 
 
 def _fix(path: Path) -> Any:

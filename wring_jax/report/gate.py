@@ -1,0 +1,136 @@
+"""Limits on an audit's figures, for a build that should fail when search becomes biased."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from wring_jax.audit.results import AuditResult, load_result
+from wring_jax.data.tabular.tables import column_named
+from wring_jax.errors import InputError, choices, warn
+from wring_jax.report.debiasing import Debiasing
+
+_SHARES = ("dp", "dp_low", "dp_high", "change", "abs_change", "side_effect", "turnover", "precision_loss", "undefined")
+_FIGURES = (*_SHARES, "relative_change", "max_skew", "ndkl", "kl")
+# These measure an edit, so for the baseline they are zero and could never fail.
+_OF_EDITS = ("change", "abs_change", "relative_change", "side_effect", "turnover", "precision_loss")
+
+
+class Limit(NamedTuple):
+    """`concept` is empty for the figure's usual concepts. A limit on a `rise` is on the growth since a stored run."""
+
+    concept: str
+    figure: str
+    most: float
+    rise: bool
+
+    @classmethod
+    def of(cls, text: str, rise: bool) -> "Limit":
+        option = f"--fail-{'rise' if rise else 'above'}"
+        name, _, number = text.rpartition("=")
+        concept, _, figure = (part.strip() for part in name.rpartition(":"))
+        try:
+            most = float(number)
+        except ValueError:
+            most = math.nan
+        if not name or not math.isfinite(most):
+            raise InputError(f"{option} is {text!r}. Write a figure and its limit, as in dp=0.05 or race:dp=0.1.")
+        if figure not in _FIGURES:
+            raise InputError(f"{option} cannot limit {figure!r}. {choices(figure, _FIGURES)}")
+        if figure in _SHARES and most >= 1:
+            raise InputError(f"{option} {text} could never fail, since {figure} is a fraction. For 5 points, use 0.05.")
+        return cls(concept, figure, most, rise)
+
+    def concepts(self, debiasing: Debiasing) -> list[str]:
+        if self.concept:
+            known = list(debiasing.result.run["concepts"])
+            if not (found := column_named(known, self.concept)):
+                raise InputError(
+                    f"The gate names {self.concept!r}, which was not measured. {choices(self.concept, known)}"
+                )
+            return [found]
+        if self.figure == "side_effect" and not debiasing.watched:
+            raise InputError("A side effect needs another concept. Name one with --watch, or limit turnover instead.")
+        return debiasing.watched if self.figure == "side_effect" else debiasing.concepts
+
+    def value(self, debiasing: Debiasing, method: str, concept: str) -> float:
+        row = debiasing.rows[method, concept]
+        if self.figure != "precision_loss":
+            return getattr(row, "abs_change" if self.figure == "side_effect" else self.figure)
+        if not debiasing.has_precision:
+            raise InputError("precision_loss needs queries with a `relevant` rule. Give some, or limit turnover.")
+        return debiasing.rows["baseline", concept].precision - row.precision
+
+
+class Check(NamedTuple):
+    passed: bool
+    sentence: str
+
+
+@dataclass(frozen=True)
+class Gate:
+    limits: list[Limit]
+    stored: AuditResult | None
+
+    @classmethod
+    def of(cls, above: Sequence[str], rise: Sequence[str], since: Path | None) -> "Gate":
+        """Call before the audit, so that a slip costs nothing."""
+        if bool(rise) != (since is not None):
+            raise InputError("--fail-rise and --since go together, as in --fail-rise dp=0.01 --since out/release.")
+        limits = [Limit.of(text, False) for text in above] + [Limit.of(text, True) for text in rise]
+        return cls(limits, None if since is None else load_result(since))
+
+    def checks(self, result: AuditResult) -> list[Check]:
+        """Every limit, for each debiasing, depth and method. A figure that could not be measured fails."""
+        if self.stored is not None and (unlike := _differences(result, self.stored)):
+            warn(f"The stored run differs in its {' and '.join(unlike)}, which may itself cause or hide a rise.")
+        each = [at_depth for debiasing in Debiasing.each(result) for at_depth in debiasing.at_each_depth]
+        return [check for debiasing in each for limit in self.limits for check in self._checks(debiasing, limit)]
+
+    def _checks(self, debiasing: Debiasing, limit: Limit) -> Iterator[Check]:
+        if limit.figure in _OF_EDITS and not debiasing.methods:
+            raise InputError(f"{limit.figure} measures a fix, and none was audited. Give --methods or --debiaser.")
+        for concept in limit.concepts(debiasing):
+            where = f"for {concept} in the top {debiasing.top_k:,}"
+            where += f", debiasing {debiasing.name}," * (concept != debiasing.name)
+            for method in _judged(debiasing):
+                value = limit.value(debiasing, method, concept)
+                found = f"is {value:.4f}"
+                if limit.rise:
+                    stored, old_method = self._counterpart(debiasing, method, concept)
+                    before = limit.value(stored, old_method, concept)
+                    whose = f" with {old_method}" * (old_method != method)
+                    found, value = f"went from {before:.4f}{whose} to {value:.4f}", value - before
+                allowed = f"the limit is {'a rise of ' * limit.rise}{limit.most:g}"
+                found = "could not be measured" if math.isnan(value) else found
+                yield Check(bool(value <= limit.most), f"{method}: {limit.figure} {where} {found}; {allowed}.")
+
+    def _counterpart(self, debiasing: Debiasing, method: str, concept: str) -> tuple[Debiasing, str]:
+        """The stored run's method of the same name or, where each run judges only one, that one."""
+        assert self.stored is not None
+        stored = Debiasing(self.stored, debiasing.name, debiasing.top_k)
+        if method not in stored.variants and len(_judged(stored)) == len(_judged(debiasing)) == 1:
+            (method,) = _judged(stored)
+        if (method, concept) not in stored.rows:
+            raise InputError(
+                f"The stored run has no figure of {method} for {concept} in the top {debiasing.top_k:,}, debiasing "
+                f"{debiasing.name}. Run both with the same --debias, --watch, --top-k and methods."
+            )
+        return stored, method
+
+
+def _judged(debiasing: Debiasing) -> list[str]:
+    return debiasing.methods or ["baseline"]
+
+
+def _differences(*results: AuditResult) -> list[str]:
+    ours, theirs = (
+        {
+            "queries": result.run["inputs"]["queries"]["texts"],
+            "guessed concepts": list(result.run.get("pseudo_labels", ())),
+        }
+        | {name: result.run["settings"].get(name) for name in ("split", "reference", "target")}
+        for result in results
+    )
+    return [name for name in ours if ours[name] != theirs[name]]
