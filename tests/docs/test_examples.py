@@ -1,4 +1,4 @@
-"""The notebooks and the README's example run. They share a kernel, whose start and imports cost more than they do."""
+"""The notebooks and the README's examples run. They share a kernel, whose start and imports cost more than they do."""
 
 import os
 import re
@@ -60,7 +60,8 @@ def test_a_notebook_is_saved_clean_and_keeps_to_the_public_api(path):
     assert not re.search(r"from wring_jax|wring_jax\.|\._[a-z]", "\n".join(cell.source for cell in cells))
 
 
-def test_the_readmes_first_example_runs(run):
-    example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
-    assert example, "the README has no Python example"
-    assert run([example[1]]) != [[]], "the example shows nothing"
+def test_the_readmes_examples_run(run):
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
+    first, *_, (shape,) = run([*examples, "gaps[jax.numpy.isfinite(gaps).all(axis=1)].shape"])
+    assert first, "the first example shows nothing"
+    assert shape.data["text/plain"] == "(50, 100)"
