@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from wring_jax.errors import InputError
 from wring_jax.kernels.topk import top_k
 from wring_jax.kernels.vectors import as_float, matmul, take
-from wring_jax.metrics.retrieval import Parity, largest_gap, list_parity, one_hot, shares_of
+from wring_jax.metrics.retrieval import Parity, list_parity, one_hot, shares_of
 
 _HALVINGS = 40
 
@@ -132,4 +132,7 @@ def soft_parity(
     slopes /= jnp.maximum(slopes.sum(axis=-1, keepdims=True), 1e-12)
     threshold += jnp.sum(slopes * (logits - fixed), axis=-1, keepdims=True)
     counts = matmul(weights(logits, threshold), one_hot(codes, num_groups).astype(scores.dtype))
-    return jnp.where(defined & (jnp.asarray(temperature) > 0), largest_gap(counts, expected), jnp.nan)
+    # The gradient of `max` looks for the entry that equals it, and is NaN if XLA rounds the two differently.
+    gaps = jnp.abs(shares_of(counts) - expected)
+    largest = jnp.take_along_axis(gaps, gaps.argmax(axis=-1, keepdims=True), axis=-1)[..., 0]
+    return jnp.where(defined & (jnp.asarray(temperature) > 0), largest, jnp.nan)
