@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -15,13 +16,19 @@ from wring_jax.audit import request, sweep, tables
 from wring_jax.audit.totals import Totals
 from wring_jax.ranking.budget import Budget, share_memory
 
-OPTIONS = ["--debias", "tone", "--top-k", "100", "--bootstraps", "8", "--methods", "wring,wring:nearest,leace"]
+OPTIONS = ["--debias=tone", "--top-k=12", "--seed=4", "--bootstraps", "8", "--methods", "wring,wring:nearest,leace"]
 TIGHT = Budget(host=20_000, device=14_000, fits_host=False, fits_device=False)
 
 
 @pytest.fixture(scope="module")
+def audit(audit):
+    """Short lists, and a seed under which no two of their scores nearly tie."""
+    return partial(audit, methods=OPTIONS[-1], top_k=12, seed=4)
+
+
+@pytest.fixture(scope="module")
 def plain(audit):
-    return audit(methods=OPTIONS[-1])
+    return audit()
 
 
 def assert_same(found, expected):
@@ -29,6 +36,13 @@ def assert_same(found, expected):
     logarithms = ["max_skew", "ndkl", "kl"]
     pd.testing.assert_frame_equal(found.drop(columns=logarithms), expected.drop(columns=logarithms), check_exact=True)
     pd.testing.assert_frame_equal(found[logarithms], expected[logarithms], atol=2e-6, rtol=0)
+
+
+def test_these_data_have_no_near_ties(audit, data, plain):
+    """Scores move by some fifty times float32's rounding, each way, and no figure does."""
+    for noise in 2e-5 * np.random.default_rng(0).normal(size=(3, *data.queries.shape)):
+        for sign in (1, -1):
+            assert_same(audit(queries=data.queries + sign * noise).results, plain.results)
 
 
 @pytest.fixture
@@ -51,7 +65,7 @@ def pieces(monkeypatch):
 
 @pytest.mark.parametrize("engine", ["pruned", "dense"])
 def test_streaming_in_small_chunks_changes_nothing(audit, data, plain, pieces, tmp_path, engine):
-    found = audit(gallery=write(data, tmp_path)[1], methods=OPTIONS[-1], engine=engine)
+    found = audit(gallery=write(data, tmp_path)[1], engine=engine)
     assert len(pieces) >= 6
     assert_same(found.results, plain.results)
     for name in ("summary", "shares", "shuffles", "examples"):
@@ -62,7 +76,7 @@ def test_results_that_are_made_in_parts_from_a_temporary_file_are_the_same(audit
     monkeypatch.setattr(tables, "PART_ROWS", 100)
     monkeypatch.setattr("wring_jax.audit.retrieval.PART_ROWS", 100)
     monkeypatch.setattr(sweep, "Totals", lambda *given: Totals(*given[:-1], most_bytes=10))
-    found = audit(methods=OPTIONS[-1])
+    found = audit()
     found.save(tmp_path)
     pd.testing.assert_frame_equal(found.by("query_index"), plain.by("query_index"))
     assert len(list(found._parts())) == 4 * 2 * 2
