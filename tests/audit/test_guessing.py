@@ -10,6 +10,9 @@ import wring_jax as wj
 from tests.audit.planted import write
 from tests.encoders.tiny import write_tiny_checkpoint
 from wring_jax.audit.guessing import Guessing
+from wring_jax.explorer.sources import open_sources
+from wring_jax.report.debiasing import Debiasing
+from wring_jax.report.finding import Finding
 
 
 @pytest.fixture(scope="module")
@@ -21,6 +24,10 @@ def tone(data):
 
 def gaps(result):
     return result.summary.set_index(["concept", "method"])["dp"]
+
+
+def facts(result):
+    return {title: " ".join(lines) for title, lines in Finding.of(Debiasing.each(result)[0]).facts.items()}
 
 
 def test_true_labels_only_measure(audit, data, tone):
@@ -45,11 +52,16 @@ def test_true_labels_only_measure(audit, data, tone):
         assert list(agreement) == ["dark", "light"]
         assert all(low < group["agreed"] < high for group in agreement.values())
     assert sum(group["rows"] for group in agreement.values()) == 401
+    assert f"true labels of tone: dark {agreement['dark']['agreed']:.0%} of" in facts(shuffled)["Guesses"]
+    assert "rests on 401 labelled items, about 27 in each list" in facts(shuffled)["Take care"]
+    # The guesses' own gap is meant to move, so it is no side effect.
+    assert Debiasing.each(result)[0].watched == [] and "Take care" not in facts(result)
 
 
 def test_guesses_need_no_labels_and_no_split(audit, data, tone):
     result = audit(pseudo_label=tone, labels=None, split="none", methods="wring")
     assert set(result.summary["labels"]) == {"model-labelled"}
+    assert "flatter every fix. To check them, label a random sample" in facts(result)["Take care"]
     assert gaps(result)["tone", "wring"] < 0.3 * gaps(result)["tone", "baseline"]
     with pytest.raises(wj.InputError, match="none are left"):
         audit(pseudo_label=tone, debias="tone+kind", split="none")
@@ -115,3 +127,14 @@ def test_prompts_alone_label_a_concept_that_has_no_column(data, tmp_path, wring)
     )
     assert json.dumps(wj.load_debiaser(tmp_path / "fix").record["pseudo_labels"]["tone"]["prompts"]).count("big") == 1
     assert "Did you mean 'tone'" in wring(*fitting, "--debias", "tones").err
+
+    (prompts := tmp_path / "both.csv").write_text(
+        "concept,group,prompt\nsize,dark,big\nsize,light,small\ntone,dark,big\ntone,light,small\n"
+    )
+    with pytest.warns(wj.WringWarning, match="no column 'size'"):
+        opened = open_sources([str(start[1])], labels=start[3], model=model, prompts=prompts, pseudo_label=["tone"])
+    assert "Agreement with the true labels of tone: dark 100%" in " ".join(opened.guessed)
+    collection, column = opened.collection, "tone (model-labelled)"
+    assert {"tone", column, "size (model-labelled)"} < set(collection.search.debiased)
+    shares = collection.search.compare(collection.debiaser(column, "leace"), column, collection.query("big")).shares
+    assert shares[column].model_labelled and shares["tone"].gap("after") < 0.3 * shares["tone"].gap("before")

@@ -14,6 +14,7 @@ from wring_jax import InputError, WringWarning, embed
 from wring_jax.encoders import DEFAULT_MODEL
 from wring_jax.encoders.checkpoint import checkpoint_at_hand, find_checkpoint
 from wring_jax.encoders.loading import load_encoder
+from wring_jax.encoders.weights import torch_tensors
 
 TEXTS = ["a cat", "A T-shirt, 3/4 <long>", "zebra " * 30]
 IMAGES = [
@@ -115,6 +116,9 @@ def test_clip_matches_pytorch(tmp_path, size, activation, end_rule, weights):
     images, texts = peer_embeddings(model, folder)
     assert_same(encoder.images(IMAGES), images)
     assert_same(encoder.texts(TEXTS), texts)
+    if size == "tiny":  # An exported checkpoint is written from these.
+        tensors = torch_tensors(encoder.checkpoint)
+        assert all(np.array_equal(tensors[name], tensor) for name, tensor in model.state_dict().items())
     shutil.rmtree(folder)
 
 

@@ -16,7 +16,7 @@ from wring_jax.data.concepts import MODEL_LABELLED, read_concept
 from wring_jax.data.names import column_key, label_key, some
 from wring_jax.data.store import Store, check_rows
 from wring_jax.data.tabular.tables import column_named, find_column
-from wring_jax.data.text.prompts import described_groups, describes
+from wring_jax.data.text.prompts import described_concepts, described_groups, describes
 from wring_jax.encoders import Model
 from wring_jax.errors import InputError, file_name, warn
 from wring_jax.kernels.probe import Probe
@@ -121,7 +121,7 @@ class Guessing:
         for name, groups in (self.asked | dict.fromkeys(unlabelled)).items():
             if groups is None and self.prompts is not None:
                 groups = [group for group in described_groups(self.prompts, name) if label_key(group) != "neutral"]
-                if groups and tuple(groups) in from_prompts:
+                if groups and tuple(groups) in from_prompts and not described_concepts(self.prompts):
                     raise InputError(f"The prompts do not say which are for {name!r}. Add a column 'concept'.")
                 from_prompts.add(tuple(groups))
             if not groups and _has_labels(store, name):

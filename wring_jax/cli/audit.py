@@ -78,7 +78,6 @@ def command(
     start_jax(distributed)
     from wring_jax import devices
     from wring_jax.audit.checkpoints import Checkpoints
-    from wring_jax.audit.guessing import described
     from wring_jax.audit.retrieval import run_audit
     from wring_jax.embedding.inputs import as_gallery
     from wring_jax.report import print_summary, save_audit
@@ -133,8 +132,6 @@ def command(
     Checkpoints(out / _CHECKPOINTS, result.run["identity"]).clear()
     if matched := result.run["matched"]:
         print(matched)
-    for line in described(result.run["pseudo_labels"]):
-        print(line)
     print_summary(result)
     print(f"Report: {out / 'report.html'}")
     if checks := gate.checks(result):

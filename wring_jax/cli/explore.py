@@ -25,6 +25,8 @@ def command(
     model: options.Model = None,
     top_k: options.TopK = None,
     min_group: options.MinGroup = None,
+    prompts: options.Prompts = None,
+    pseudo_label: options.PseudoLabel = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="Port on 127.0.0.1; 0 takes any that is free.")] = 0,
     no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the address.")] = False,
 ) -> None:
@@ -44,7 +46,11 @@ def command(
         model=model,
         top_k=top_k,
         min_group=min_group,
+        prompts=prompts,
+        pseudo_label=pseudo_label,
     )
+    for line in opened.guessed:
+        print(line)
 
     def announce(address: str) -> None:
         print(f"The explorer is at {address} (Ctrl-C stops it).", flush=True)

@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wring_jax import words
+from wring_jax.audit.guessing import Guessing, PseudoLabel, described
 from wring_jax.data import demo
 from wring_jax.data.store import is_embedded
+from wring_jax.data.text.prompts import described_concepts
 from wring_jax.embedding.inputs import as_gallery, as_queries, model_of, with_model_of
 from wring_jax.encoders.checkpoint import find_checkpoint
 from wring_jax.errors import InputError
@@ -19,6 +21,7 @@ class Sources(NamedTuple):
     collection: Collection
     vocabulary: Vocabulary
     first_view: str
+    guessed: Sequence[str] = ()  # sentences on what the model labelled
 
 
 def open_sources(
@@ -33,7 +36,7 @@ def open_sources(
     model: str | None = None,
     top_k: int | None = None,
     min_group: int | None = None,
-    pseudo_labels: Sequence[str] = (),
+    pseudo_label: PseudoLabel = None,
     prompts: Path | None = None,
 ) -> Sources:
     """`sources` has at most one gallery, and at most one file or model that holds word vectors."""
@@ -45,6 +48,7 @@ def open_sources(
         raise InputError(f"{', '.join(sources)}: two are of one kind. Give at most one gallery and one set of words.")
     if "Images" not in given and (labels or images):
         raise InputError("--labels and --images describe a gallery, and none is given. Name its store or .npy too.")
+    guessing = Guessing.of(pseudo_label, prompts, described_concepts(prompts))
     vectors = words.load(given.get("Words", "demo"))
     vectors.name = Path(vectors.name).name  # messages have a narrow column
     if model:
@@ -65,8 +69,11 @@ def open_sources(
         gallery, asked = demo.demo_gallery(), queries or demo.demo_queries()  # type: ignore[assignment]
     listed = None if asked is None else as_queries(asked, gallery, model=model, progress=True)
     gallery = gallery if listed is None else with_model_of(gallery, listed)
-    collection = Collection(Search(gallery, top_k, min_group), listed, images, model, prompts)
-    return Sources(collection, Vocabulary(vectors), next(iter(given), "Images"))
+    guesses = guessing.guess(gallery, model, progress=True)
+    collection = Collection(Search(guesses.beside_labels(gallery), top_k, min_group), listed, images, model, prompts)
+    return Sources(
+        collection, Vocabulary(vectors), next(iter(given), "Images"), list(described(guesses.record(gallery)))
+    )
 
 
 def _is_gallery(source: str) -> bool:

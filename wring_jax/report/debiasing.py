@@ -10,6 +10,8 @@ import pandas as pd
 from wring_jax.audit.choosing import YARDSTICKS
 from wring_jax.audit.results import AuditResult
 from wring_jax.audit.summary import replicate_means
+from wring_jax.data.concepts import MODEL_LABELLED
+from wring_jax.data.names import column_key
 from wring_jax.errors import InputError, choices
 from wring_jax.metrics.significance import Design, Estimate
 
@@ -27,6 +29,10 @@ def _means(result: AuditResult) -> tuple[pd.DataFrame, pd.DataFrame]:
         totals = pd.concat(queries).groupby(by, observed=True).sum()
         _MEANS[result] = pd.concat(replicates), (totals["sum"] / totals["count"]).rename("dp").reset_index()
     return _MEANS[result]
+
+
+def parts_of(concept: str) -> set[str]:
+    return {column_key(part.removesuffix(MODEL_LABELLED)) for part in concept.split(":")}
 
 
 @dataclass(frozen=True)
@@ -62,10 +68,10 @@ class Debiasing:
 
     @cached_property
     def related(self) -> list[str]:
-        """Their parts and intersections, whose change is intended and so no side effect."""
-        parts = {part for concept in self.concepts for part in concept.split(":")}
+        """Their parts, intersections and guesses, whose change is intended and so no side effect."""
+        parts = set().union(*map(parts_of, self.concepts))
         others = [name for name in self.result.run["concepts"] if name not in self.concepts]
-        return [name for name in others if parts & set(name.split(":"))]
+        return [name for name in others if parts & parts_of(name)]
 
     @cached_property
     def watched(self) -> list[str]:

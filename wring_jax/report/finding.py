@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from wring_jax.audit.guessing import described
 from wring_jax.report import verdict
-from wring_jax.report.debiasing import Debiasing
+from wring_jax.report.debiasing import Debiasing, parts_of
 from wring_jax.report.recommendation import Recommendation, recommend
 from wring_jax.report.style import joined, percent, points
 
@@ -38,16 +39,47 @@ class Finding:
                     " ".join(verdict.headline(other, concept) for concept in other.concepts)
                     + f" The method to use there is {advice}." * bool(advice)
                 ]
-        facts["Take care"] = [*_guessed(debiasing), verdict.more_biased(debiasing), *_rises(debiasing)]
+        facts["Guesses"] = _guesses(debiasing)
+        facts["Take care"] = [
+            *_guessed(debiasing),
+            *_few_labels(debiasing),
+            verdict.more_biased(debiasing),
+            *_rises(debiasing),
+        ]
         facts = {title: kept for title, lines in facts.items() if (kept := list(filter(None, lines)))}
         return cls([verdict.headline(debiasing, concept) for concept in debiasing.concepts], facts, recommended)
+
+
+def _guesses(debiasing: Debiasing) -> list[str]:
+    """What the model labelled and how well, but for the concepts that another debiasing's finding tells of."""
+    run = debiasing.result.run
+    others = {name for names in run["debiased"].values() for name in names} - {*debiasing.concepts}
+    told = set().union(*map(parts_of, others)).difference(*map(parts_of, debiasing.concepts))
+    return list(
+        described({name: own for name, own in run.get("pseudo_labels", {}).items() if not parts_of(name) & told})
+    )
+
+
+def _few_labels(debiasing: Debiasing) -> list[str]:
+    """A small sample checks the guesses well, and the gap badly."""
+    run, lines = debiasing.result.run, []
+    guessed = set().union(*map(parts_of, run.get("pseudo_labels", ())))
+    for name in debiasing.concepts:
+        labelled, unlabelled = sum(run["concepts"][name]["groups"].values()), run["concepts"][name]["unlabelled"]
+        if parts_of(name) & guessed and labelled < unlabelled:
+            lines.append(
+                f"The true gap for {name} rests on {labelled:,} labelled items, about "
+                f"{debiasing.top_k * labelled / (labelled + unlabelled):,.0f} in each list, so it is noisy: read it "
+                "against chance. The gap on the guesses is steadier, but flatters every fix."
+            )
+    return lines
 
 
 def _guessed(debiasing: Debiasing) -> list[str]:
     concepts = debiasing.result.run["concepts"]
     return [
         f"These figures rest on the model's own guesses of {name}, and so flatter every fix. To check them, label a "
-        f"random sample of a few hundred images in a column {name}, and give it with --labels."
+        f"random sample of a few hundred items in a column {name}, and give it with --labels."
         for name in debiasing.concepts
         if concepts[name]["model_labelled"]
     ]

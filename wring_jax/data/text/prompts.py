@@ -16,7 +16,7 @@ from wring_jax.data.text.mentions import named_groups
 from wring_jax.data.text.wording import are_codes, kind_of, parts_of, phrases_for, words_of
 from wring_jax.errors import InputError, file_name, warn
 
-__all__ = ["Prompts", "described_groups", "describes", "named_groups", "prompts_for", "rewrite"]
+__all__ = ["Prompts", "described_concepts", "described_groups", "describes", "named_groups", "prompts_for", "rewrite"]
 
 _FRAMES = (
     "a photo of {}",
@@ -83,6 +83,12 @@ def describes(given: Labels | None, concept_name: str, groups: Sequence[str]) ->
     """Whether the user's prompts have any for one of these groups."""
     named = [] if given is None else described_groups(given, concept_name)
     return not {*map(label_key, named)}.isdisjoint(map(label_key, groups))
+
+
+def described_concepts(given: Labels | None) -> list[str]:
+    """The names in the column `concept` of the user's prompts."""
+    names = () if given is None else _read_given(given, "The prompts").get("concept", ())
+    return list({column_key(name): name for name in names if name}.values())
 
 
 def described_groups(given: Labels, concept_name: str) -> list[str]:
