@@ -98,9 +98,10 @@ def test_the_whole_gallery_is_searched_once_with_labels_from_a_reference_set(aud
 
 
 def test_several_depths_are_the_separate_runs(audit):
-    both = audit(top_k=[100, 10], methods="wring,rerank")
+    methods = "wring,quantile,quantile:limit=0.1,rerank"  # two share a basis, and depend on k
+    both = audit(top_k=[100, 10], methods=methods)
     for k in (10, 100):
-        alone = audit(top_k=k, methods="wring,rerank").summary
+        alone = audit(top_k=k, methods=methods).summary
         pd.testing.assert_frame_equal(both.summary.query("top_k == @k").reset_index(drop=True), alone, atol=1e-6)
 
 

@@ -115,7 +115,7 @@ def _rank_methods(engine: Engine, problem: Problem, block: Block, sides: Referen
             ]:
                 same[0][1].extend(variants), same[0][2].append(edits)  # type: ignore[func-returns-value]
             else:
-                waiting.append((depths, variants, [edits]))
+                waiting.append((depths, [*variants], [edits]))
     for depths, variants, group in waiting:
         lists = engine.top_rows(
             searching.as_low_rank(problem.queries, group), block.target, depths[-1], tuple(variants)
