@@ -104,9 +104,8 @@ def _check_that_hosts_agree(images: ImageSet, encoder: Encoder) -> None:
     if jax.process_count() == 1:
         return
     job = "\n".join([encoder.checkpoint.content, encoder.dtype, *map(str, images.ids)])
-    jobs = np.zeros((jax.process_count(), 32), np.uint8)
-    jobs[jax.process_index()] = list(hashlib.sha256(job.encode(errors="backslashreplace")).digest())
-    if len(np.unique(devices.merge_hosts(jobs), axis=0)) > 1:
+    digest = np.frombuffer(hashlib.sha256(job.encode(errors="backslashreplace")).digest(), np.uint8)
+    if len(np.unique(devices.from_each_host(digest), axis=0)) > 1:
         raise InputError(
             f"{images.name}: the hosts see different images or models. Give each the same files and flags."
         )
@@ -116,7 +115,7 @@ def _gathered(
     images: ImageSet, vectors: dict[int, np.ndarray], faults: dict[int, str]
 ) -> tuple[np.ndarray, dict[int, str]]:
     # A host that embedded nothing does not know the width.
-    (width,) = devices.merge_hosts(np.array([max(map(len, vectors.values()), default=0)]))
+    width = np.max(devices.from_each_host(np.array([max(map(len, vectors.values()), default=0)])))
     embeddings, unreadable = np.zeros((len(images), max(width, 1)), np.float32), np.zeros(len(images), bool)
     for row, vector in vectors.items():
         embeddings[row] = vector
