@@ -84,7 +84,7 @@ def test_measures_follow_their_definitions(least, groups, k, count):
 
 
 def test_a_list_with_no_labels_is_undefined_not_fair():
-    assert np.isnan(list_parity(np.full(4, -1), np.float32([0.5, 0.5]))[1:]).all()
+    assert np.isnan(list_parity(np.full(4, -1, np.int32), np.float32([0.5, 0.5]))[1:]).all()
 
 
 def test_overlap_skew_ndkl_and_precision_match_full_sorting(audit, data):

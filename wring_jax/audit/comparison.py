@@ -65,7 +65,7 @@ def compare(
         by: "query_set" or "query", to keep those apart. Intervals and p-values then allow for the number of queries.
 
     >>> from wring_jax import load_demo, run_audit
-    >>> result = run_audit(*load_demo(), debias="colour", watch=[], bootstraps=10)
+    >>> result = run_audit(*load_demo(), debias="background", watch=[], bootstraps=10)
     >>> bool(compare(result, method="wring")["high"].item() < 0)
     True
     """

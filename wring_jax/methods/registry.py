@@ -198,7 +198,7 @@ def _parse(spec: str) -> Method:
 def _parse_settings(name: str, parts: list[str], defaults: dict[str, Any]) -> dict[str, Any]:
     settings = {}
     recipe = getattr(_REGISTRY.get(name), "authors", "authors")
-    for part in (recipe if part == "authors" else part for part in parts):
+    for part in (recipe if part.lower() == "authors" else part for part in parts):
         if part == "authors":
             raise InputError(f"Method {name} has no separate recipe of its authors. Leave out ':authors'.")
         key, text = (piece.strip() for piece in (part.split("=", 1) if "=" in part else ("directions", part)))

@@ -124,7 +124,7 @@ def leaderboard(results: pd.DataFrame, by: Sequence[str], design: Design) -> Tab
     if "side_effect" in measured:
         shown["side effect"] += _marks(data["p_side_effect_against_first"], "†")
     caption = (
-        "Times 100: the mean over queries, and its 95% interval. The side effect is the absolute change in DP of the"
+        "Times 100: the mean over queries, with any 95% interval. The side effect is the absolute change in DP of the"
         f" other concepts. By a paired test, * differs from the baseline and † from {first}."
     )
     return Table(data.reset_index(), shown, caption)
