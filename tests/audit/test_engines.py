@@ -6,11 +6,16 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.covariance import ledoit_wolf_shrinkage
 
 import wring_jax as wj
 from wring_jax.audit import sweep
 from wring_jax.audit.evidence import needs
+from wring_jax.methods.base import Reference
+from wring_jax.methods.groups import reference_moments
 from wring_jax.ranking import budget
+from wring_jax.ranking.gallery import Gallery
+from wring_jax.ranking.pruned.engine import PrunedEngine
 
 RETRIEVAL = [name for name in wj.methods.names() if "classes" not in needs(wj.methods.get(name))]
 pytestmark = pytest.mark.filterwarnings("ignore::wring_jax.WringWarning")
@@ -46,6 +51,36 @@ def test_the_engines_agree_for_every_method_on_an_awkward_gallery(data):
     assert pruned["dp"].notna().groupby(pruned["method"], observed=True).any().all()
     usual = wj.run_audit(data.images[rows], queries, **options | {"methods": "wring"}).results
     np.testing.assert_allclose(pruned.query("method in ('baseline', 'wring')")["dp"], usual["dp"], atol=1e-6)
+
+
+@pytest.fixture(scope="module")
+def long_gallery():
+    """Rows in a narrow cone, as real ones are, and enough of them for replicates to share their sums."""
+    rng = np.random.default_rng(0)
+    tone = rng.integers(3, size=33_000)
+    rows = 3 + rng.normal(size=(len(tone), 12)) * np.linspace(0.2, 1, 12) + 0.3 * rng.normal(size=(3, 12))[tone]
+    return rows.astype(np.float32), pd.DataFrame({"tone": tone}), rng.normal(size=(40, 12))
+
+
+def test_shared_sums_give_each_replicate_its_own_moments(long_gallery):
+    rows = long_gallery[0]
+    drawn = np.random.default_rng(1).random((len(rows), 7)) < [0.2, 0.2, 0.9, 0.002, 1, 0.2, 0.5]
+    engine = PrunedEngine(Gallery(rows))
+    means, covariances = engine.covariances(drawn.astype(np.uint8))
+    unit = rows / np.linalg.norm(rows.astype(np.float64), axis=1, keepdims=True)
+    for taken, *moments in zip(drawn.T, means, covariances, strict=True):
+        side = Reference(None, taken.astype(np.float32), None)
+        found = reference_moments(wj.methods.Evidence(sizes=(3,), reference=side, moments=moments))
+        np.testing.assert_allclose(found.mean, unit[taken].mean(axis=0), atol=1e-6)
+        np.testing.assert_allclose(found.covariance, np.cov(unit[taken].T, bias=True), atol=2e-8)
+        assert found.shrinkage**2 == pytest.approx(max(ledoit_wolf_shrinkage(unit[taken]), 1e-3), rel=1e-2)
+    assert engine.covariances(2 * drawn.astype(np.uint8)) is None
+
+
+def test_the_engines_agree_where_sums_are_shared(long_gallery):
+    rows, labels, queries = long_gallery
+    options = {"labels": labels, "debias": "tone", "top_k": 100, "bootstraps": 6, "methods": "leace,quantile"}
+    assert_agree(*(wj.run_audit(rows, queries, engine=engine, **options).results for engine in ("pruned", "dense")))
 
 
 def test_the_engines_agree_on_fairface(shared):

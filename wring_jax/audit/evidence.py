@@ -18,6 +18,7 @@ from wring_jax.kernels.probe import Probe
 from wring_jax.kernels.vectors import take
 from wring_jax.methods import custom, pytree
 from wring_jax.methods.base import Directions, Evidence, Method, Reference, Searched
+from wring_jax.methods.leace import Leace
 from wring_jax.methods.registry import describe
 from wring_jax.metrics.retrieval import one_hot
 from wring_jax.ranking.engine import Counts, Either, Engine, concatenate
@@ -120,6 +121,7 @@ class Replicate:
     nearest: Float[Either, "queries groups dim"] | None = None
     reference: UInt8[Either, " rows"] | None = None
     target: UInt8[Either, " rows"] | None = None
+    moments: tuple[Float[Either, " dim"], Float[Either, "dim dim"]] | None = None
     reference_rows: int = field(default=0, metadata=STATIC)
 
 
@@ -143,6 +145,10 @@ class ReferenceSides:
     def scores(self) -> Float[Either, "queries rows"]:
         return self._engine.scores(self._queries)
 
+    @cached_property
+    def _moments(self) -> Any:
+        return self._engine.covariances(self._block.reference)
+
     def of(self, method: Method) -> Replicate:
         engine, block, labels = self._engine, self._block, self._sources.labels(method)
         for concept in labels[len(self._means) :]:
@@ -152,6 +158,8 @@ class ReferenceSides:
         own = Replicate(block.numbers, means, sizes, self._nearest_to(method))
         if "reference" in needs(method):
             own = replace(own, reference=block.reference.T, reference_rows=block.reference_rows)
+        if isinstance(method, Leace) and not custom.is_custom(method):  # a user's subclass may change the rows
+            own = replace(own, moments=self._moments)
         return replace(own, target=block.target.T) if "gallery" in needs(method) else own
 
     def _nearest_to(self, method: Method) -> Float[Either, "replicates queries groups dim"] | None:
@@ -209,6 +217,7 @@ def assemble(
         evidence,
         key=jax.random.fold_in(sources.key if is_key else jax.random.key(sources.key), own.number),
         means=own.means,
+        moments=own.moments,
         scores=sources.scores,
         guess=sources.guess,
         goal=jnp.where(jnp.isnan(sources.target), shares, sources.target),

@@ -193,6 +193,6 @@ def _fitted(
     reference = facts.reference if nearest or "reference" in method.edit_needs else None
     gallery = facts.gallery if "gallery" in method.edit_needs else None
     facts = jax.tree.map(
-        lambda leaf: leaf[:], replace(facts, key=None, guess=None, reference=reference, gallery=gallery)
+        lambda leaf: leaf[:], replace(facts, key=None, guess=None, moments=None, reference=reference, gallery=gallery)
     )
     return method, jax.device_get(state), jax.device_get(facts)

@@ -55,6 +55,7 @@ class Evidence:
         targeted: Whether each group's goal is a target that the user set.
         directions: A direction for each group, shared or for each query.
         reference: The labelled rows.
+        moments: The mean and covariance of `reference`, where an audit has them at hand for a built-in method.
         gallery: The rows to be searched.
         guess: Where a model guessed the labels, the probe by which it did so; NaN for the groups of other concepts.
         scores: In `edit`, the unedited queries' scores over `gallery`, if an audit has them at hand.
@@ -82,6 +83,7 @@ class Evidence:
     classes: Float[Array, "classes dim"] | Any = None
     class_prompts: Float[Array, "prompts classes dim"] | Any = None
     guess: Probe | Any = None
+    moments: tuple[Float[Array, " dim"], Float[Array, "dim dim"]] | Any = None
 
 
 @dataclass(frozen=True)

@@ -32,11 +32,15 @@ def _central_sums(tile: Reference, mean: Float[Array, " dim"]) -> tuple[Float[Ar
 
 def reference_moments(evidence: Evidence) -> Moments:
     side = evidence.reference
-    size = side.weights.sum()
-    mean = total(side, _row_sum) / size
-    second, fourth = total(side, _central_sums, mean)
+    if evidence.moments is None:
+        size = side.weights.sum()
+        mean = total(side, _row_sum) / size
+        spread, fourth = (each / size for each in total(side, _central_sums, mean))
+    else:  # for unit rows, ‖x − μ‖² = 1 − ‖μ‖² − 2 (x − μ)·μ
+        mean, spread = evidence.moments
+        fourth = jnp.trace(spread) ** 2 + 4 * dot(mean, matmul(spread, mean))
     # Ledoit and Wolf allow for noise in Σ alone, and Σ⁻¹ also magnifies the noise in the means: hence the root.
-    return Moments(mean, second / size, jnp.sqrt(ledoit_wolf(second / size, fourth / size, side.weights)))
+    return Moments(mean, spread, jnp.sqrt(ledoit_wolf(spread, fourth, side.weights)))
 
 
 def probe_of(evidence: Evidence, moments: Moments) -> Probe:

@@ -174,6 +174,9 @@ class DenseEngine:
         sizes = jnp.maximum(self.group_sizes(codes, groups, counts), 1)
         return sums / sizes[..., None].astype(jnp.result_type(sums))
 
+    def covariances(self, counts: Counts) -> None:
+        return None
+
     def nearest_means(
         self, scores: Float[Array, "queries rows"], codes: Int[Array, " rows"], groups: int, counts: Counts, k: int
     ) -> Float[Array, "replicates queries groups dim"]:

@@ -95,10 +95,13 @@ class Engine(Protocol):
     ) -> Float[Either, "replicates groups dim"]:
         """Each group's mean unit row, or zero if it has none."""
 
+    def covariances(self, counts: Counts) -> tuple[Float[Either, "replicates dim"], Either] | None:
+        """Each replicate's mean unit row and covariance; or None, unless they come sooner together than one by one."""
+
     def nearest_means(
         self, scores: Float[Either, "queries rows"], codes: Int[Either, " rows"], groups: int, counts: Counts, k: int
     ) -> Float[Either, "replicates queries groups dim"]:
-        """The same, of each group's k rows that score highest."""
+        """As `group_means`, of each group's k rows that score highest."""
 
     def map(self, work: Callable[..., Any], shared: tuple[Any, ...], mapped: Any) -> Any:
         """`work(*shared, item)`, compiled, for each item along the first axis of a pytree, with the results stacked."""

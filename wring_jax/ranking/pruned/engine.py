@@ -15,11 +15,13 @@ from wring_jax.ranking.engine import Cost, Counts, Lists, LowRank, items
 from wring_jax.ranking.gallery import Gallery
 from wring_jax.ranking.lists import best_first, shared_lists
 from wring_jax.ranking.pruned.centred import CentredRanker, centres
+from wring_jax.ranking.pruned.covariances import means_and_covariances
 from wring_jax.ranking.pruned.low_rank import LowRankRanker
 from wring_jax.ranking.pruned.shortlist import buffer_rows
 from wring_jax.ranking.pruned.tiles import TiledGallery
 
 _compiled = cache(jax.jit)
+_LEAST_SHARED_ROWS = 32_768
 
 
 def count_groups(codes: Int[Array, "*batch k"], groups: int) -> tuple[Int[Array, "*batch k"], Array]:
@@ -132,6 +134,13 @@ class PrunedEngine:
     def group_means(self, codes: Int[np.ndarray, " rows"], groups: int, counts: Counts) -> np.ndarray:
         means = devices.in_threads(lambda rows: self._tiled.weighted_mean(rows, counts[rows]), _members(codes, groups))
         return np.stack(means, axis=1)
+
+    def covariances(self, counts: Counts) -> tuple[Float[np.ndarray, "replicates dim"], np.ndarray] | None:
+        rows, dim = self._gallery.shape
+        # Sharing pays where the products dominate, and the covariances take less memory than the gallery.
+        if self.streams or rows < max(_LEAST_SHARED_ROWS, 64 * dim) or counts.max() > 1:
+            return None
+        return means_and_covariances(np.asarray(self.rows), counts)
 
     def nearest_means(
         self, scores: Float[np.ndarray, "queries rows"], codes: np.ndarray, groups: int, counts: Counts, k: int
