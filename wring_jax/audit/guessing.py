@@ -64,7 +64,8 @@ class Guesses:
 
     def probe(self, spec: DebiasSpec) -> Probe | None:
         """The guesses' own probe for the debiased and kept groups, NaN where those were given, pooled or crossed."""
-        parts, by_name = [], {column_key(guess.name): guess for guess in self.each}
+        parts: list[list[Any]] = []
+        by_name = {column_key(guess.name): guess for guess in self.each}
         for concept in (*spec.concepts, *spec.kept) if self.each else ():
             guess, count = by_name.get(column_key(concept.name)), len(concept.groups)
             if guess and sorted(map(label_key, guess.groups)) == list(map(label_key, concept.groups)):

@@ -210,7 +210,8 @@ def _refuse_reordered(rows: Rows, table: pd.DataFrame, where: str) -> None:
         pairs += [(name, own) for name, own in alike if column_key(name) != column_key(own)]
     if len(table) <= FEW and len(table.columns) > 1:  # too few rows for a key to stand out by its values
         sides = (key_columns(side).items() for side in (table, rows.labels))
-        pairs += product(*([name for name, cells in side if not cells.are_numbers] for side in sides))
+        texts = [[name for name, cells in side if not cells.are_numbers] for side in sides]
+        pairs += product(texts[0], texts[1])
     for name, own in pairs if len(table) == len(rows.labels) else []:
         theirs, ours = _common_codes(table[name], rows.labels[own])
         if not np.array_equal(theirs, ours) and np.array_equal(np.sort(theirs), np.sort(ours)):

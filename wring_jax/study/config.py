@@ -217,9 +217,8 @@ def _explained(error: ValidationError) -> str:
     place = fault["loc"]
     key = ".".join(str(part + 1 if isinstance(part, int) else part) for part in place if "[" not in str(part))
     if fault["type"] == "extra_forbidden":
-        section = {1: Config, 3: {"outputs": Output, "ready": Ready}.get(str(place[0]), Dataset)}.get(
-            len(place), Recoding
-        )
+        listed = {"outputs": Output, "ready": Ready}.get(str(place[0]), Dataset)
+        section: Any = {1: Config, 3: listed}.get(len(place), Recoding)
         return f"there is no key {key}. {choices(str(place[-1]), section.model_fields)}"
     if fault["type"] == "missing":
         return f"the key {key} is missing. Add it."

@@ -114,7 +114,7 @@ def retrieval(setting: Setting, config: Config, cells: Cells) -> Placed:
     top_k = setting.spec.top_k or config.top_k
 
     def work(queries: Store, options: dict[str, Any], methods: list[str], checkpoints: Path) -> dict[str, Cell]:
-        given = options | _common(setting) | {"methods": _named(methods)}
+        given: dict[str, Any] = options | _common(setting) | {"methods": _named(methods)}
         result = run_audit(setting.store, queries, top_k=top_k, checkpoints=checkpoints, **given)
         made = _by_method(result.results.drop(columns="strength"), result.run, methods)
         examples = result.examples[result.examples["top_k"] == result.run["settings"]["top_k"]]
@@ -133,7 +133,7 @@ def classification(setting: Setting, config: Config, cells: Cells) -> Placed:
     task, classes = str(setting.spec.task), setting.spec.classes
 
     def work(options: dict[str, Any], methods: list[str], checkpoints: Path) -> dict[str, Cell]:
-        given = options | _common(setting) | {"methods": _named(methods)}
+        given: dict[str, Any] = options | _common(setting) | {"methods": _named(methods)}
         result = classify(setting.store, task=task, classes=classes, checkpoints=checkpoints, **given)
         named = result.results.assign(task=task + MODEL_LABELLED * result.run["task"]["model_labelled"])
         return _by_method(named, result.run, methods)

@@ -29,7 +29,7 @@ def write_folded(
         raise InputError(f"{folder} holds the model itself, whose weights would be lost. Choose another folder.")
     refuse_existing([folder / name for name in (_WEIGHTS, *SETTINGS)], overwrite)
     tensors, layer = torch_tensors(source), _PROJECTIONS[source.family]
-    if np.shape(tensors.get(f"{layer}.weight"))[:1] != matrix.shape[:1]:
+    if np.shape(tensors.get(f"{layer}.weight", ()))[:1] != matrix.shape[:1]:
         raise InputError(
             f"{source.name} has no text projection to {len(matrix)} dimensions, which the debiaser takes. Give the "
             "model that embedded the gallery as --model."

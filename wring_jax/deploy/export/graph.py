@@ -55,7 +55,7 @@ class _Graph:
         known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments], strict=True))
 
         def read(atom: Any) -> Any:
-            return np.asarray(atom.val, atom.aval.dtype) if isinstance(atom, Literal) else known[atom]
+            return np.asarray(atom.val, atom.aval.dtype) if isinstance(atom, Literal) else known[atom]  # type: ignore[attr-defined]
 
         for step in jaxpr.eqns:
             primitive, inputs = step.primitive, list(map(read, step.invars))
