@@ -89,9 +89,29 @@ def test_settings_and_state_of_any_shape_survive_saving(data, tmp_path):
         wj.load_debiaser(tmp_path / "d")
 
 
-def test_a_wrong_shape_is_named(audit):
-    with pytest.raises(wj.InputError, match="one edited vector for each query"):
-        audit(methods=[lambda queries, directions: queries[0]])
+@pytest.mark.parametrize(
+    ("function", "fault"),
+    [(lambda q, d: q[0], "returned shape"), (lambda q, d: None, "returned None"), (lambda q: q, "must take two")],
+)
+def test_a_faulty_function_is_named(audit, function, fault):
+    with pytest.raises(wj.InputError, match=f"lambda {fault}"):
+        audit(methods=[function])
+
+
+@pytest.mark.parametrize("directions", ["mean", "nearest"])
+def test_a_function_is_told_the_sizes_of_joint_concepts(directions):
+    methods = {"function": wj.wring, "name": "wring"}
+    options = {"debias": "background+expression", "directions": directions, "bootstraps": 2, "top_k": 40}
+    results = wj.run_audit(*wj.load_demo(), methods=methods, **options).results
+    function, name = (results.loc[results["method"] == method, "dp"].to_numpy() for method in methods)
+    assert np.isfinite(function).all()
+    np.testing.assert_array_equal(function, name)
+
+
+def test_keeping_a_concept_cannot_change_a_finished_fix():
+    gallery, queries = wj.load_demo()
+    with pytest.warns(wj.WringWarning, match="fix is already made"):
+        wj.run_audit(gallery, queries, debias="background", keep="shape", methods={"fix": queries}, bootstraps=2)
 
 
 @pytest.mark.parametrize("kind", ["traced", "callback"])

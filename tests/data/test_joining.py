@@ -1,6 +1,7 @@
 """Row n of every gallery here belongs to the label "n", so a wrong join cannot pass."""
 
 from dataclasses import replace
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,7 @@ def spelt(pattern, offset=0):
 
 FILES = spelt("img/{:04}.jpg")
 DAYS = pd.date_range("2020", periods=ROWS)
+UUIDS = [UUID(bytes=np.random.default_rng(row).bytes(16)) for row in NUMBERS]
 # The gallery's columns, and the labels'.
 JOINED = {
     "a shared column": ({"image_uri": FILES}, {"image_uri": FILES}),
@@ -42,6 +44,7 @@ JOINED = {
     "the same numbers under another heading": ({"id": NUMBERS + 900}, {"article": NUMBERS + 900}),
     "two columns": ({"video": NUMBERS // 4, "frame": NUMBERS % 4}, {"video": NUMBERS // 4, "frame": NUMBERS % 4}),
     "dates": ({"taken": DAYS}, {"taken": DAYS.strftime("%Y-%m-%d")}),
+    "UUIDs as bytes and text": ({"uid": [one.bytes for one in UUIDS]}, {"uid": list(map(str, UUIDS))}),
     "row numbers": ({}, {"row": NUMBERS}),
     "row numbers from 1": ({"file": FILES}, {"Row number": NUMBERS + 1}),
 }
@@ -54,6 +57,7 @@ REFUSED = {
     "numbers that name nothing": ({"file": spelt("p{}.png")}, {"sku": NUMBERS + 900}),
     "times under another heading": ({"t": NUMBERS / 4 + 0.125}, {"time": NUMBERS / 4 + 0.125}),
     "dates under another heading": ({"taken": DAYS}, {"when": DAYS.strftime("%Y-%m-%dT%H:%M:%S")}),
+    "thousands under another heading": ({"sku": NUMBERS + 1000}, {"article": spelt("{:,}", 1000)}),
     "a shared column that is no key": ({"side": NUMBERS // 12}, {"side": NUMBERS // 12}),
 }
 
@@ -93,6 +97,17 @@ def test_what_could_be_a_key_and_does_not_join_is_refused(tmp_path, case):
         with pytest.raises(InputError, match="--id-column"):
             load_store(gallery_of(ours), labels)
         assert labels_of(gallery_of(ours), labels, id_column="none") == table["g"].tolist()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("names", [FILES, spelt("img_{}"), sorted(spelt("{}.jpg"))])
+def test_unsorted_names_beside_a_bare_array_are_warned_of(names):
+    table = pd.DataFrame({"file": names, "g": TRUTH})
+    assert labels_of(X, table) == TRUTH
+    shuffled = table.iloc[SHUFFLE].reset_index(drop=True)
+    with pytest.warns(WringWarning, match="not sorted by 'file'"):
+        assert labels_of(X, shuffled) == shuffled["g"].tolist()
+    assert labels_of(X, shuffled, id_column="none") == shuffled["g"].tolist()
 
 
 @seeded

@@ -17,6 +17,8 @@ from wring_jax.methods.finished import Finished
 
 def finished_method(name: str, fix: Any, queries: Store, request: Request, opened: Opened, model: Any) -> Method:
     """The fix as a method. A debiaser treats the queries as it would in service."""
+    if request.specs[0].kept:
+        warn(f"{name} is already made, so --keep does not change it. To keep a concept, fit it with --keep.")
     if is_debiaser(fix):
         if share := fix._share_fitted_on(opened, len(request.store), request.measured):
             warn(

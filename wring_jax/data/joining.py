@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from itertools import product
+from itertools import pairwise, product
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from wring_jax.data.keys import (
     key_columns,
 )
 from wring_jax.data.labels import Labels, as_ids, labels_name, read_labels, without_bookkeeping
-from wring_jax.data.names import column_key, label_key, some
+from wring_jax.data.names import column_key, label_key, natural_key, some
 from wring_jax.data.tabular.tables import column_named, find_column
 from wring_jax.errors import InputError, file_name, warn
 
@@ -28,8 +28,9 @@ BY_ORDER_AS_ASKED = "Labels were matched by row order, as asked."
 
 _ORDER_WORDS = ("none", "order", "roworder")
 _IF_IN_ORDER = "if the rows are in the same order, pass --id-column none"
-# Leading zeros, what stands between a date and its time, and midnight.
-_PADDING = re.compile(r"^0+(?=\d+$)|(?<=\d{4}-\d\d-\d\d)[ t](00:00:00$)?")
+# Leading zeros, commas between thousands, what stands between a date and its time, and midnight.
+_PADDING = re.compile(r"^0+(?=\d+$)|(?<=\d),(?=\d{3}(,|$))|(?<=\d{4}-\d\d-\d\d)[ t](00:00:00$)?")
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _ROW_NUMBER = re.compile(r"row(number|num|no|id|idx|index)?|embedding(row|idx|index)")
 
 
@@ -71,6 +72,8 @@ def join_labels(rows: Rows, labels: Labels, id_column: str | None = None) -> Joi
     pairing = None if by_order else _pair(rows, table, where, id_column)
     if pairing is None:
         table = table if len(table) == count else _in_order(labels, count, rows.name)
+        if id_column is None:
+            _warn_unsorted_names(table, where, rows.name)
         why = "they have no column of ids" if _targets(rows) else f"{file_name(rows.name)} has no ids"
         matched = BY_ORDER_AS_ASKED if by_order else f"Labels were matched by row order, since {why}."
     else:
@@ -95,6 +98,20 @@ def _in_order(labels: Labels, rows: int, name: str) -> pd.DataFrame:
             f"They go by row order: give a header (it reads as {some(list(table.columns))}), then one row for each."
         )
     return table
+
+
+def _warn_unsorted_names(table: pd.DataFrame, where: str, other: str) -> None:
+    """Files are usually embedded in sorted order, and a table in any other may have been shuffled since."""
+    for name, cells in key_columns(table).items():
+        if (is_id_name(name) or cells.are_paths) and cells.could_identify and not cells.are_numbers:
+            names = cells.text.dropna().tolist()
+            if not any(all(a <= b for a, b in pairwise(map(key, names))) for key in (str, natural_key)):
+                warn(
+                    f"{file_name(where)} is not sorted by {name!r}, and {file_name(other)} has no ids to join it on, "
+                    "so its rows are taken in order. If the embeddings are in another, the results are wrong. "
+                    "Pass --id-column none to confirm the order."
+                )
+                return
 
 
 def _targets(rows: Rows) -> dict[str, Cells]:
@@ -241,7 +258,8 @@ def _common_codes(first: pd.Series, second: pd.Series) -> list[np.ndarray]:
 def _text(cell: object) -> str:
     if isinstance(cell, bytes):
         return cell.decode() if is_text_as_bytes(cell) else cell.hex()
-    return str(cell)
+    text = str(cell)
+    return text.replace("-", "") if _UUID.fullmatch(text) else text
 
 
 def _numbers_rows(name: str, cells: Cells, rows: Rows, id_column: str | None) -> bool:

@@ -14,6 +14,11 @@ def label_key(label: str) -> str:
     return re.sub(r"^(-?\d+)\.0+$", r"\1", key.removesuffix(".") or key)
 
 
+def natural_key(name: str) -> str:
+    """A sort key that puts 10 after 9."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
+
+
 def tidy(text: str) -> str:
     """`text` with single spaces, and with accents composed, as macOS may not leave them."""
     return " ".join(unicodedata.normalize("NFC", text).split())

@@ -11,7 +11,7 @@ import pandas as pd
 from wring_jax import limits
 from wring_jax.data.keys import SPLITS
 from wring_jax.data.labels import read_labels
-from wring_jax.data.names import some
+from wring_jax.data.names import natural_key, some
 from wring_jax.data.readers import Parts, Unread, choose_vectors, parquet_vectors, unread
 from wring_jax.data.tabular.parquet import parquet_file
 from wring_jax.data.tabular.tables import TABLE_SUFFIXES
@@ -41,7 +41,7 @@ def _visible_files(folder: Path) -> list[Path]:
     deeper = (f"[!._]*/{name}/[!._]*.{kind}" for name, kind in _DEEPER)
     found = (path for pattern in ("[!._]*.*", "[!._]*/[!._]*.*", *deeper) for path in folder.glob(pattern))
     wanted = (path for path in found if path.suffix.lower() in (*_ARRAY_SUFFIXES, *TABLE_SUFFIXES) and path.is_file())
-    return sorted(wanted, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.as_posix()))
+    return sorted(wanted, key=lambda path: natural_key(path.as_posix()))
 
 
 def _series(folder: Path) -> dict[str, list[Path]]:

@@ -1,5 +1,7 @@
 """The public edits: the kernels, with their flags turned into errors or, inside jit and vmap, into NaN."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import get_args
 
 import jax
@@ -17,10 +19,10 @@ _project, _difference = jax.jit(edits.project), jax.jit(edits.difference)
 _wring, _rotation = (jax.jit(kernel, static_argnames="sign") for kernel in (edits.wring, edits.rotation))
 
 
-@jax.jit
-def _subspace_or_nan(directions: Array, concerns: int) -> Subspace:
+@partial(jax.jit, static_argnames="sizes")
+def _subspace_or_nan(directions: Array, concerns: int, sizes: tuple[int, ...] | None) -> Subspace:
     # NaN in the basis reaches every result for nothing; masking the results would slow the edit by a fifth.
-    basis, axis, flags = concept_subspace(directions)
+    basis, axis, flags = concept_subspace(directions, sizes)
     flags &= concerns
     return Subspace(jnp.where(flags[..., None, None] == 0, basis, jnp.nan), axis, flags)
 
@@ -42,7 +44,9 @@ def check_sign(sign: str) -> None:
         raise InputError(f"sign is {sign!r}. Pass 'paper' or 'nearest'.")
 
 
-def prepare(v: ArrayLike, directions: ArrayLike, concerns: int = FATAL) -> tuple[Array, Subspace]:
+def prepare(
+    v: ArrayLike, directions: ArrayLike, concerns: int = FATAL, sizes: Sequence[int] | None = None
+) -> tuple[Array, Subspace]:
     """`v` as floats, and the directions' subspace, which is refused if it has any of the flags in `concerns`."""
     v, directions = as_floats(v, directions)
     if (
@@ -55,7 +59,11 @@ def prepare(v: ArrayLike, directions: ArrayLike, concerns: int = FATAL) -> tuple
             f"v has shape {v.shape} and directions {directions.shape}. Pass (..., dim) and (groups, dim), "
             "or (..., groups, dim) for directions that differ by query."
         )
-    space = _subspace_or_nan(directions, concerns)
+    if sizes is not None and (sum(sizes) != directions.shape[-2] or min(sizes) < 1):
+        raise InputError(
+            f"sizes is {sizes}, for {directions.shape[-2]} directions. Give each concept's number of them."
+        )
+    space = _subspace_or_nan(directions, concerns, None if sizes is None else tuple(sizes))
     _refuse(space.flags, "directions", "Pass one direction for each group of a single concept.")
     return v, space
 
@@ -72,14 +80,17 @@ def project(
 
 
 def difference(
-    v: Float[ArrayLike, "*#batch dim"], directions: Float[ArrayLike, "*#batch groups dim"]
+    v: Float[ArrayLike, "*#batch dim"],
+    directions: Float[ArrayLike, "*#batch groups dim"],
+    *,
+    sizes: Sequence[int] | None = None,
 ) -> Float[Array, "*batch dim"]:
-    """v − Pv + (v·w) w: projection off the differences between the unit directions only.
+    """v − Pv + (v·w) w: projection off the differences between the unit directions only. `sizes` is as in `wring`.
 
     >>> difference([3, 1, 2], [[1, 0, 0], [0, 5, 0]]).round(3).tolist()
     [2.0, 2.0, 2.0]
     """
-    return _vectors(_difference(*prepare(v, directions)))
+    return _vectors(_difference(*prepare(v, directions, sizes=sizes)))
 
 
 def wring(
@@ -88,6 +99,7 @@ def wring(
     sign: edits.Sign = "paper",
     *,
     strength: Float[ArrayLike, "*#batch"] | None = None,
+    sizes: Sequence[int] | None = None,
 ) -> Float[Array, "*batch dim"]:
     """v − Pv + ‖Pv‖ w, where w is the unit vector in the directions' span with the same cosine to each.
 
@@ -99,12 +111,13 @@ def wring(
         directions: One row a group, of any length; shared, or one set for each vector.
         sign: "paper" turns towards w; "nearest" towards whichever of w and −w is nearer.
         strength: The share of the rotation to apply, from 0 to 1. The default is all of it.
+        sizes: For the stacked directions of several concepts, how many rows each has.
 
     >>> [round(x, 3) for x in wring([7, 1, 2], [[1, 0, 0], [0, 5, 0]]).tolist()]
     [5.0, 5.0, 2.0]
     """
     check_sign(sign)
-    v, space = prepare(v, directions)
+    v, space = prepare(v, directions, sizes=sizes)
     if strength is not None:
         strength = as_float(strength)
         if not broadcastable(strength.shape, v.shape[:-1], space.flags.shape):

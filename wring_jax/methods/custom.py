@@ -2,7 +2,9 @@
 
 import dataclasses
 import hashlib
+import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any, get_args
 
 import jax
@@ -10,9 +12,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from wring_jax.errors import InputError
+from wring_jax.kernels.edits import Edited
 from wring_jax.methods import pytree
 from wring_jax.methods.base import Evidence, Method, Need, State
-from wring_jax.methods.running import run_edit
+from wring_jax.methods.running import checked, run_edit
 from wring_jax.methods.subspace import SubspaceMethod
 
 
@@ -22,10 +25,21 @@ class Function(SubspaceMethod):
 
     function: Callable[[Array, Array], Array] | Any = None
 
-    def edit(self, state: State, queries: Float[Array, "queries dim"], evidence: Evidence) -> Array:
+    def edit(self, state: State, queries: Float[Array, "queries dim"], evidence: Evidence) -> Edited:
+        function, signature = self.function, inspect.signature(self.function)
+        if "sizes" in signature.parameters:
+            function = partial(function, sizes=evidence.sizes)
+        try:
+            signature.bind_partial(queries, evidence.directions)
+        except TypeError as error:
+            raise InputError(f"{name_of(self)} must take two arguments: the queries and the directions.") from error
+
+        def edited(queries: Array, directions: Array) -> Edited:
+            return checked(name_of(self), function(queries, directions), queries)
+
         if evidence.directions.ndim == 2:
-            return self.function(queries, evidence.directions)
-        return jax.vmap(lambda query, own: self.function(query[None], own)[0])(queries, evidence.directions)
+            return edited(queries, evidence.directions)
+        return jax.tree.map(lambda part: part[:, 0], jax.vmap(edited)(queries[:, None], evidence.directions))
 
 
 def is_custom(method: Method) -> bool:

@@ -28,11 +28,13 @@ def _restore_kept(
     return jax.vmap(one, (0, 0, 0 if fixed.ndim == 3 else None))(queries, edited, fixed)
 
 
-def _checked(method: Method, result: Edited | Array, queries: Float[Array, "queries dim"]) -> Edited:
+def checked(name: str, result: Edited | Array | None, queries: Float[Array, "queries dim"]) -> Edited:
+    if result is None:
+        raise InputError(f"{name} returned None. Return one edited vector for each query.")
     vectors, flags = result if isinstance(result, tuple) else unflagged(jnp.asarray(result))
     if vectors.shape != queries.shape:
         raise InputError(
-            f"{type(method).__name__} returned shape {vectors.shape} for queries of shape {queries.shape}. "
+            f"{name} returned shape {vectors.shape} for queries of shape {queries.shape}. "
             "Return one edited vector for each query."
         )
     return Edited(vectors.astype(queries.dtype), flags)
@@ -46,7 +48,7 @@ def run_edit(
     strengths: Float[Array, " strengths"] | None = None,
 ) -> Edited:
     """The edit at each strength (by default, the full one alone), as arrays of shape (strengths, queries, ...)."""
-    edited, flags = _checked(method, method.edit(state, queries, evidence), queries)
+    edited, flags = checked(type(method).__name__, method.edit(state, queries, evidence), queries)
 
     def finish(vectors: Array) -> Edited:
         if evidence.kept and not method.keeps_concepts:

@@ -78,6 +78,8 @@ def read_queries(source: Any) -> pd.DataFrame:
     ['a photo of an attractive person', 'appearance']
     """
     where = str(source) if isinstance(source, str | os.PathLike) else "The list of queries"
+    if isinstance(source, pd.DataFrame):
+        where = "The table"
     if where.startswith(_PREFIX):
         table = _built_in(where.removeprefix(_PREFIX))
     elif isinstance(source, pd.DataFrame) or Path(where).suffix.lower() in TABLE_SUFFIXES:
@@ -122,7 +124,8 @@ def _from_table(table: pd.DataFrame, where: str) -> pd.DataFrame:
     if (column := column_named(table.columns, *_QUERY_COLUMNS)) is None:
         raise InputError(
             f"{where} has no column 'query', only {some(list(map(repr, table.columns)))}. Add that header, or save "
-            "the queries as .txt, one a line. If it is a table of texts to be searched, name their --text-column."
+            "the queries as .txt, one a line. If it is a table of texts to be searched, name their --text-column. "
+            "Embeddings need one column that holds each whole vector, or an array of their own."
         )
     found = {"query": column} | {name: column_named(table.columns, name) for name in ("set", "relevant")}
     table = pd.DataFrame({name: table[own].astype(TEXT).str.strip() for name, own in found.items() if own is not None})

@@ -25,7 +25,9 @@ def open_folder(folder: Path) -> ImageSet | None:
     root = next((root for root in roots if any((root / split).is_dir() for split in paths or expected)), folder)
     missing = " or ".join(expected[split].name for split in expected if split not in paths and _is_split(root / split))
     if not paths:
-        if missing and not own_table(folder):
+        if missing and not any(
+            own_table(place) for place in (folder, *(root / split for split in expected)) if place.is_dir()
+        ):
             if "fairface" in root.absolute().name.lower():
                 raise InputError(f"{folder} has FairFace's images but no {missing}. {DOWNLOAD} Or pass --labels.")
             warn(f"The images are laid out like FairFace's, but there is no {missing}, so they have no labels.")
