@@ -57,6 +57,12 @@ def test_metadata_as_json_lines_and_in_each_split(tmp_path):
         open_images(lay_out(tmp_path, {"train/metadata.jsonl": "{}\n[1]"}))
 
 
+@pytest.mark.filterwarnings("error")
+def test_numbered_splits_with_tables_of_their_own_are_not_taken_for_fairface(tmp_path):
+    lay_out(tmp_path, {"val/1.jpg": 1, "val/metadata.csv": "file_name,g\n1.jpg,f\n"})
+    assert open_images(tmp_path).labels["g"].tolist() == ["f"]
+
+
 def test_celebas_attribute_file_labels_any_folder_or_array(tmp_path):
     lay_out(tmp_path, {"faces/000001.jpg": 1, "faces/000002.jpg": 2})
     lay_out(tmp_path, {"attributes.txt": "2\nBlond_Hair Male \n000002.jpg  1 -1\n000001.jpg -1  1\n"})

@@ -107,8 +107,8 @@ def _warn_unsorted_names(table: pd.DataFrame, where: str, other: str) -> None:
             names = cells.text.dropna().tolist()
             if not any(all(a <= b for a, b in pairwise(map(key, names))) for key in (str, natural_key)):
                 warn(
-                    f"{file_name(where)} is not sorted by {name!r}, and {file_name(other)} has no ids to join it on, "
-                    "so its rows are taken in order. If the embeddings are in another, the results are wrong. "
+                    f"{file_name(where)} is not sorted by {name!r}, and there are no ids in {file_name(other)}, so "
+                    "rows are matched in order. If the embeddings are in another order, the results are wrong. "
                     "Pass --id-column none to confirm the order."
                 )
                 return
