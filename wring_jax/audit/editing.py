@@ -54,6 +54,7 @@ def ranks_by_itself(method: Method) -> bool:
     return method.edits_images or method.candidates(1) is not None
 
 
+@jax.jit
 def _in_span(
     queries: Array, vectors: Array, flags: Array, untouched: Array, directions: Float[Array, "rank dim"]
 ) -> Edits:

@@ -5,7 +5,7 @@ Labels reach a method only through the reference side's counts. The target side 
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -241,17 +241,25 @@ class SomeRows:
         return self._gallery[self._index[part]]
 
 
+@partial(jax.jit, static_argnames=("groups", "size", "dtype"))
+def _drawn(
+    counts: UInt8[Array, " rows"], codes: tuple[Array, ...], groups: tuple[int, ...], size: int, dtype: Any
+) -> tuple[Int[Array, " size"], Float[Array, " size"], Float[Array, "size groups"]]:
+    """The positions, weights and memberships of the rows that were drawn, padded with weight 0."""
+    (index,) = jnp.nonzero(counts, size=size)
+    real = jnp.arange(size, dtype=index.dtype) < jnp.count_nonzero(counts)
+    members = [one_hot(take(own, index), count) for own, count in zip(codes, groups, strict=True)]
+    weights = jnp.where(real, take(counts, index), 0)
+    return index, jnp.asarray(weights, dtype), (jnp.concatenate(members, axis=1) & real[:, None]).astype(dtype)
+
+
 def _reference(method: Method, sources: Sources, rows: Any, own: Replicate) -> Reference:
-    """The rows that the replicate drew, padded with weight 0."""
-    counts = jnp.asarray(own.reference)
-    (index,) = jnp.nonzero(counts, size=own.reference_rows)
-    real = jnp.arange(len(index), dtype=index.dtype) < jnp.count_nonzero(counts)
-    members = [one_hot(take(jnp.asarray(codes), index), groups) for codes, groups in sources.labels(method)]
+    codes, groups = zip(*sources.labels(method), strict=True)
+    index, weights, members = _drawn(own.reference, codes, groups, own.reference_rows, own.means.dtype)
     drawn: Any = SomeRows(rows, np.asarray(index)) if isinstance(rows, Gallery) else take(rows, index)
     if not (isinstance(drawn, SomeRows) and method.streams):
-        drawn = jnp.where(real[:, None], drawn[:], 0)
-    weights, members = jnp.where(real, take(counts, index), 0), jnp.concatenate(members, axis=1) & real[:, None]  # type: ignore[assignment]
-    return Reference(drawn, jnp.asarray(weights, own.means.dtype), jnp.asarray(members, own.means.dtype))
+        drawn = jnp.where(weights[:, None] > 0, drawn[:], 0)
+    return Reference(drawn, weights, members)
 
 
 def shapes_of_evidence(method: Method, sources: Sources, queries: int, shape: tuple[int, ...]) -> Evidence:

@@ -33,6 +33,7 @@ def covariance(rows: Float[Array, "rows dim"], weights: Float[Array, " rows"]) -
     return scatter(centred(rows, weights), weights / weights.sum())
 
 
+@jax.jit
 def ledoit_wolf(
     spread: Float[Array, "dim dim"], fourth_moment: Float[Array, ""], weights: Float[Array, " rows"]
 ) -> Float[Array, ""]:
@@ -45,6 +46,7 @@ def ledoit_wolf(
     return jnp.clip(noise / jnp.maximum(total - jnp.trace(spread) ** 2 / len(spread), 1e-30), 1e-3, 1)
 
 
+@jax.jit
 def shrunk(spread: Float[Array, "dim dim"], shrinkage: Float[Array, ""] | float) -> Float[Array, "dim dim"]:
     level = jnp.trace(spread) / len(spread)
     return (1 - shrinkage) * spread + shrinkage * level * jnp.eye(len(spread), dtype=spread.dtype)
@@ -62,6 +64,7 @@ def solve(
     )
 
 
+@jax.jit
 def dual(candidates: Float[Array, "gaps dim"], gaps: Float[Array, "gaps dim"]) -> Float[Array, "gaps dim"]:
     """Combinations of the candidates such that row i has dot product 1 with gap i and 0 with the others."""
     return matmul(jnp.linalg.pinv(matmul(candidates, gaps.T), rtol=cutoff(gaps), hermitian=True), candidates)
@@ -78,6 +81,7 @@ def leading_axes(spread: Float[Array, "dim dim"], count: int) -> Float[Array, "c
     return jax.lax.scan(lambda axes, _: (orthonormalise(unit(matmul(axes, spread))), None), start, length=6)[0]
 
 
+@jax.jit
 def whitener(spread: Float[Array, "n n"]) -> Float[Array, "n n"]:
     """A matrix that makes columns of this covariance uncorrelated, of variance 1. Dependent ones come out as zero."""
     scale = jax.lax.rsqrt(jnp.maximum(jnp.diag(spread), 1e-30))

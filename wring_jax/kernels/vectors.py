@@ -74,6 +74,7 @@ def unit(x: Float[Array, "*batch dim"]) -> Float[Array, "*batch dim"]:
     return x / jnp.where(length == 0, 1, length)
 
 
+@jax.jit
 def rescale(x: Float[Array, "*batch dim"], like: Float[Array, "*batch dim"]) -> Float[Array, "*batch dim"]:
     return unit(x) * norm(like)[..., None]
 

@@ -97,13 +97,20 @@ def _score_sums(tile: _Scored, state: State, queries: Array, sizes: tuple[int, .
 
 def _from_gallery(state: State, queries: Array, evidence: Evidence) -> tuple[Model, Scores]:
     gallery = _Scored(evidence.gallery.rows, evidence.gallery.weights, evidence.scores)
-    own, mixed, squares = total(gallery, _score_sums, state, queries, sizes=evidence.sizes + evidence.kept)
+    sums = total(gallery, _score_sums, state, queries, sizes=evidence.sizes + evidence.kept)
+    groups, scores = _moments(*sums)
+    return _model(evidence, *groups), scores
+
+
+@jax.jit
+def _moments(own: Array, mixed: Array, squares: Array) -> tuple[tuple[Array, Array, Array], Scores]:
+    """From the sums: each group's size and the mean and covariance of its effects, then the moments of its scores."""
     counts = jnp.maximum(own[:, 0, 0], 1e-6)
     own, mixed, squares = own / counts[:, None, None], mixed / counts[:, None, None], squares / counts[:, None]
     effects, mean = own[:, 0, 1:], mixed[:, 0]
     covariance = (mixed[:, 1:] - effects[..., None] * mean[:, None]).transpose(2, 0, 1)
-    model = _model(evidence, counts, effects, own[:, 1:, 1:] - effects[:, None] * effects[..., None])
-    return model, Scores(mean.T, (squares - mean**2).T, covariance)
+    spreads = own[:, 1:, 1:] - effects[:, None] * effects[..., None]
+    return (counts, effects, spreads), Scores(mean.T, (squares - mean**2).T, covariance)
 
 
 def _row_sums(tile: Searched, state: State, sizes: tuple[int, ...]) -> tuple[Array, ...]:

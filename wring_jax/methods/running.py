@@ -40,6 +40,14 @@ def checked(name: str, result: Edited | Array | None, queries: Float[Array, "que
     return Edited(vectors.astype(queries.dtype), flags)
 
 
+@jax.jit
+def _flagged(edited: Edited, queries: Float[Array, "queries dim"]) -> Edited:
+    vectors, flags = edited
+    problems = flag_if(~jnp.all(jnp.isfinite(vectors), axis=-1), Flag.NOT_FINITE)
+    problems |= flag_if(norm(vectors) <= cutoff(queries) * norm(queries), Flag.NOTHING_LEFT)
+    return Edited(vectors, jnp.where(flags & FATAL, flags, flags | problems))
+
+
 def run_edit(
     method: Method,
     state: State,
@@ -53,9 +61,7 @@ def run_edit(
     def finish(vectors: Array) -> Edited:
         if evidence.kept and not method.keeps_concepts:
             vectors = _restore_kept(queries, vectors, evidence)
-        problems = flag_if(~jnp.all(jnp.isfinite(vectors), axis=-1), Flag.NOT_FINITE)
-        problems |= flag_if(norm(vectors) <= cutoff(queries) * norm(queries), Flag.NOTHING_LEFT)
-        return Edited(vectors, jnp.where(flags & FATAL, flags, flags | problems))
+        return _flagged(Edited(vectors, flags), queries)
 
     def at(strength: Array) -> Edited:
         weakened = finish(jnp.where(strength == 1, edited, method.weaken(queries, edited, evidence, strength)))
