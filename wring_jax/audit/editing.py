@@ -69,6 +69,15 @@ def _in_span(
     return Edits(flags, basis=basis, steps=steps, exact=exact.all())
 
 
+@jax.jit
+def _usable(queries: Array, vectors: Array, flags: Array, group_sizes: Array | None) -> tuple[Array, Array, Array]:
+    """The edits with the query in place of each that failed, their flags, and which of them equal their query."""
+    if group_sizes is not None:
+        flags = jnp.where(jnp.any(group_sizes == 0), jnp.int32(Flag.MISSING_GROUP), flags)
+    vectors = jnp.where((flags & FATAL == 0)[..., None], vectors, queries[None])
+    return vectors, flags, jnp.all(vectors == queries[None], axis=-1)
+
+
 def _edit(
     method: Method,
     evidence: Evidence,
@@ -82,10 +91,8 @@ def _edit(
         (state,) = fitted or (method.fit(evidence),)
         vectors, flags = run_edit(method, state, queries, evidence, strengths)
         directions = method.edit_directions(state, evidence) if low_rank else None
-    if reads_labels(method, evidence.kept):
-        flags = jnp.where(jnp.any(own.group_sizes == 0), jnp.int32(Flag.MISSING_GROUP), flags)
-    vectors = jnp.where((flags & FATAL == 0)[..., None], vectors, queries[None])
-    untouched = jnp.all(vectors == queries[None], axis=-1)
+    sizes = own.group_sizes if reads_labels(method, evidence.kept) else None
+    vectors, flags, untouched = _usable(queries, vectors, flags, sizes)
     if directions is not None and len(directions) <= MOST_RANK:
         return _in_span(queries, vectors, flags, untouched, directions)
     if not method.edits_images:

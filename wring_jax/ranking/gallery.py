@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 _STRIP = 2048
-_REGION_BYTES, _REGIONS = 2**21, 16
+_REGION_BYTES, _REGIONS = 2**21, 6
 # Outside these lengths, float32 products of a row lose their precision or overflow.
 _SHORTEST, _LONGEST = 1e-25, 1e30
 
