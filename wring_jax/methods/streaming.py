@@ -1,7 +1,7 @@
 """Reading a side of a replicate a tile at a time, whether its rows are on the device or too many to fit there.
 
 Rows that do not fit are a host object with `shape`, `len()` and indexing, and the method then runs outside jit.
-There each operation is compiled alone and keeps about 1 MB, so the steps between two reads are worth a jit of their own.
+There each operation is compiled alone and keeps about 1 MB, so jit the steps between two reads.
 """
 
 from collections.abc import Callable, Hashable
