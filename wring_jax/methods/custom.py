@@ -23,7 +23,7 @@ from wring_jax.methods.subspace import SubspaceMethod
 class Function(SubspaceMethod):
     """`function(queries, directions)`. Where each query has directions of its own, it is called for one at a time."""
 
-    function: Callable[[Array, Array], Array] | Any = None
+    function: Callable[..., Array] | Any = None
 
     def edit(self, state: State, queries: Float[Array, "queries dim"], evidence: Evidence) -> Edited:
         function, signature = self.function, inspect.signature(self.function)
