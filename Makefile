@@ -10,8 +10,9 @@ install: $(VENV)/.base
 demo: $(VENV)/.base
 	$(BIN)/wring demo
 
+# Each worker has a core, so a library's own threads would only spin against the other worker.
 test: $(VENV)/.test
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

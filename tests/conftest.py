@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sys
@@ -17,6 +18,9 @@ _QUICK_COMPILE = ["--xla_backend_optimization_level=0", "--xla_cpu_parallel_code
 if version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it does not know
     _QUICK_COMPILE.append("--xla_cpu_use_fusion_emitters=false")
 os.environ["XLA_FLAGS"] = " ".join([*_QUICK_COMPILE, os.environ.get("XLA_FLAGS", "")])
+
+# Tracing makes millions of short-lived objects, and each full collection walks all that PyTorch and JAX hold.
+gc.set_threshold(100_000, 20, 100)
 
 REFERENCE = Path(os.environ.get("WRING_REFERENCE_DATA", Path(__file__).resolve().parents[2] / "shared"))
 
