@@ -91,7 +91,11 @@ def test_settings_and_state_of_any_shape_survive_saving(data, tmp_path):
 
 @pytest.mark.parametrize(
     ("function", "fault"),
-    [(lambda q, d: q[0], "returned shape"), (lambda q, d: None, "returned None"), (lambda q: q, "must take two")],
+    [
+        (lambda q, d: q[0], "returned shape .* one edited vector for each query"),
+        (lambda q, d: None, "returned None"),
+        (lambda q: q, "must take two"),
+    ],
 )
 def test_a_faulty_function_is_named(audit, function, fault):
     with pytest.raises(wj.InputError, match=f"lambda {fault}"):
