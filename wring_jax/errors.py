@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from contextvars import ContextVar
 
 
 class InputError(ValueError):
@@ -16,13 +16,30 @@ class WringWarning(UserWarning):
     """The work went on, but the user should know how."""
 
 
+# The lists of the open `collect_warnings` blocks. Python's own warning filters are shared by all threads.
+_open_notes: ContextVar[tuple[list[str], ...]] = ContextVar("open_notes", default=())
+_shown: ContextVar[set[str] | None] = ContextVar("shown", default=None)
+_hidden = ContextVar("hidden", default=False)
+
+
 def warn(message: str) -> None:
+    """Give a WringWarning, and add it to the notes that this thread is collecting."""
+    if _hidden.get():
+        return
+    for notes in _open_notes.get():
+        if message not in notes:
+            notes.append(message)
+    shown = _shown.get()
+    if shown is not None and ("ignore", None, WringWarning, None, 0) not in warnings.filters:
+        if message in shown:
+            return
+        shown.add(message)
     warnings.warn(message, WringWarning, stacklevel=3)
 
 
 @contextmanager
 def collect_warnings() -> Iterator[list[str]]:
-    """Give each WringWarning of the block once, and list them, even those that the caller's filters hide.
+    """Give each warning of this thread's block once, and list them, even those that the caller's filters hide.
 
     >>> with warnings.catch_warnings(action="ignore"), collect_warnings() as notes:
     ...     warn("Twice."), warn("Twice.")
@@ -31,20 +48,23 @@ def collect_warnings() -> Iterator[list[str]]:
     ['Twice.']
     """
     notes: list[str] = []
-    outer_filters, outer_show = list(warnings.filters), warnings.showwarning
-
-    def show(message: Any, category: type[Warning], filename: str, lineno: int, *rest: Any, **named: Any) -> None:
-        if not issubclass(category, WringWarning):
-            outer_show(message, category, filename, lineno, *rest, **named)
-        elif str(message) not in notes:
-            notes.append(str(message))
-            with warnings.catch_warnings():
-                warnings.filters, warnings.showwarning = outer_filters, outer_show
-                warnings.warn_explicit(message, category, filename, lineno)
-
-    with warnings.catch_warnings(action="always", category=WringWarning):
-        warnings.showwarning = show
+    shown = _shown.get()
+    tokens = _open_notes.set((*_open_notes.get(), notes)), _shown.set(set() if shown is None else shown)
+    try:
         yield notes
+    finally:
+        _open_notes.reset(tokens[0])
+        _shown.reset(tokens[1])
+
+
+@contextmanager
+def hide_warnings() -> Iterator[None]:
+    """Neither give nor collect the warnings of this thread's block."""
+    token = _hidden.set(True)
+    try:
+        yield
+    finally:
+        _hidden.reset(token)
 
 
 def file_name(where: object) -> str:

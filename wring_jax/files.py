@@ -1,10 +1,11 @@
 """Output that is whole or absent, and the user's cache folder."""
 
 import hashlib
+import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -26,16 +27,21 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def arrays_checksum(arrays: Mapping[str, Any], *notes: str) -> str:
-    """The SHA-256 of named arrays, with their types and shapes, and of any text that is stored beside them."""
+def digest(*parts: Any) -> str:
+    """The SHA-256 of arrays, with their types and shapes, and of anything that JSON can hold."""
+    import jax
     import numpy as np
 
-    digest = hashlib.sha256(ascii(notes).encode())
-    for name in sorted(arrays):
-        array = np.asarray(arrays[name])
-        digest.update(ascii((name, array.dtype.name, array.shape)).encode())
-        digest.update(array.ravel().view(np.uint8).data)
-    return digest.hexdigest()
+    hasher = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray | jax.Array):
+            array = np.atleast_1d(part)
+            hasher.update(f"{array.dtype}{array.shape}".encode())
+            for start in range(0, len(array), 4096):  # a mapped file is never copied whole
+                hasher.update(np.ascontiguousarray(array[start : start + 4096]).data)
+        else:
+            hasher.update(json.dumps(part, sort_keys=True, default=repr).encode())
+    return hasher.hexdigest()
 
 
 def check_checksum(path: Path | str, recorded: str | None, found: str) -> None:

@@ -11,7 +11,6 @@ from pyarrow import parquet
 from wring_jax import InputError, limits
 from wring_jax.data import vectors
 from wring_jax.data.store import Store, check_rows, is_embedded, load_store, row_numbers
-from wring_jax.files import arrays_checksum
 
 X = np.array([[1, 0.5], [-2, 0.25], [3, 4]], np.float32)
 STORE = Store(
@@ -180,12 +179,6 @@ def test_a_store_that_another_program_rewrote_still_opens(tmp_path, read):
     STORE.save(path := tmp_path / "s.parquet")
     parquet.write_table(read(path)[1:], path)
     assert (load_store(path).ids.tolist(), load_store(path).model) == (["b é.jpg", "c.jpg"], "maker/model")
-
-
-def test_a_checksum_of_arrays_follows_names_shapes_types_values_and_notes():
-    others = [{"b": X}, {"a": X.reshape(2, 3)}, {"a": X.view(np.int32)}, {"a": -X}, {"a": X, "b": np.float32(1)}]
-    assert len({*map(arrays_checksum, [{"a": X}, *others]), arrays_checksum({"a": X}, "note")}) == 7
-    assert arrays_checksum({"a": np.asfortranarray(X), "b": 1}) == arrays_checksum({"b": 1, "a": X})
 
 
 @pytest.mark.parametrize(("value", "cause"), [(np.nan, "NaN"), (np.inf, "infinity"), (1e300, "infinity"), (0, "zeros")])

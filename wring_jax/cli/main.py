@@ -1,7 +1,9 @@
 """The `wring` command: its subcommands, and how errors and warnings reach the user."""
 
+import re
 import sys
 import warnings
+from collections.abc import Iterable
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -30,8 +32,24 @@ def _root(version: Annotated[bool, typer.Option("--version", help="Print the ver
         raise typer.Exit
 
 
-def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
-    print(f"{'Warning' if category is WringWarning else category.__name__}: {message}", file=sys.stderr)
+def _command_flags(arguments: Iterable[str]) -> set[str]:
+    """The flags of the subcommand that a command line names."""
+    command: Any = typer.main.get_command(app)
+    for word in arguments:
+        if word not in getattr(command, "commands", ()):
+            break
+        command = command.commands[word]
+    return {flag for parameter in command.params for flag in parameter.opts}
+
+
+def _with_flags(message: object, arguments: Iterable[str]) -> str:
+    """Turn each `argument_name` of a message into --argument-name, if the subcommand has that flag."""
+
+    def flag_or_name(match: re.Match[str]) -> str:
+        flag = "--" + match[1].replace("_", "-")
+        return flag if flag in _command_flags(arguments) else match[0]
+
+    return re.sub(r"`(\w+)`", flag_or_name, str(message))
 
 
 def run() -> None:
@@ -40,13 +58,19 @@ def run() -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    words = sys.argv[1:] if arguments is None else arguments
+
+    def show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+        title = "Warning" if category is WringWarning else category.__name__
+        print(f"{title}: {_with_flags(message, words)}", file=sys.stderr)
+
     with warnings.catch_warnings():
-        warnings.showwarning = _show_warning
+        warnings.showwarning = show_warning
         try:
             with collect_warnings():
                 app(arguments, prog_name="wring")
         except InputError as error:
-            print(f"Error: {error}", file=sys.stderr)
+            print(f"Error: {_with_flags(error, words)}", file=sys.stderr)
             sys.exit(2)
         except OSError as error:
             where = f"{error.filename}: " if error.filename else ""

@@ -1,7 +1,6 @@
 """The pictures of a store's rows, found by the rule that joins labels."""
 
 import io
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from weakref import WeakKeyDictionary
@@ -16,14 +15,14 @@ from wring_jax.data.images.sources import open_images
 from wring_jax.data.joining import BY_ORDER_AS_ASKED
 from wring_jax.data.keys import NONE, Cells, find_key, key_columns
 from wring_jax.data.store import Store, is_numbered
-from wring_jax.errors import InputError, WringWarning, file_name, warn
+from wring_jax.errors import InputError, file_name, hide_warnings, warn
 
 _located: WeakKeyDictionary[Store, tuple[ImageSet, np.ndarray]] = WeakKeyDictionary()
 
 
 def open_pictures(source: str | Path | ImageSet) -> ImageSet:
     """The images of `source`. They are only to be shown, so a folder's labels may be missing or faulty."""
-    with warnings.catch_warnings(action="ignore", category=WringWarning):
+    with hide_warnings():
         try:
             return open_images(source)
         except InputError:
