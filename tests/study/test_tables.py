@@ -51,10 +51,12 @@ def results():
     return pd.DataFrame(rows).assign(model="m", dataset="d", queries="q", debiased="x", chance=0.02)
 
 
-def test_marks_fall_where_the_differences_are(results):
+def test_each_mark_tests_the_figure_beside_it(results):
     assert tables.significance(results, [], BOOTSTRAP).shown.loc["x", "y"].to_dict() == {
-        "absolute change: a": "5.00 ± 0.00*",
+        "absolute change: a": "5.00 ± 0.00",
         "absolute change: b": "1.00 ± 0.00†",
+        "signed change: a": "5.00 ± 0.00*",
+        "signed change: b": "0.00 ± 1.00",
         "DP: baseline": "20.00 ± 0.00",
         "DP: a": "10.00 ± 0.00*",
         "DP: b": "10.00 ± 0.00*",

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import pandas as pd
 
 from wring_jax.audit.guessing import described
+from wring_jax.formatting import joined, percent, points
 from wring_jax.report import verdict
 from wring_jax.report.debiasing import Debiasing, parts_of
 from wring_jax.report.recommendation import Recommendation, recommend
-from wring_jax.report.style import joined, percent, points
 
 # With no interval to go by, a gap must rise by this much to be reported.
 _RISE = 0.01

@@ -7,6 +7,7 @@ import jinja2
 import pandas as pd
 from markupsafe import Markup
 
+from wring_jax import formatting
 from wring_jax.audit.results import FILES, AuditResult
 from wring_jax.audit.scan import PRESENT_SHARE
 from wring_jax.data.demo import SOURCE as DRAWN
@@ -76,7 +77,8 @@ def _template() -> jinja2.Template:
         optimized=False,  # which would take longer than rendering does
     )
     environment.filters["breakable"] = _breakable
-    environment.globals |= {"style": style, "tables": tables, "verdict": verdict, "recommendation": recommendation}
+    environment.globals |= {"formatting": formatting, "style": style, "tables": tables}
+    environment.globals |= {"verdict": verdict, "recommendation": recommendation}
     environment.globals |= {"PRESENT_SHARE": PRESENT_SHARE, "MOST_SCANS": MOST_SCANS, "PROBES": PROBES}
     return environment.get_template("report.html.j2")
 

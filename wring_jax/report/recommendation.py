@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from wring_jax.audit.scan import LEAST_REPLICATES
+from wring_jax.formatting import joined, percent, points
 from wring_jax.metrics.significance import LEVEL
 from wring_jax.report.debiasing import Debiasing
-from wring_jax.report.style import joined, percent, points
 from wring_jax.report.verdict import is_biased
 
 # Methods that remove this much of what the best removes count as equal, and their side effects decide.

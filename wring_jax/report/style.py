@@ -1,6 +1,5 @@
-"""How methods and numbers look, in every figure, page and terminal."""
+"""The colour and marker of each method, in every figure and page."""
 
-import math
 from collections.abc import Sequence
 from itertools import chain, count, cycle
 from typing import NamedTuple
@@ -35,20 +34,3 @@ def looks(methods: Sequence[str]) -> dict[str, Look]:
     markers = chain("Pv<p>", (f"${number}$" for number in count(1)))
     spare = map(Look, cycle(sorted(PALETTE, key=taken.__contains__)), markers)
     return {name: _USUAL.get(name) or next(spare) for name in methods}
-
-
-def points(fraction: float, digits: int = 1, signed: bool = False) -> str:
-    """A fraction in percentage points, or a dash if it is undefined."""
-    return "-" if math.isnan(fraction) else f"{100 * fraction:{'+' * signed}z.{digits}f}"
-
-
-def percent(fraction: float) -> str:
-    return "-" if math.isnan(fraction) else f"{fraction:z.0%}"
-
-
-def joined(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
-
-
-def counted(number: int, noun: str, plural: str | None = None) -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

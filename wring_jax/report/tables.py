@@ -3,9 +3,9 @@
 import math
 from typing import Any, NamedTuple
 
+from wring_jax.formatting import points
 from wring_jax.methods import registry
 from wring_jax.report.debiasing import Debiasing
-from wring_jax.report.style import points
 
 _YARDSTICKS = {
     "baseline": "The search as it is, with no fix.",

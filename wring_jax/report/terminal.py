@@ -6,9 +6,9 @@ from rich.table import Table
 from rich.text import Text
 
 from wring_jax.audit.results import AuditResult
+from wring_jax.formatting import counted, points
 from wring_jax.report.debiasing import Debiasing
 from wring_jax.report.finding import Finding
-from wring_jax.report.style import counted, points
 from wring_jax.report.tables import concept_caption, concept_columns
 
 _MOST_WATCHED = 5

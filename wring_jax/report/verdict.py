@@ -4,9 +4,9 @@ from typing import Any
 
 import pandas as pd
 
+from wring_jax.formatting import counted, joined, percent, points
 from wring_jax.metrics.significance import LEVEL
 from wring_jax.report.debiasing import Debiasing
-from wring_jax.report.style import counted, joined, percent, points
 
 # A gap that is real, but less than this above chance, is called slight.
 SLIGHT = 0.02

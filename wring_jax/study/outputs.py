@@ -11,8 +11,8 @@ from wring_jax.data.concepts import MODEL_LABELLED
 from wring_jax.data.names import column_key
 from wring_jax.data.tabular.tables import write_csv
 from wring_jax.errors import InputError, choices
+from wring_jax.formatting import counted, joined
 from wring_jax.metrics.significance import Design
-from wring_jax.report.style import counted, joined
 from wring_jax.report.typesetting import Table, as_latex, as_markdown
 from wring_jax.study import tables
 from wring_jax.study.config import Kind, Output
@@ -87,7 +87,8 @@ def write_output(output: Output, rows: pd.DataFrame, design: Design, folder: Pat
     recipe, rows, stem = RECIPES[output.kind], selected(output, rows), folder / output.name
     by: Sequence[str] = recipe.by if output.by is None else output.by
     remarks = _remarks(rows)
-    remarks += [f"Split: {design.split}."] * (recipe.rows != "similarity")
+    if recipe.rows != "similarity":
+        remarks.append(f"Split: {design.split}.")
     if "top_k" in rows and rows.groupby("dataset", observed=True)["top_k"].nunique().max() > 1:
         by = [*by, "top_k"]
     try:
@@ -100,7 +101,7 @@ def write_output(output: Output, rows: pd.DataFrame, design: Design, folder: Pat
     for column in ("model", "dataset", "queries"):
         if column in shown.index.names and shown.index.nlevels > 1 and rows[column].nunique() == 1:
             shown = shown.droplevel(column)
-    title = [f"{output.title.rstrip('.')}."] * bool(output.title)
+    title = [f"{output.title.rstrip('.')}."] if output.title else []
     data = table.data.astype(dict.fromkeys(table.data.select_dtypes("category"), str)).reset_index(drop=True)
     if marks := [remark for remark in remarks if MODEL_LABELLED in remark]:
         data["note"] = " ".join(marks)

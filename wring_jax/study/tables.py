@@ -1,14 +1,15 @@
 """The paper's tables, from a study's metrics. `by` names the columns that are kept apart; the rest are averaged."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from wring_jax.audit.summary import KEYS, estimates, replicate_means, summarise
 from wring_jax.errors import InputError
+from wring_jax.formatting import points, with_interval
 from wring_jax.metrics.significance import LEVEL, Design
-from wring_jax.report.style import points
 from wring_jax.report.typesetting import Table
 
 _SETTING = ["model", "dataset", "queries", "debiased", "concept", "role"]
@@ -57,10 +58,7 @@ def _text(data: pd.DataFrame, metrics: Sequence[str], digits: int = 2) -> pd.Dat
 
 def _intervals(data: pd.DataFrame, metrics: Sequence[str], digits: int = 1) -> pd.DataFrame:
     """Each figure as "mean (low to high)", times 100. One replicate gives no interval."""
-
-    def cell(mean: float, low: float, high: float) -> str:
-        return points(mean, digits) + f" ({points(low, digits)} to {points(high, digits)})" * pd.notna(low)
-
+    cell = partial(with_interval, number=partial(points, digits=digits))
     ends = ("", "_low", "_high")
     columns = {_TITLES.get(name, name): list(map(cell, *(data[name + end] for end in ends))) for name in metrics}
     return pd.DataFrame(columns, data.index)
@@ -69,15 +67,25 @@ def _intervals(data: pd.DataFrame, metrics: Sequence[str], digits: int = 1) -> p
 def _with_differences(
     table: pd.DataFrame, keys: list[str], metrics: list[str], rivals: dict[str, tuple[str, str]], design: Design
 ) -> pd.DataFrame:
-    """Means and intervals. Each of `rivals` names a column of p-values, for a metric against a method's, in pairs."""
+    """Means, deviations and intervals of `metrics`, from a row for each value of the keys and each replicate.
+
+    `rivals` maps the name of a column of p-values to a metric and a method. The column tests each method's metric
+    against that method's, replicate by replicate.
+    """
     paired = [*(key for key in keys if key != "method"), "replicate"]
     for name, (metric, method) in rivals.items():
-        theirs = table[table["method"] == method].set_index(paired)[metric].rename(name)
-        table = table.join(theirs, on=paired).eval(f"{name} = {metric} - {name}")
-    found = estimates(table, keys, [*metrics, *rivals], design).set_index(keys)
-    data = found[[name + end for name in metrics for end in ("", "_std", "_low", "_high")]]
-    p_values = {name: found[f"{name}_p_value"] for name in rivals}
-    return data.assign(**p_values, replicates=found[f"{metrics[0]}_count"])
+        rival = table[table["method"] == method].set_index(paired)[metric].rename(name)
+        table = table.join(rival, on=paired)
+        table[name] = table[metric] - table[name]
+    estimated = estimates(table, keys, [*metrics, *rivals], design).set_index(keys)
+    data = estimated[[name + end for name in metrics for end in ("", "_std", "_low", "_high")]]
+    p_values = {name: estimated[f"{name}_p_value"] for name in rivals}
+    return data.assign(**p_values, replicates=estimated[f"{metrics[0]}_count"])
+
+
+def _first_method(table: pd.DataFrame) -> str:
+    """The method that the others are tested against."""
+    return next((name for name in table["method"].unique() if name != "baseline"), "baseline")
 
 
 def _marks(p_values: pd.Series, mark: str) -> pd.Series:
@@ -107,10 +115,10 @@ def leaderboard(results: pd.DataFrame, by: Sequence[str], design: Design) -> Tab
     """Every metric of the debiased concept, with the methods in order of their DP. Only queries are averaged."""
     place = [key for key in _distinct("model", "dataset", "queries", *by, "debiased", "top_k") if key not in KEYS[1:]]
     keys, metrics = [*place, "method"], ["dp", "max_skew", "ndkl", "kl", "overlap", "precision"]
-    own, others = (results[results["role"] == role] for role in ("debiased", "other"))
-    table = replicate_means([own], keys, [*metrics, "chance"])
+    debiased, others = (results[results["role"] == role] for role in ("debiased", "other"))
+    table = replicate_means([debiased], keys, [*metrics, "chance"])
     table = table.merge(replicate_means([others], keys, ["abs_change"]), how="left")
-    first = next((name for name in table["method"].unique() if name != "baseline"), "baseline")
+    first = _first_method(table)
     rivals = {"p_change": ("dp", "baseline"), "p_dp_against_first": ("dp", first)}
     rivals["p_side_effect_against_first"] = ("abs_change", first)
     data = _with_differences(table, keys, ["dp", "abs_change", *metrics[1:]], rivals, design)
@@ -171,30 +179,28 @@ def significance(results: pd.DataFrame, by: Sequence[str], design: Design) -> Ta
     """Tables 4 to 6. Nothing is averaged but the queries, since the test pairs replicates."""
     place = _distinct(*[key for key in ("model", "dataset", "queries") if results[key].nunique() > 1], *by, "debiased")
     place = [key for key in place if key not in ("concept", "method")]
-    keys, table = [*place, "concept", "role", "method"], _replicates(results, place, ["dp", "change", "abs_change"])
-    first = next((name for name in table["method"].unique() if name != "baseline"), "baseline")
-    paired = [*place, "concept", "replicate"]
-    rival = table[table["method"] == first].set_index(paired)["abs_change"].rename("rival")
-    table = table.join(rival, on=paired).eval("excess = abs_change - rival")
-    grouped = table.groupby(keys, observed=True, sort=False)
-    data = _spread(table, keys, ["dp", "change", "abs_change"]).assign(
-        p_change=grouped["change"].agg(lambda values: float(design.estimate(values.to_numpy()).p_value)),
-        p_against_first=grouped["excess"].agg(lambda values: float(design.estimate(values.to_numpy()).p_value)),
-        replicates=grouped["dp"].count(),
-    )
-    text = _text(data, ["abs_change", "dp"]).add(_marks(data["p_change"], "*"), axis=0)
-    side_effects = text[[_TITLES["abs_change"]]].add(_marks(data["p_against_first"], "†"), axis=0)
+    keys, metrics = [*place, "concept", "role", "method"], ["dp", "change", "abs_change"]
+    table = _replicates(results, place, metrics)
+    first = _first_method(table)
+    rivals = {"p_change": ("change", "baseline"), "p_against_first": ("abs_change", first)}
+    tests = _with_differences(table, keys, metrics, rivals, design)[[*rivals, "replicates"]]
+    data = _spread(table, keys, metrics).join(tests)
+    text = _text(data, metrics)
+    text["DP"] += _marks(data["p_change"], "*")
+    text["signed change"] += _marks(data["p_change"], "*")
+    text["absolute change"] += _marks(data["p_against_first"], "†")
     role, method = data.index.get_level_values("role"), data.index.get_level_values("method")
-    others = side_effects[(role == "other") & (method != "baseline")].droplevel("role")
+    side_effects = (role == "other") & (method != "baseline")
+    others = text.loc[side_effects, ["absolute change", "signed change"]].droplevel("role")
     if others.empty or not (role == "debiased").any():
         raise InputError("it sets a method's effect on the debiased concept against another. Watch a second concept.")
     target = text.loc[role == "debiased", ["DP"]].groupby([*place, "method"], observed=True, sort=False).agg(" / ".join)
     shown = _across(others, "method").reset_index("concept").join(_across(target, "method"))
     caption = (
-        "In points: the absolute change in DP of the concept named, and the DP of the debiased one; mean ± one"
-        f" deviation over the replicates. *: DP differs from the baseline's. †: the absolute change differs from that"
-        f" of {first}. The test is a paired t test on the replicates, two-sided at {LEVEL}, with no correction"
-        " for multiple comparisons."
+        "In points: the absolute and the signed change in DP of the concept named, and the DP of the debiased one; mean"
+        " ± one deviation over the replicates. *: the figure differs from the baseline's. †: it differs from that of"
+        f" {first}. The test is a paired t test on the replicates, two-sided at {LEVEL}, with no correction for"
+        " multiple comparisons."
     )
     return Table(data.reset_index(), shown.set_index("concept", append=True), caption)
 
