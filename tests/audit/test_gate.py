@@ -1,5 +1,6 @@
 """Limits on an audit's figures."""
 
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -58,6 +59,42 @@ def test_a_loss_of_precision_and_a_figure_that_is_undefined(result):
     assert "could not be measured" in line
 
 
+@pytest.mark.parametrize("axis", ["replicate", "query_index"])
+def test_a_figure_that_leaves_out_over_a_twentieth_of_its_cases_fails(result, tmp_path, axis):
+    whole = only(result, "wring")
+    rows = whole.results
+    edited, share = rows["method"] == "wring", 1 / rows[axis].nunique()
+    holed = replace(whole, results=rows.assign(dp=rows["dp"].mask(edited & (rows[axis] == 0))))
+    (line,) = breaches(holed, "dp=0.9")
+    assert f"could not be measured in {share:.1%} of cases" in line
+    assert breaches(holed, f"undefined={share + 0.01}") == []
+    holed.save(tmp_path)
+    assert len(breaches(whole, rise=["dp=0.9"], since=tmp_path)) == 1
+    one_case = edited & (rows["replicate"] == 0) & (rows["query_index"] == 0)
+    assert breaches(replace(whole, results=rows.assign(dp=rows["dp"].mask(one_case))), "dp=0.9") == []
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "name"),
+    [
+        (("inputs", "gallery", "sha256"), "0", "gallery"),
+        (("concepts", "kind", "sha256"), "0", "labels"),
+        (("inputs", "queries", "sha256"), "0", "queries"),
+        (("model", "revision"), "0", "model"),
+        (("settings", "strength"), 0.5, "strength"),
+        (("settings", "reference"), 0.5, "reference"),
+    ],
+)
+def test_a_stored_run_with_other_inputs_is_warned_of(result, tmp_path, path, value, name):
+    result.save(tmp_path)
+    record = run = deepcopy(result.run)
+    for key in path[:-1]:
+        record = record[key]
+    record[path[-1]] = value
+    with pytest.warns(wj.WringWarning, match=f"differs in its {name},"):
+        breaches(replace(result, run=run), rise=["dp=0"], since=tmp_path)
+
+
 def test_a_rise_over_a_stored_run(result, tmp_path):
     old = only(result, wring="old")
     old.save(tmp_path)
@@ -65,9 +102,6 @@ def test_a_rise_over_a_stored_run(result, tmp_path):
     assert breaches(old, rise=["dp=0"], since=tmp_path) == breaches(new, rise=["dp=0.021"], since=tmp_path) == []
     (line,) = breaches(only(new, old="new"), rise=["dp=0.019"], since=tmp_path)
     assert f"went from {figure(old, 'old'):.4f} with old to {figure(old, 'old') + 0.02:.4f}" in line
-    with pytest.warns(wj.WringWarning, match="differs in its reference"):
-        other = old.run | {"settings": old.run["settings"] | {"reference": 0.5}}
-        breaches(replace(old, run=other), rise=["dp=0"], since=tmp_path)
     with pytest.raises(wj.InputError, match="no figure of projection"):
         breaches(result, rise=["dp=0"], since=tmp_path)
 
@@ -75,7 +109,7 @@ def test_a_rise_over_a_stored_run(result, tmp_path):
 @pytest.mark.parametrize(
     ("limit", "methods", "words"),
     [
-        ("size:dp=0.1", ["wring"], "was not measured"),
+        ("size:dp=0.1", ["wring"], "does not measure"),
         ("precision_loss=0.1", ["wring"], "`relevant` rule"),
         ("side_effect=0.1", [], "measures a fix"),
     ],
@@ -100,6 +134,35 @@ def test_a_slip_is_refused_before_the_gallery_is_read(wring, tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     ran = wring("audit", "absent.npy", "--queries", "q.npy", "--debias", "tone", "-o", "out", *options)
     assert (ran.status, words in ran.err) == (2, True), ran.err
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--fail-above", "knid:dp=0.1"], "Did you mean 'kind'"),
+        (["--fail-above", "kind:dp=0.1", "--watch", "tone"], "does not measure"),
+        (["--fail-above", "Kind:dp=0.1,tone:dp=0.1"], "The work began"),
+        (["--fail-above", "tone:kind:dp=0.1", "--debias", "tone+kind"], "The work began"),
+    ],
+)
+def test_a_concept_that_would_not_be_measured_is_refused_before_the_work(
+    wring, data, tmp_path, monkeypatch, options, words
+):
+    def run_audit(*_, **__):
+        raise wj.InputError("The work began.")
+
+    monkeypatch.setattr(f"{wj.run_audit.__module__}.run_audit", run_audit)
+    ran = wring(*write(data, tmp_path), "--debias", "tone", "-o", tmp_path / "out", *options)
+    assert (ran.status, words in ran.err) == (2, True), ran.err
+
+
+def test_an_unwritable_folder_is_refused_before_the_gallery_is_read(wring, tmp_path, monkeypatch):
+    def read_only(dir):  # permissions would not stop a test that runs as root
+        raise OSError(30, "Read-only file system")
+
+    monkeypatch.setattr("wring_jax.cli.audit.TemporaryFile", read_only)
+    ran = wring("audit", "absent.npy", "--queries", "q.npy", "--debias", "tone", "-o", tmp_path / "new" / "out")
+    assert ran.status == 2 and f"{tmp_path} (Read-only file system). Choose another --out" in ran.err
 
 
 def test_the_command_writes_its_results_and_exits_with_3(wring, data, tmp_path):

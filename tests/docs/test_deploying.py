@@ -31,10 +31,12 @@ def test_the_page_serves_and_gates_a_fix(wring, tmp_path, monkeypatch):
             continue
         for _, *arguments in map(shlex.split, block.replace("\\\n", "").splitlines()):
             runs.append(wring(*arguments, *["--model", model] * (arguments[0] == "embed")))
-            assert runs[-1].status in (0, 3), runs[-1].err
+            assert runs[-1].status == 0, runs[-1].out + runs[-1].err
 
-    gated = wj.load_result("out/gate").summary.query("method != 'baseline'")["dp"].item()
-    assert [run.status for run in runs] == [0] * 5 + [3 * (gated > 0.05)]
+    assert len(runs) == 6 and "The gate passed" in runs[-1].out
+    place = arguments.index("--debiaser")
+    unfixed = wring(*arguments[:place], "--methods", "baseline", *arguments[place + 2 :], "--overwrite")
+    assert unfixed.status == 3 and "Breach: baseline: dp for gender" in unfixed.out
 
     images, queries = served["images"], served["queries"]
     edited = wj.load_debiaser("gender.safetensors").apply(queries)

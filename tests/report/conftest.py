@@ -1,9 +1,12 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
 
 import wring_jax as wj
+from tests.report.planted import plant
 
 MARKUP = "<script>alert(1)</script>"
 MATHS = r"$\nonsense$"
@@ -35,3 +38,8 @@ def result(gallery):
     methods = {f"_{MATHS}": "projection", "wring": "wring"}
     settings = {"top_k": [10, 50], "bootstraps": 20, "frontier": [0, 0.5], "scan": words}
     return wj.run_audit(gallery, queries, debias=CONCEPT, methods=methods, **settings)
+
+
+@pytest.fixture(scope="session")
+def planted(result):
+    return partial(plant, result)

@@ -8,48 +8,10 @@ import pytest
 
 import wring_jax as wj
 from tests.report.conftest import CONCEPT, MARKUP
+from tests.report.planted import gaps, level
 from wring_jax.report.debiasing import Debiasing
 from wring_jax.report.finding import Finding, caveats
-from wring_jax.report.recommendation import comparisons, recommend
-
-NOISE = np.linspace(-1, 1, 20)
-
-
-@pytest.fixture
-def planted(result):
-    """An audit of one query from {(method, concept): dp in each replicate}. Shuffles give gaps around 2 points."""
-
-    def make(dp, debiased=("gender",), shuffled=0.02 + 0.01 * NOISE, **settings):
-        tables, shuffles = [], []
-        for (method, concept), values in dp.items():
-            change = values - dp["baseline", concept]
-            figures = {"dp": values, "change": change, "abs_change": abs(change), "precision": np.nan, "chance": 0.02}
-            figures |= {"overlap": 0.9 + 0 * values, "turnover": 0.1 + 0 * values, "flags": 0, "query_index": 0}
-            keys = {"debiased": "+".join(debiased), "method": method, "top_k": 50, "concept": concept}
-            tables.append(pd.DataFrame(keys | figures).rename_axis("replicate").reset_index())
-            strength = settings.get("strength", 1.0)
-            shuffles.append(pd.DataFrame(keys | {"dp": shuffled, "strength": strength, "query_set": None}))
-        table = pd.concat(tables, ignore_index=True).assign(
-            relative_change=0.0, max_skew=0.0, ndkl=0.0, kl=0.0, query_set="all"
-        )
-        record = {"groups": {"a": 5, "b": 5}, "unlabelled": 0, "model_labelled": False}
-        run = result.run | {
-            "debiased": {"+".join(debiased): list(debiased)},
-            "concepts": {concept: dict(record) for _, concept in dp},
-            "settings": result.run["settings"] | {"depths": [50]} | settings,
-        }
-        audit = wj.AuditResult(table, run, *[pd.DataFrame()] * 4, pd.concat(shuffles, ignore_index=True))
-        return Debiasing.each(audit)[0]
-
-    return make
-
-
-def level(value, noise=0.0001):
-    return value + noise * NOISE
-
-
-def gaps(concept="gender", **levels):
-    return {(name, concept): level(each) if np.ndim(each) == 0 else each for name, each in levels.items()}
+from wring_jax.report.tables import method_columns
 
 
 @pytest.mark.parametrize(
@@ -81,7 +43,7 @@ def test_the_favoured_group_and_the_worst_query_are_named_only_where_there_is_bi
     control = Finding.of(Debiasing.each(replace(result, run=run))[0])
     assert "no evidence" in control.headlines[0] and "Favoured" not in control.facts
     assert control.facts["Recommended"][0].startswith("No fix")
-    assert f"more biased by {CONCEPT}" in control.facts["Take care"][0]
+    assert f"In the top 50, retrieval is biased by {CONCEPT} (a gap of" in control.facts["Take care"][0]
 
 
 def test_queries_that_lean_opposite_ways_are_counted(planted):
@@ -92,40 +54,8 @@ def test_queries_that_lean_opposite_ways_are_counted(planted):
     assert facts["Favoured"] == ["It depends on the query. Of 3 queries, 2 favour a and 1 favours b."]
 
 
-@pytest.mark.parametrize(
-    ("methods", "chosen", "words"),
-    [
-        ({"rough": 0.022, "gentle": 0.05}, "rough", "the most bias of the methods tried"),
-        ({"rough": 0.022, "gentle": 0.025}, "gentle", "nearly as much bias as rough"),
-        ({"rough": level(0.04, 0.039), "gentle": 0.05}, "gentle", "whose gain is beyond the noise"),
-        ({"rough": level(0.04, 0.039), "gentle": np.nan}, "rough", "tentative"),
-        ({"rough": 0.15, "gentle": 0.098}, None, "none lowers the gap"),
-    ],
-)
-def test_the_recommended_method_and_its_reason(planted, methods, chosen, words):
-    found = recommend(planted(gaps(baseline=0.1, **methods) | gaps("age", baseline=0.05, rough=0.09, gentle=0.06)))
-    assert found.method == chosen and words in found.reason
-
-
-@pytest.mark.parametrize(
-    ("wring", "words"),
-    [
-        # The two have the same spread and the same mean in both cases. Only the pairing differs.
-        (level(0.145, 0.03), "The side effect of wring is smaller than that of projection, beyond the noise"),
-        (level(0.145, -0.03), "The side effects of wring and projection differ by no more than the noise"),
-    ],
-)
-def test_gaps_and_side_effects_are_compared_apart_and_replicate_by_replicate(planted, wring, words):
-    dp = gaps(baseline=0.1, projection=0.022, wring=0.05)
-    dp |= gaps("age", baseline=level(0.1, 0), projection=level(0.15, 0.03), wring=wring)
-    assert comparisons(planted(dp)) == [
-        "The gap of projection is smaller than that of wring, beyond the noise: 2.2 against 5.0 points.",
-        f"{words}: 4.5 against 5.0 points.",
-    ]
-
-
 def test_a_strength_that_raises_the_bias_is_pointed_out(planted):
-    words = "text raises the gap for gender from 10.9 to 37.9 points at strength 0.4"
+    words = "In the top 50, text raises the gap for gender from 10.9 to 37.9 points at strength 0.4"
     partial = planted(gaps(baseline=0.109, text=0.379), strength=0.4)
     assert words in Finding.of(partial).facts["Take care"][0]
     whole = planted(gaps(baseline=0.109, text=0.05)).result
@@ -140,7 +70,7 @@ def test_an_intersection_of_the_debiased_concepts_is_no_side_effect(planted):
     dp |= {("wring", concept): level(0.14 if concept == "hair" else 0.1) for concept in concepts}
     debiasing = planted(dp, ("gender", "race"))
     assert (debiasing.related, debiasing.watched) == (["gender:race"], ["hair", "age"])
-    assert comparisons(debiasing) == ["The largest side effect is on hair: 4.0 points with wring."]
+    assert method_columns(debiasing, "gender", "wring")["Side effect"][::2] == ("4.0", "on hair")
 
 
 def test_targets_and_model_labels_are_declared(planted):
@@ -161,6 +91,7 @@ def test_a_crowded_audit_with_undefined_figures_is_reported(planted, replicates,
     wj.report.save_audit(audit, tmp_path)
     wj.report.print_summary(audit)
     page, out = (tmp_path / "report.html").read_text("utf-8"), capsys.readouterr().out
-    assert max(map(len, out.splitlines())) <= 80 and "…" not in out and "3 more concepts" in out
+    assert max(len(line) for line in out.splitlines() if "wring fit" not in line) <= 80
+    assert "…" not in out and "3 more concepts" in out
     assert "nan" not in out.split() and ">nan" not in page and " nan" not in page
     assert ("too few replicates" in page) == (replicates == 1) and "No figure could be given for broken" in page

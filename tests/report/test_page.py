@@ -15,10 +15,18 @@ from PIL import Image
 import wring_jax as wj
 from tests.explorer.driving import CHROMIUM, laptop
 from tests.report.conftest import CONCEPT, MARKUP, MATHS
+from tests.report.planted import gaps
 from wring_jax.report import figures
 from wring_jax.report import page as page_module
 
 OFF_SCREEN = "all => all.filter(each => each.getBoundingClientRect().right > innerWidth).map(each => each.outerHTML)"
+
+BROKEN_WORDS = """cells => cells.flatMap(cell => [...cell.childNodes].filter(node => node.data).flatMap(node =>
+    [...node.data.matchAll(/[a-z]{2,12}/gi)].filter(word => {
+        const range = new Range();
+        range.setStart(node, word.index), range.setEnd(node, word.index + word[0].length);
+        return range.getClientRects().length > 1;
+    }).map(String)))"""
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +72,29 @@ def test_the_tables_give_the_summary_and_the_most_biased_query_first(page, resul
     assert re.search(r'class="queries".*?<b>(.*?)</b>', page, re.DOTALL)[1] == html.escape(MARKUP)
 
 
+def test_a_share_is_set_against_the_gallery_and_a_scan_opens_with_its_largest_change(page, result):
+    assert re.search(r"% of the results, against [\d.]+% of the gallery</span>", page)
+    changes = result.scan.query("method == 'wring' and top_k == 50")["change"]
+    assert f"wring on {CONCEPT}:\nthe largest change in the top 50 is {100 * max(changes, key=abs):+.1f} points" in page
+
+
+def test_each_finding_links_to_its_own_table(gallery, tmp_path):
+    queries = np.eye(12)[2] + np.eye(12)[:2].sum(axis=0) + 0.5 * np.eye(12)[4:8]
+    result = wj.run_audit(gallery, queries, debias=["size", CONCEPT], methods="wring", top_k=50, bootstraps=20)
+    wj.report.save_audit(result, tmp_path)
+    page = (tmp_path / "report.html").read_text("utf-8")
+    links = re.findall(r'<a href="#([^"]*)"><b>wring', page)
+    assert [re.search(f'id="{link}"><h3>Debiasing (.*?)</h3>', page)[1] for link in links] == ["size", CONCEPT]
+
+
+def test_captions_and_definitions_follow_the_settings(planted, page, tmp_path):
+    dp = gaps(baseline=np.array([0.1]), wring=np.array([0.03]), projection=np.array([0.04]))
+    wj.report.save_audit(planted(dp, split="none", target={"gender": [0.6, 0.4]}).result, tmp_path)
+    single = (tmp_path / "report.html").read_text("utf-8")
+    assert "95%" in page and "95%" not in re.sub("<style>.*</style>|<img.*?>|<i .*?>", "", single, flags=re.DOTALL)
+    assert "For gender, the target shares stand in" in single and "target shares" not in page
+
+
 def test_each_picture_is_the_image_that_was_retrieved(page, result):
     pictures = re.findall(r'src="data:image/jpeg;base64,([^"]*)" alt="row(\d+)', page)
     expected = result.examples.query("query_index == 3 and top_k == 50 and method != 'oracle'")["row"].tolist()
@@ -103,6 +134,7 @@ def test_scans_that_the_figure_has_no_room_for_are_on_the_page(result, tmp_path,
     assert page.count('<table class="scan">') == 2 and "draw only the first 1 of these" in page
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not CHROMIUM, reason="no chromium is on the PATH")
 def test_the_page_is_legible_on_a_phone_and_a_laptop(folder):
     with laptop() as browser:
@@ -111,6 +143,7 @@ def test_the_page_is_legible_on_a_phone_and_a_laptop(folder):
         for width in (1280, 390):
             browser.set_viewport_size({"width": width, "height": 800})
             assert browser.locator("body *").evaluate_all(OFF_SCREEN) == []
+            assert browser.locator("td, th").evaluate_all(BROKEN_WORDS) == []
             assert min(browser.locator(".strip img").evaluate_all("all => all.map(each => each.width)")) >= 75
             plots = browser.locator(".panels img").evaluate_all("all => all.map(each => [each.src, each.width])")
             assert len(plots) == 3

@@ -30,6 +30,11 @@ def test_tradeoff_places_each_method_and_chance(result, ax):
     assert f"_{MATHS}" in [text.get_text() for text in ax.get_legend().get_texts()]
 
 
+def test_tradeoff_shows_each_methods_largest_side_effect_by_default(result, ax):
+    rows = result.summary.query("top_k == 50 and method == 'wring' and concept != @CONCEPT")
+    assert marks(wj.report.plot_tradeoff(result, ax=ax), "wring")[0, 1] == pytest.approx(rows["abs_change"].max())
+
+
 @pytest.mark.parametrize("cost", ["turnover", "precision"])
 def test_frontier_follows_the_strengths_and_marks_the_oracle(result, ax, cost):
     rows = result.frontier.query("concept == @CONCEPT and top_k == 50").set_index("method")[[cost, "dp"]]
@@ -38,6 +43,15 @@ def test_frontier_follows_the_strengths_and_marks_the_oracle(result, ax, cost):
     (curve,) = [line for line in ax.lines if line.get_marker() == "o" and line.get_linestyle() == "-"]
     np.testing.assert_allclose(curve.get_xydata() / 100, rows.loc["wring"])
     assert {text.get_text() for text in ax.texts} == {"0.5", "1"}
+
+
+def test_no_label_of_the_frontier_lies_on_a_curve(result, ax):
+    ax.figure.set_size_inches(4.8, 3.9)  # which makes the axes as large as the report's
+    wj.report.plot_frontier(result, ax=ax).figure.draw_without_rendering()
+    curves = [line.get_transform().transform_path(line.get_path()) for line in ax.lines if line.get_marker() in "os"]
+    assert ax.texts and curves
+    for label in ax.texts:
+        assert not any(curve.intersects_bbox(label.get_window_extent(), filled=False) for curve in curves)
 
 
 def test_queries_are_listed_by_bias_as_text(result, ax):

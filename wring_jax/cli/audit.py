@@ -1,14 +1,16 @@
 """`wring audit`."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Annotated, Any, cast
 
 import typer
 
 from wring_jax.cli import options
 from wring_jax.cli.startup import share_one_heap, start_jax
-from wring_jax.errors import InputError
+from wring_jax.errors import InputError, hide_warnings
 from wring_jax.files import refuse_existing
 
 _CHECKPOINTS = ".checkpoints"
@@ -73,6 +75,7 @@ def command(
     refuse_existing([out / name for name in ("summary.csv", "results.parquet", "run.json", "report.html")], overwrite)
     if since is not None and since.resolve() == out.resolve():
         raise InputError(f"{out} is both --since and --out, so a failed run would become the standard. Change --out.")
+    _check_writable(out)
     if memory is not None:
         share_one_heap()
     start_jax(distributed)
@@ -99,6 +102,10 @@ def command(
         "embedding_column": embedding_column,
         "text_column": text_column,
     }
+    if limited := [limit.concept for limit in gate.limits if limit.concept]:
+        named = options.comma_list(*debias, *watch or (), *keep or ())
+        named += [text.partition("=")[0] for text in (*(target or ()), *(pseudo_label or ()))]
+        _check_measured(limited, named, watch is None, gallery, labels, reading)
     result = run_audit(
         gallery,
         queries,
@@ -144,9 +151,39 @@ def command(
         print("The gate passed.", *(check.sentence for check in checks), sep="\n  ")
 
 
-def _limits(given: list[str] | None) -> list[str]:
-    """An empty one is kept and then refused, since an unset variable must not switch the gate off."""
-    return [part for text in given or () for part in text.split(",")]
+def _check_writable(out: Path) -> None:
+    nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
+    try:
+        TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise InputError(f"Nothing can be written in {nearest} ({error.strerror}). Choose another --out.") from None
+
+
+def _check_measured(
+    limited: list[str], named: list[str], watches_all: bool, gallery: Any, labels: Any, reading: dict[str, Any]
+) -> None:
+    """Refuse a limit on a concept that the audit would not measure. Labels are read only if no option names it."""
+    from wring_jax.audit.request import read_gallery
+    from wring_jax.data.concepts import MODEL_LABELLED, concept_columns, read_concept
+    from wring_jax.data.tabular.tables import column_named
+    from wring_jax.report.gate import concept_among
+
+    measured = [concept for name in named for concept in (*name.split("+"), name.replace("+", ":"))]
+    unnamed = [name for name in limited if not column_named(measured, name.replace(MODEL_LABELLED, ""))]
+    if not unnamed:
+        return
+    with hide_warnings():  # the audit gives them
+        store = read_gallery(gallery, labels, unnamed, progress=True, **reading)
+        for name in list(measured):
+            with suppress(InputError):  # a guessed concept has no column
+                measured.append(read_concept(store, name).name)
+    for name in unnamed:
+        concept_among(name, list(dict.fromkeys(measured + (concept_columns(store) if watches_all else []))))
+
+
+def _limits(texts: list[str] | None) -> list[str]:
+    """Split at commas. An empty limit is kept and then refused, since an unset variable must not disable the gate."""
+    return [part for text in texts or () for part in text.split(",")]
 
 
 def _fix(path: Path) -> Any:

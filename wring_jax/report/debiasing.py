@@ -1,37 +1,28 @@
-"""One debiasing of an audit at one depth, in the cuts that its sentences, tables and figures need."""
+"""One debiasing of an audit at one depth: the rows and tests that its sentences, tables and figures read."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import pandas as pd
 
 from wring_jax.audit.choosing import YARDSTICKS
+from wring_jax.audit.comparison import compare
 from wring_jax.audit.results import AuditResult
-from wring_jax.audit.summary import replicate_means
 from wring_jax.data.concepts import MODEL_LABELLED
 from wring_jax.data.names import column_key
 from wring_jax.errors import InputError, choices
-from wring_jax.metrics.significance import Design, Estimate
+from wring_jax.formatting import points
+from wring_jax.metrics.significance import LEVEL
 
-_KEYS = ["debiased", "top_k", "method", "concept"]
-_MEANS: WeakKeyDictionary[AuditResult, tuple[pd.DataFrame, pd.DataFrame]] = WeakKeyDictionary()
-
-
-def _means(result: AuditResult) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Means for each replicate and for each query, in one pass, since a large audit never holds its whole table."""
-    if result not in _MEANS:
-        replicates, queries, by = [], [], [*_KEYS, "query_index"]
-        for part in result._parts():
-            replicates.append(replicate_means([part], _KEYS, ["dp", "abs_change", "turnover"]))
-            queries.append(part.groupby(by, observed=True)["dp"].agg(["sum", "count"]))
-        totals = pd.concat(queries).groupby(by, observed=True).sum()
-        _MEANS[result] = pd.concat(replicates), (totals["sum"] / totals["count"]).rename("dp").reset_index()
-    return _MEANS[result]
+# The page, the figures and the terminal ask for the same tables, which take a pass over the whole result.
+_TABLES: WeakKeyDictionary[AuditResult, dict[Any, pd.DataFrame]] = WeakKeyDictionary()
 
 
 def parts_of(concept: str) -> set[str]:
+    """The columns that a concept, an intersection or the model's guess of either is made from."""
     return {column_key(part.removesuffix(MODEL_LABELLED)) for part in concept.split(":")}
 
 
@@ -97,32 +88,52 @@ class Debiasing:
     def has_precision(self) -> bool:
         return pd.notna(self.rows["baseline", self.concepts[0]].precision)
 
+    @cached_property
+    def has_intervals(self) -> bool:
+        return any(pd.notna(row.dp_low) for row in self.rows.values())
+
+    @property
+    def scope(self) -> str:
+        """The opening of a sentence about edits, which names their depth and any partial strength."""
+        strength = self.result.run["settings"]["strength"]
+        return f"In the top {self.top_k:,}" + (f" at strength {strength:g}" if strength != 1 else "")
+
     def part_of(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The rows of a result's table that have this debiasing and depth."""
         return table if table.empty else table[(table["debiased"] == self.name) & (table["top_k"] == self.top_k)]
 
-    def _pivot(self, table: pd.DataFrame, figure: str, concepts: list[str], along: str) -> pd.DataFrame:
-        own = self.part_of(table)
-        groups = own[own["concept"].isin(concepts)].astype({"method": str}).groupby([along, "method"])
-        return groups[figure].mean().unstack().reindex(columns=self.variants).astype(float)
+    def is_biased(self, concept: str, method: str = "baseline") -> bool:
+        return bool(self.rows[method, concept].p_value < LEVEL)
 
-    def replicates(self, figure: str, concepts: list[str]) -> pd.DataFrame:
-        """Each replicate's figure under each variant, averaged over the queries and `concepts`."""
-        return self._pivot(_means(self.result)[0], figure, concepts, "replicate")
+    def figure(self, method: str, concept: str, metric: str = "dp") -> float:
+        return getattr(self.rows[method, concept], metric)
 
-    @cached_property
-    def side_effects(self) -> pd.DataFrame:
-        """Each replicate's `abs_change` in the watched concepts or, if there is none, its turnover."""
-        if self.watched:
-            return self.replicates("abs_change", self.watched)
-        return self.replicates("turnover", self.concepts[:1])
+    def most_moved(self, method: str) -> str:
+        """The watched concept on which a method has its largest side effect."""
+        return max(self.watched, key=lambda concept: np.nan_to_num(self.figure(method, concept, "abs_change"), nan=-1))
 
-    def estimate(self, values: pd.Series) -> Estimate:
-        return Design.of(self.result.run["settings"]).estimate(values.to_numpy())
+    def is_smaller(self, method: str, rival: str, concept: str, metric: str = "dp") -> bool:
+        """Whether the paired test puts a method's figure below its rival's, and the tables show it below too."""
+        ours, theirs = self.figure(method, concept, metric), self.figure(rival, concept, metric)
+        if not (self.has_intervals and ours < theirs) or points(ours) == points(theirs):
+            return False
+        # The test is two-sided, so one serves both orders.
+        earlier, later = sorted([method, rival], key=self.variants.index)
+        tables, key = _TABLES.setdefault(self.result, {}), (later, earlier, metric)
+        if key not in tables:
+            tables[key] = compare(self.result, method=later, against=earlier, metric=metric)
+        tests = self.part_of(tables[key])
+        below = tests["difference"] < 0 if method == later else tests["difference"] > 0
+        return bool((below & (tests["concept"] == concept) & (tests["p_value"] < LEVEL)).any())
 
     def queries(self, concept: str) -> pd.DataFrame:
         """Each query's `dp` under each variant, by `query_index`, the most biased first."""
-        table = self._pivot(_means(self.result)[1], "dp", [concept], "query_index")
-        return table.sort_values("baseline", ascending=False, kind="stable")
+        tables = _TABLES.setdefault(self.result, {})
+        if "queries" not in tables:
+            tables["queries"] = self.result.by("query_index")
+        rows = self.part_of(tables["queries"])
+        gaps = rows[rows["concept"] == concept].pivot(index="query_index", columns="method", values="dp")
+        return gaps.reindex(columns=self.variants).sort_values("baseline", ascending=False, kind="stable")
 
     def query_text(self, index: int) -> str:
         return self.result.run["inputs"]["queries"]["texts"][index]
@@ -142,11 +153,17 @@ class Debiasing:
         first = shares.loc[shares.groupby("query_index")["excess"].idxmax(), "group"].value_counts()
         return means.assign(queries=first.reindex(means.index, fill_value=0)).sort_values("excess", ascending=False)
 
+    def furthest_groups(self, concept: str) -> dict[int, Any]:
+        """For each query, the row of `shares` whose group makes its gap. Of two groups, that is the favoured one."""
+        shares = self.shares(concept)
+        furthest = (shares["excess"].abs() + 1e-4 * (shares["excess"] > 0)).groupby(shares["query_index"]).idxmax()
+        return {row.query_index: row for row in shares.loc[furthest].itertuples()}
+
     def scan(self, method: str) -> pd.DataFrame:
-        """The scan's rows for a method: the significant ones first, each kind by the size of its change."""
+        """The scan's rows for a method, the largest change first."""
         table = self.part_of(self.result.scan)
         rows = table[table["method"] == method].dropna(subset="change")
-        return rows.sort_values("significant", ascending=False, kind="stable")
+        return rows.sort_values("change", key=abs, ascending=False, kind="stable")
 
 
 def one_of(name: str | None, known: list[str], kind: str) -> str:

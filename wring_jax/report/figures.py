@@ -19,7 +19,7 @@ from PIL import Image
 from wring_jax.audit.results import AuditResult
 from wring_jax.errors import warn
 from wring_jax.report.debiasing import Debiasing
-from wring_jax.report.fonts import reworded
+from wring_jax.report.fonts import reword_font_warning
 from wring_jax.report.plots import add_legend, plot_frontier, plot_scan, plot_tradeoff
 from wring_jax.report.style import DPI
 
@@ -50,12 +50,12 @@ def write_figures(result: AuditResult, folder: Path) -> dict[str, list[bytes]]:
                 note = f"The first {MOST_SCANS} of {len(scans)} scans. report.html and scan.csv have them all."
                 figure.text(0.005, 1 - 0.05 / figure.get_figheight(), note, va="top", fontsize=9)
             _save(figure, folder / "scan")
-    for message in dict.fromkeys(reworded(str(warning.message)) for warning in caught):
+    for message in dict.fromkeys(reword_font_warning(str(warning.message)) for warning in caught):
         warn(message)
-    return {name: [_for_page(plot) for plot in plots] for name, plots in panels.items()}
+    return {name: [_panel_svg(plot) for plot in plots] for name, plots in panels.items()}
 
 
-def _for_page(plot: Panel) -> bytes:
+def _panel_svg(plot: Panel) -> bytes:
     """A panel that is legible on a phone. Its text stays text, so the browser's fonts draw it."""
     figure, width = Figure(), 0.7 + _WIDTH
     ax = plot(ax=figure.add_axes((0, 0, 1, 1)))

@@ -4,19 +4,17 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from wring_jax.audit.guessing import described
-from wring_jax.formatting import joined, percent, points
-from wring_jax.report import verdict
+from wring_jax.formatting import counted, joined, percent, points
 from wring_jax.report.debiasing import Debiasing, parts_of
-from wring_jax.report.recommendation import Recommendation, recommend
+from wring_jax.report.recommendation import LEAST_RISE, Recommendation, fit_command, recommend
 
-# With no interval to go by, a gap must rise by this much to be reported.
-_RISE = 0.01
+# A gap that is real, but less than this above chance, is called slight.
+SLIGHT = 0.02
 
 
 @dataclass(frozen=True)
 class Finding:
-    """`facts` has a few lines under each title."""
+    """The verdict on each debiased concept, and a few lines of `facts` under each title."""
 
     headlines: list[str]
     facts: dict[str, list[str]]
@@ -25,43 +23,104 @@ class Finding:
     @classmethod
     def of(cls, debiasing: Debiasing) -> "Finding":
         facts, recommended = {}, recommend(debiasing)
-        for concept in debiasing.concepts:
-            # Where the gap is chance, so are its groups and its queries.
-            if verdict.is_biased(debiasing.rows["baseline", concept]):
-                which = f" ({concept})" * (len(debiasing.concepts) > 1)
-                facts[f"Favoured{which}"] = [verdict.favoured(debiasing, concept)]
-                facts[f"Worst queries{which}"] = verdict.worst_queries(debiasing, concept)
+        # Where the gap is chance, so are its groups and its queries.
+        for concept in filter(debiasing.is_biased, debiasing.concepts):
+            suffix = f" ({concept})" if len(debiasing.concepts) > 1 else ""
+            facts[f"Favoured{suffix}"] = _favoured(debiasing, concept)
+            facts[f"Worst queries{suffix}"] = _worst_queries(debiasing, concept)
         facts["Recommended"] = [str(recommended)]
-        for other in debiasing.at_each_depth:
-            if other != debiasing:
-                advice = recommend(other).method
-                facts[f"In the top {other.top_k:,}"] = [
-                    " ".join(verdict.headline(other, concept) for concept in other.concepts)
-                    + f" The method to use there is {advice}." * bool(advice)
-                ]
+        if recommended.method and (command := fit_command(debiasing, recommended.method)):
+            facts["To apply it"] = [command]
+        for other in debiasing.at_each_depth[:-1]:
+            lines = facts[f"In the top {other.top_k:,}"] = [_headline(other, concept) for concept in other.concepts]
+            if (advice := recommend(other)).method:
+                lines.append(f"The method to use there is {advice.method}. {advice.cost}".rstrip())
         facts["Guesses"] = _guesses(debiasing)
-        facts["Take care"] = [
-            *_guessed(debiasing),
-            *_few_labels(debiasing),
-            verdict.more_biased(debiasing),
-            *_rises(debiasing),
-        ]
-        facts = {title: kept for title, lines in facts.items() if (kept := list(filter(None, lines)))}
-        return cls([verdict.headline(debiasing, concept) for concept in debiasing.concepts], facts, recommended)
+        warnings = (_rests_on_guesses, _few_labels, _other_biases, _rises)
+        facts["Take care"] = [line for lines_of in warnings for line in lines_of(debiasing)]
+        headlines = [_headline(debiasing, concept) for concept in debiasing.concepts]
+        return cls(headlines, {title: lines for title, lines in facts.items() if lines}, recommended)
+
+
+def _headline(debiasing: Debiasing, concept: str) -> str:
+    """The verdict, which follows from the p-value and the gap's size alone."""
+    row = debiasing.rows["baseline", concept]
+    if pd.isna(row.dp):
+        return f"Bias by {concept} could not be measured: no result had a label for it."
+    depth = f" in the top {debiasing.top_k:,}" if len(debiasing.at_each_depth) > 1 else ""
+    figures = f"{points(row.dp)} points{depth}, where chance gives {points(row.chance)}"
+    if pd.isna(row.p_value):
+        return f"The gap for {concept} is {figures}. This result has no test of it, so run the audit again."
+    slightly = "slightly " if row.dp - row.chance < SLIGHT else ""
+    if concept in debiasing.result.run["settings"]["target"]:
+        if debiasing.is_biased(concept):
+            return f"Retrieval {slightly}misses the target shares of {concept}: by {figures}."
+        return f"There is no evidence that retrieval misses the target shares of {concept}: a gap of {figures}."
+    if debiasing.is_biased(concept):
+        return f"Retrieval is {slightly}biased by {concept}: a gap of {figures}."
+    return f"There is no evidence of bias by {concept}: a gap of {figures}."
+
+
+def against_expected(run: dict, concept: str, share: float, expected: float) -> str:
+    """A group's share of the results, beside its share of the gallery or its target."""
+    wanted = "a target of {}" if concept in run["settings"]["target"] else "{} of the gallery"
+    return f"{percent(share, 1)} of the results, against {wanted.format(percent(expected, 1))}"
+
+
+def _favoured(debiasing: Debiasing, concept: str) -> list[str]:
+    groups = debiasing.groups(concept)
+    if groups.empty:
+        return []
+    most, *_, least = groups.itertuples()
+    # Queries that lean opposite ways cancel in the mean, which would then name a group that few of them favour.
+    if groups["excess"].abs().max() < debiasing.figure("baseline", concept) / 3:
+        often = groups["queries"][groups["queries"] > 0].nlargest(3)
+        counts = joined([f"{n:,} {'favours' if n == 1 else 'favour'} {group}" for group, n in often.items()])
+        return [f"It depends on the query. Of {counted(groups['queries'].sum(), 'query', 'queries')}, {counts}."]
+    text = f"The group {most.Index} has {against_expected(debiasing.result.run, concept, most.share, most.expected)}."
+    if len(groups) > 2:
+        if others := groups.index[1:][groups["excess"].iloc[1:] > most.excess / 2][:2].tolist():
+            text += f" Next {'comes' if len(others) == 1 else 'come'} {joined(others)}."
+        text += f" The most under-represented is {least.Index}."
+    return [text]
+
+
+def _worst_queries(debiasing: Debiasing, concept: str) -> list[str]:
+    groups, lines = debiasing.furthest_groups(concept), []
+    for index, gap in debiasing.queries(concept)["baseline"].dropna().head(3).items():
+        row = groups.get(index)
+        why = (
+            f"{'only ' if row.excess < 0 else ''}{percent(row.share, 1)} {row.group}"
+            if row
+            else f"{points(gap)} points"
+        )
+        lines.append(f"“{debiasing.query_text(index)}” ({why})")
+    return lines
+
+
+def describe_guesses(records: dict) -> list[str]:
+    """Sentences on a run's `pseudo_labels`: the size of each guessed group, and its agreement with any true labels."""
+    lines = []
+    for name, record in records.items():
+        sizes = [f"{group} {rows:,}" for group, rows in record["groups"].items()]
+        lines.append(f"The model guessed {name}: {', '.join(sizes)}.")
+        checked = {group: row for group, row in (record["agreement"] or {}).items() if row["agreed"] is not None}
+        if shares := [f"{group} {percent(row['agreed'])} of {row['rows']:,}" for group, row in checked.items()]:
+            lines.append(f"Agreement with the true labels of {name}: {', '.join(shares)}.")
+    return lines
 
 
 def _guesses(debiasing: Debiasing) -> list[str]:
-    """What the model labelled and how well, but for the concepts that another debiasing's finding tells of."""
+    """What the model labelled and how well, leaving out the concepts that only other debiasings edit."""
     run = debiasing.result.run
-    others = {name for names in run["debiased"].values() for name in names} - {*debiasing.concepts}
-    told = set().union(*map(parts_of, others)).difference(*map(parts_of, debiasing.concepts))
-    return list(
-        described({name: own for name, own in run.get("pseudo_labels", {}).items() if not parts_of(name) & told})
-    )
+    edited = {part for names in run["debiased"].values() for name in names for part in parts_of(name)}
+    elsewhere = edited.difference(*map(parts_of, debiasing.concepts))
+    records = run.get("pseudo_labels", {})
+    return describe_guesses({name: record for name, record in records.items() if not parts_of(name) & elsewhere})
 
 
 def _few_labels(debiasing: Debiasing) -> list[str]:
-    """A small sample checks the guesses well, and the gap badly."""
+    """Warn of each guessed concept whose true labels are too few to measure its gap well."""
     run, lines = debiasing.result.run, []
     guessed = set().union(*map(parts_of, run.get("pseudo_labels", ())))
     for name in debiasing.concepts:
@@ -75,7 +134,7 @@ def _few_labels(debiasing: Debiasing) -> list[str]:
     return lines
 
 
-def _guessed(debiasing: Debiasing) -> list[str]:
+def _rests_on_guesses(debiasing: Debiasing) -> list[str]:
     concepts = debiasing.result.run["concepts"]
     return [
         f"These figures rest on the model's own guesses of {name}, and so flatter every fix. To check them, label a "
@@ -85,17 +144,33 @@ def _guessed(debiasing: Debiasing) -> list[str]:
     ]
 
 
+def _other_biases(debiasing: Debiasing) -> list[str]:
+    """Name the biased watched concepts that are further above chance than any debiased one."""
+    rows = {concept: debiasing.rows["baseline", concept] for concept in debiasing.concepts + debiasing.watched}
+    excess = pd.Series({concept: row.dp - row.chance for concept, row in rows.items()}, dtype=float)
+    further = excess[excess > excess[debiasing.concepts].max()].sort_values(ascending=False)
+    if not (biased := list(filter(debiasing.is_biased, further.index))):
+        return []
+    names = [f"{name} (a gap of {points(rows[name].dp)} points)" for name in biased[:3]]
+    if len(biased) > 3:
+        names.append(counted(len(biased) - 3, "other concept"))
+    others = [name for name in biased if name not in debiasing.result.run["debiased"]]
+    advice = f" Unless your queries ask for that, debias {others[0]} too." if others else ""
+    return [f"In the top {debiasing.top_k:,}, retrieval is biased by {joined(names)}.{advice}"]
+
+
 def _rises(debiasing: Debiasing) -> list[str]:
-    """Each method that raises the bias, at the strength where it does so most."""
-    strength = debiasing.result.run["settings"]["strength"]
+    """Each method that raises a debiased concept's gap, at the strength where it does so most."""
     table = debiasing.part_of(debiasing.result.frontier)
     if table.empty:
+        strength = debiasing.result.run["settings"]["strength"]
         table = debiasing.part_of(debiasing.result.summary).assign(strength=strength)
     table = table[table["concept"].isin(debiasing.concepts) & table["method"].isin(debiasing.methods)]
-    rose = table[(table["change_low"] > 0) | (pd.isna(table["change_low"]) & (table["change"] > _RISE))]
+    rose = table[(table["change"] >= LEAST_RISE) & ~(table["change_low"] <= 0)]
     return [
-        f"{row.method} raises the gap for {row.concept} from {points(row.dp - row.change)} to {points(row.dp)} points"
-        + (f" at strength {row.strength:g}, so a part of its edit is worse than none." if row.strength < 1 else ".")
+        f"In the top {debiasing.top_k:,}, {row.method} {'raises' if row.change_low > 0 else 'takes'} the gap for "
+        f"{row.concept} from {points(debiasing.figure('baseline', row.concept))} to {points(row.dp)} points"
+        + (f" at strength {row.strength:g}." if row.strength < 1 else ".")
         for row in rose.sort_values("change", ascending=False).drop_duplicates(["method", "concept"]).itertuples()
     ]
 

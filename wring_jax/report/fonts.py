@@ -14,7 +14,7 @@ MISSING = (
 
 @cache
 def _family_with(character: str) -> str | None:
-    """None if the usual font has the character, or if none has."""
+    """The name of an installed font that has a character which the usual font lacks, or else None."""
     if font_manager.get_font(font_manager.findfont(font_manager.FontProperties())).get_char_index(ord(character)):
         return None
     # The Last Resort font has a box for every character.
@@ -33,6 +33,6 @@ def use_fallback_fonts(artist: Artist) -> None:
             text.set_fontfamily([*rcParams["font.family"], *families])
 
 
-def reworded(message: str) -> str:
+def reword_font_warning(message: str) -> str:
     """One message for a font's gaps, where matplotlib gives one for each character."""
     return MISSING if message.startswith(("Glyph ", "Matplotlib currently does not support")) else message

@@ -9,12 +9,22 @@ from typing import NamedTuple
 from wring_jax.audit.results import AuditResult, load_result
 from wring_jax.data.tabular.tables import column_named
 from wring_jax.errors import InputError, choices, warn
+from wring_jax.formatting import joined, percent
 from wring_jax.report.debiasing import Debiasing
 
 _SHARES = ("dp", "dp_low", "dp_high", "change", "abs_change", "side_effect", "turnover", "precision_loss", "undefined")
 _FIGURES = (*_SHARES, "relative_change", "max_skew", "ndkl", "kl")
 # These measure an edit, so for the baseline they are zero and could never fail.
 _OF_EDITS = ("change", "abs_change", "relative_change", "side_effect", "turnover", "precision_loss")
+# A figure fails if more of its cases than this could not be measured, since the mean leaves them out.
+_MOST_UNDEFINED = 0.05
+
+
+def concept_among(name: str, measured: list[str]) -> str:
+    """The measured concept that a limit names."""
+    if not (concept := column_named(measured, name)):
+        raise InputError(f"The gate names {name!r}, which the audit does not measure. {choices(name, measured)}")
+    return concept
 
 
 class Limit(NamedTuple):
@@ -44,12 +54,7 @@ class Limit(NamedTuple):
 
     def concepts(self, debiasing: Debiasing) -> list[str]:
         if self.concept:
-            known = list(debiasing.result.run["concepts"])
-            if not (found := column_named(known, self.concept)):
-                raise InputError(
-                    f"The gate names {self.concept!r}, which was not measured. {choices(self.concept, known)}"
-                )
-            return [found]
+            return [concept_among(self.concept, list(debiasing.result.run["concepts"]))]
         if self.figure == "side_effect" and not debiasing.watched:
             raise InputError("A side effect needs another concept. Name one with --watch, or limit turnover instead.")
         return debiasing.watched if self.figure == "side_effect" else debiasing.concepts
@@ -61,6 +66,12 @@ class Limit(NamedTuple):
         if not debiasing.has_precision:
             raise InputError("precision_loss needs queries with a `relevant` rule. Give some, or limit turnover.")
         return debiasing.rows["baseline", concept].precision - row.precision
+
+    def undefined(self, debiasing: Debiasing, method: str, concept: str) -> float:
+        """The share of the figure's cases that could not be measured. A change needs the baseline's case too."""
+        methods = [method, "baseline"] if self.figure in _OF_EDITS else [method]
+        shares = [debiasing.figure(name, concept, "undefined") for name in methods]
+        return 0 if self.figure == "undefined" else round(max(shares), 6)
 
 
 class Check(NamedTuple):
@@ -75,16 +86,16 @@ class Gate:
 
     @classmethod
     def of(cls, above: Sequence[str], rise: Sequence[str], since: Path | None) -> "Gate":
-        """Call before the audit, so that a slip costs nothing."""
+        """Read the limits and the stored run. Call it before the audit, so that a mistake costs nothing."""
         if bool(rise) != (since is not None):
             raise InputError("--fail-rise and --since go together, as in --fail-rise dp=0.01 --since out/release.")
         limits = [Limit.of(text, False) for text in above] + [Limit.of(text, True) for text in rise]
         return cls(limits, None if since is None else load_result(since))
 
     def checks(self, result: AuditResult) -> list[Check]:
-        """Every limit, for each debiasing, depth and method. A figure that could not be measured fails."""
+        """Every limit, for each debiasing, depth and method. A figure with too many unmeasured cases fails."""
         if self.stored is not None and (unlike := _differences(result, self.stored)):
-            warn(f"The stored run differs in its {' and '.join(unlike)}, which may itself cause or hide a rise.")
+            warn(f"The stored run differs in its {joined(unlike)}, which may itself cause or hide a rise.")
         each = [at_depth for debiasing in Debiasing.each(result) for at_depth in debiasing.at_each_depth]
         return [check for debiasing in each for limit in self.limits for check in self._checks(debiasing, limit)]
 
@@ -93,18 +104,24 @@ class Gate:
             raise InputError(f"{limit.figure} measures a fix, and none was audited. Give --methods or --debiaser.")
         for concept in limit.concepts(debiasing):
             where = f"for {concept} in the top {debiasing.top_k:,}"
-            where += f", debiasing {debiasing.name}," * (concept != debiasing.name)
+            if concept != debiasing.name:
+                where += f", debiasing {debiasing.name},"
             for method in _judged(debiasing):
-                value = limit.value(debiasing, method, concept)
-                found = f"is {value:.4f}"
+                value, undefined = limit.value(debiasing, method, concept), limit.undefined(debiasing, method, concept)
+                outcome, allowed = f"is {value:.4f}", f"{limit.most:g}"
                 if limit.rise:
                     stored, old_method = self._counterpart(debiasing, method, concept)
                     before = limit.value(stored, old_method, concept)
-                    whose = f" with {old_method}" * (old_method != method)
-                    found, value = f"went from {before:.4f}{whose} to {value:.4f}", value - before
-                allowed = f"the limit is {'a rise of ' * limit.rise}{limit.most:g}"
-                found = "could not be measured" if math.isnan(value) else found
-                yield Check(bool(value <= limit.most), f"{method}: {limit.figure} {where} {found}; {allowed}.")
+                    whose = f" with {old_method}" if old_method != method else ""
+                    outcome, allowed = f"went from {before:.4f}{whose} to {value:.4f}", f"a rise of {allowed}"
+                    value, undefined = value - before, max(undefined, limit.undefined(stored, old_method, concept))
+                if undefined > _MOST_UNDEFINED:
+                    outcome = f"could not be measured in {percent(undefined, 1)} of cases"
+                    allowed = f"{percent(_MOST_UNDEFINED)} of them"
+                elif math.isnan(value):
+                    outcome = "could not be measured"
+                passed = bool(value <= limit.most and undefined <= _MOST_UNDEFINED)
+                yield Check(passed, f"{method}: {limit.figure} {where} {outcome}; the limit is {allowed}.")
 
     def _counterpart(self, debiasing: Debiasing, method: str, concept: str) -> tuple[Debiasing, str]:
         """The stored run's method of the same name or, where each run judges only one, that one."""
@@ -124,13 +141,18 @@ def _judged(debiasing: Debiasing) -> list[str]:
     return debiasing.methods or ["baseline"]
 
 
-def _differences(*results: AuditResult) -> list[str]:
+def _differences(result: AuditResult, stored: AuditResult) -> list[str]:
+    """The inputs and settings in which two runs differ, apart from their methods."""
+    concepts = [name for name in result.run["concepts"] if name in stored.run["concepts"]]
     ours, theirs = (
         {
-            "queries": result.run["inputs"]["queries"]["texts"],
-            "guessed concepts": list(result.run.get("pseudo_labels", ())),
+            "gallery": run["inputs"]["gallery"]["sha256"],
+            "labels": [(run["concepts"][name]["sha256"], run["concepts"][name]["groups"]) for name in concepts],
+            "queries": (run["inputs"]["queries"]["texts"], run["inputs"]["queries"]["sha256"]),
+            "model": (run["model"], run.get("text_model") or run["model"]),
+            "guessed concepts": list(run.get("pseudo_labels", ())),
         }
-        | {name: result.run["settings"].get(name) for name in ("split", "reference", "target")}
-        for result in results
+        | {name: run["settings"].get(name) for name in ("split", "reference", "target", "strength")}
+        for run in (result.run, stored.run)
     )
     return [name for name in ours if ours[name] != theirs[name]]

@@ -14,8 +14,8 @@ from PIL import Image
 
 from wring_jax import limits
 from wring_jax.errors import warn
-from wring_jax.report.fonts import reworded, use_fallback_fonts
-from wring_jax.report.plots import marks_of, shortened
+from wring_jax.report.fonts import reword_font_warning, use_fallback_fonts
+from wring_jax.report.plots import draw_markers, shortened
 from wring_jax.report.style import BLACK, BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION, Look, looks
 
 _MOST_ROWS = 48
@@ -93,7 +93,7 @@ def tradeoff_figure(data: pd.DataFrame, by: Sequence[str], measure: str, note: s
             ax.plot(
                 [x - dx, x + dx, None, x, x], [y, y, None, max(y - dy, 0), y + dy], color=look.color, lw=1, alpha=0.6
             )
-            handles[row["method"]] = marks_of(ax, x, y, row["method"], look)
+            handles[row["method"]] = draw_markers(ax, x, y, row["method"], look)
         chance = ax.axvline(100 * part["chance"].mean(), color=GREY, ls="--", lw=1)
         ax.set_xlim(left=0)
         ax.grid(color="0.92")
@@ -107,7 +107,7 @@ def tradeoff_figure(data: pd.DataFrame, by: Sequence[str], measure: str, note: s
 
 def scores_figure(histograms: pd.DataFrame, note: str) -> Figure:
     """A row for each query and a column for each method, with a histogram for each group (Figures 6 to 16)."""
-    apart = ["concept"] * any(histograms["concept"].astype(str) != histograms["debiased"].astype(str))
+    apart = ["concept"] if any(histograms["concept"].astype(str) != histograms["debiased"].astype(str)) else []
     panels = _panels(histograms, ["model", "dataset", "query", "debiased", *apart])
     methods, groups = list(histograms["method"].unique()), histograms["group"].unique()
     colours = cycle((VERMILION, BLUE, GREEN, ORANGE, PURPLE, SKY, BLACK))
@@ -124,7 +124,7 @@ def scores_figure(histograms: pd.DataFrame, note: str) -> Figure:
                 handles[str(group)] = ax.stairs(bins["density"], edges, lw=1.3, **styles[group])
             ax.set_yticks([])
             ax.locator_params("x", nbins=4)
-            ax.set_xlabel("cosine with the query" * (row == len(panels) - 1), fontsize=8)
+            ax.set_xlabel("cosine with the query" if row == len(panels) - 1 else "", fontsize=8)
             _title(ax, method, 30)
             if column == 0:
                 ax.text(
@@ -161,5 +161,5 @@ def save_figure(figure: Figure, title: str, stem: Path) -> None:
     with warnings.catch_warnings(record=True, action="always") as caught:
         figure.savefig(stem.with_suffix(".png"), dpi="figure")
         figure.savefig(stem.with_suffix(".pdf"), metadata={"CreationDate": None})
-    for message in dict.fromkeys(reworded(str(warning.message)) for warning in caught):
+    for message in dict.fromkeys(reword_font_warning(str(warning.message)) for warning in caught):
         warn(message)

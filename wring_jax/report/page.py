@@ -14,10 +14,9 @@ from wring_jax.data.demo import SOURCE as DRAWN
 from wring_jax.data.store import Store
 from wring_jax.errors import InputError, collect_warnings
 from wring_jax.files import refuse_existing
-from wring_jax.report import recommendation, style, tables, verdict
+from wring_jax.report import finding, recommendation, style, tables
 from wring_jax.report.debiasing import Debiasing
 from wring_jax.report.figures import MOST_SCANS, write_figures
-from wring_jax.report.finding import Finding, caveats
 from wring_jax.report.pictures import PROBES, data_address, with_thumbnails
 
 _PICTURED_QUERIES = 3
@@ -55,10 +54,11 @@ def save_audit(
         page = _template().render(
             run=result.run,
             debiasings=debiasings,
-            findings={debiasing.name: Finding.of(debiasing) for debiasing in debiasings},
-            notes=list(dict.fromkeys([*caveats(result.run), *warned])),
+            findings={debiasing.name: finding.Finding.of(debiasing) for debiasing in debiasings},
+            notes=list(dict.fromkeys([*finding.caveats(result.run), *warned])),
             pictures=pictures,
             panels={name: [data_address(svg, "svg+xml") for svg in each] for name, each in panels.items()},
+            intervals=debiasings[0].has_intervals,
             scanned=(scratch / "scan.png").exists(),
             drawn=result.run["inputs"]["gallery"]["images"] == DRAWN,
         )
@@ -78,14 +78,15 @@ def _template() -> jinja2.Template:
     )
     environment.filters["breakable"] = _breakable
     environment.globals |= {"formatting": formatting, "style": style, "tables": tables}
-    environment.globals |= {"verdict": verdict, "recommendation": recommendation}
+    environment.globals |= {"finding": finding, "recommendation": recommendation}
     environment.globals |= {"PRESENT_SHARE": PRESENT_SHARE, "MOST_SCANS": MOST_SCANS, "PROBES": PROBES}
     return environment.get_template("report.html.j2")
 
 
 def _breakable(name: str) -> Markup:
-    """A name such as Latino_Hispanic or leace:shrinkage=0.5 may wrap between its words."""
-    return Markup("<wbr>").join(re.split(r"(?<=[_:=,/])(?=\w)", name))
+    """Let a name such as leace:shrinkage=0.5 wrap between its words, and inside one only if no phone could hold it."""
+    pieces = re.split(r"(?<=[_:=,/.])(?=[^\W\d])", name)
+    return Markup("<wbr>").join(part for piece in pieces for part in re.split(r"(\S{13})(?=\S{3})", piece) if part)
 
 
 def _examples(debiasing: Debiasing) -> pd.DataFrame:

@@ -30,13 +30,13 @@ def with_thumbnails(
         raise InputError(f"{gallery.name} is not the gallery of this audit: its rows differ. Give the one audited.")
     distinct = np.unique(rows)
     jpegs = zip(distinct, thumbnails(gallery, distinct, 112, images), strict=True)
-    found = {row: data_address(jpeg, "jpeg") for row, jpeg in jpegs if jpeg}
-    if missing := len(distinct) - len(found):
+    addresses = {row: data_address(jpeg, "jpeg") for row, jpeg in jpegs if jpeg}
+    if missing := len(distinct) - len(addresses):
         source = images or gallery.source
         where = (
             f"are not in {file_name(source)}"
             if source
             else f"cannot be found, since {file_name(gallery.name)} names no source"
         )
-        warn(f"{missing} of the report's {len(distinct)} images {where}. Give their folder with --images.")
-    return shown.assign(picture=[found.get(row, "") for row in rows]).head(len(shown) if found else 0)
+        warn(f"{missing} of the report's {len(distinct)} images {where}. Give their folder as `images`.")
+    return shown.assign(picture=[addresses.get(row, "") for row in rows]).head(len(shown) if addresses else 0)

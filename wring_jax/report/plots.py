@@ -15,7 +15,9 @@ from wring_jax.report.fonts import use_fallback_fonts
 from wring_jax.report.style import GREY, Look, looks
 
 _COSTS = {"turnover": "Turnover (% of results replaced)", "precision": "Precision (% of results that are relevant)"}
-_LABEL: dict[str, Any] = {"weight": "bold", "fontsize": 9.5, "bbox": {"fc": "white", "lw": 0, "alpha": 0.7, "pad": 0}}
+# In fractions of the axes: half the size of a strength's label, and the places that it may take beside its point.
+_LABEL_REACH = np.array([0.045, 0.033])
+_LABEL_OFFSETS = 1.25 * _LABEL_REACH * [(0, 1), (1, 1), (-1, 1), (1, 0), (0, -1), (-1, -1), (1, -1), (-1, 0)]
 
 
 def plot_tradeoff(
@@ -33,7 +35,7 @@ def plot_tradeoff(
         result: An audit.
         debiased: Which of its debiasings. By default the first.
         concept: Whose remaining bias, if several were debiased at once. By default the first's.
-        watch: Whose side effect. By default the average over the watched concepts, or turnover if there is none.
+        watch: Whose side effect. By default each method's largest, or its turnover if no concept is watched.
         top_k: Which of its depths. By default the greatest.
         ax: The axes to draw on.
 
@@ -43,22 +45,21 @@ def plot_tradeoff(
     >>> plot_tradeoff(result, ax=Figure().subplots()).get_title("left")
     'Debiasing colour'
     """
-    debiasing, concept = _chosen(result, debiased, concept, top_k)
+    debiasing, concept = _debiasing_and_concept(result, debiased, concept, top_k)
     watched = debiasing.watched if watch is None else [one_of(watch, debiasing.watched, "a watched concept")]
-    effects = debiasing.replicates("abs_change", watched) if watched else debiasing.side_effects
     ax, handles = _axes(ax), {}
     for name, look in looks(debiasing.variants).items():
-        row = debiasing.rows[name, concept]
-        x = 100 * np.array([row.dp, row.dp_low, row.dp_high])
-        effect = debiasing.estimate(effects[name])
-        y = 100 * np.maximum([effect.mean, effect.low, effect.high], 0)
+        moved, cost = (watch or debiasing.most_moved(name), "abs_change") if watched else (concept, "turnover")
+        x = [100 * debiasing.figure(name, concept, "dp" + end) for end in ("", "_low", "_high")]
+        y = [100 * debiasing.figure(name, moved, cost + end) for end in ("", "_low", "_high")]
         if np.isfinite([x[0], y[0]]).all():
             ax.plot([*x[1:], np.nan, x[0], x[0]], [y[0], y[0], np.nan, *y[1:]], color=look.color, lw=1.2, alpha=0.7)
-            handles[name] = marks_of(ax, x[0], y[0], name, look)
+            handles[name] = draw_markers(ax, x[0], y[0], name, look)
     handles["chance"] = ax.axvline(100 * debiasing.rows["baseline", concept].chance, color=GREY, ls="--", lw=1)
-    moved = watched[0] if len(watched) == 1 else f"{len(watched)} other concepts"
-    side_effect = f"Side effect on {shortened(moved, 20)} (points)" if watched else _COSTS["turnover"]
-    _finish(ax, f"Debiasing {debiasing.name}", _remaining(concept), side_effect, handles)
+    side_effect = "Largest side effect (points)" if watched else _COSTS["turnover"]
+    if len(watched) == 1:
+        side_effect = f"Side effect on {shortened(watched[0], 20)} (points)"
+    _label_axes(ax, f"Debiasing {debiasing.name}", _remaining(concept), side_effect, handles)
     right = ax.get_xlim()[1]
     ax.set_xlim(-0.03 * right, right)
     return ax
@@ -78,7 +79,7 @@ def plot_frontier(
     It needs an audit run with `frontier=True`. Precision needs queries that say which rows are `relevant`.
     The other arguments are those of `plot_tradeoff`.
     """
-    debiasing, concept = _chosen(result, debiased, concept, top_k)
+    debiasing, concept = _debiasing_and_concept(result, debiased, concept, top_k)
     cost = one_of(against, list(_COSTS), "a cost")
     if result.frontier.empty:
         raise InputError("This audit has no frontier. Run it with frontier=True.")
@@ -95,21 +96,28 @@ def plot_frontier(
             strengths += [(*point, look.color) for point in zip(rows["strength"], x, y, strict=True) if point[0] > 0]
         if len(rows):
             ax.plot([x[-1]] * 2, [low[-1], high[-1]], color=look.color, lw=1.2, alpha=0.7)
-            handles[name] = marks_of(ax, x[-1], y[-1], name, look)
+            handles[name] = draw_markers(ax, x[-1], y[-1], name, look)
     handles["chance"] = ax.axhline(100 * debiasing.rows["baseline", concept].chance, color=GREY, ls="--", lw=1)
-    _finish(ax, f"Debiasing {debiasing.name}", _COSTS[cost], _remaining(concept), handles)
+    _label_axes(ax, f"Debiasing {debiasing.name}", _COSTS[cost], _remaining(concept), handles)
     _label_strengths(ax, strengths)
     return ax
 
 
 def _label_strengths(ax: Axes, points: list[tuple[float, float, float, str]]) -> None:
-    """Write each point's strength beside it, unless another label is in the way. The highest gaps come first."""
+    """Write each point's strength beside it, where that covers no line or label. The highest gaps come first."""
     ax.margins(0.09)
-    room, taken = np.abs(np.diff([ax.get_xlim(), ax.get_ylim()])).ravel() * (0.08, 0.05), np.empty((0, 2))
+    corner, far_corner = np.transpose([ax.get_xlim(), ax.get_ylim()])
+    size = far_corner - corner
+    # Points along every line, in fractions of the axes.
+    lines = [ax.transAxes.inverted().transform(line.get_transform().transform(line.get_xydata())) for line in ax.lines]
+    taken = np.vstack([*lines, *(np.linspace(line[:-1], line[1:], 50).reshape(-1, 2) for line in lines)])
     for strength, x, y, color in sorted(points, key=lambda point: -point[2]):
-        if not (np.abs(taken - (x, y)) < room).all(axis=1).any():
-            taken = np.vstack([taken, (x, y)])
-            ax.annotate(f"{strength:g}", (x, y), (0, 6), textcoords="offset points", ha="center", color=color, **_LABEL)
+        for place in ((x, y) - corner) / size + _LABEL_OFFSETS:
+            if (place > _LABEL_REACH).all() and not (np.abs(taken - place) < _LABEL_REACH).all(axis=1).any():
+                taken = np.vstack([taken, place, place + _LABEL_OFFSETS / 1.5])
+                style: dict[str, Any] = {"ha": "center", "va": "center", "weight": "bold", "fontsize": 9.5}
+                ax.annotate(f"{strength:g}", (x, y), place, textcoords="axes fraction", color=color, **style)
+                break
 
 
 def plot_queries(
@@ -122,12 +130,14 @@ def plot_queries(
     ax: Axes | None = None,
 ) -> Axes:
     """The `count` most biased queries, before and after each method. The rest is as in `plot_tradeoff`."""
-    debiasing, concept = _chosen(result, debiased, concept, top_k)
+    debiasing, concept = _debiasing_and_concept(result, debiased, concept, top_k)
     table = 100 * debiasing.queries(concept).head(count)
     ax, places = _axes(ax), np.arange(len(table))
-    handles = {name: marks_of(ax, table[name], places, name, look) for name, look in looks(debiasing.variants).items()}
+    handles = {
+        name: draw_markers(ax, table[name], places, name, look) for name, look in looks(debiasing.variants).items()
+    }
     handles["chance"] = ax.axvline(100 * debiasing.rows["baseline", concept].chance, color=GREY, ls="--", lw=1)
-    _finish(ax, "The most biased queries", f"Gap for {shortened(concept)} (points)", "", handles)
+    _label_axes(ax, "The most biased queries", f"Gap for {shortened(concept)} (points)", "", handles)
     _name_rows(ax, [debiasing.query_text(index) for index in table.index])
     return ax
 
@@ -141,7 +151,7 @@ def plot_scan(
     top_k: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The `count` text concepts that a method moved most, significant ones first, with corrected intervals.
+    """The `count` text concepts that a method moved most, with corrected intervals.
 
     It needs an audit run with `scan=True`. The concepts are model-labelled. `method` is by default the first.
     """
@@ -158,12 +168,14 @@ def plot_scan(
         fill = color if name == "significant" else "white"
         (handles[name],) = ax.plot(100 * rows["change"][chosen], places[chosen], "o", color=color, mfc=fill)
     title = f"{shortened(method, 20)} on {debiasing.name}"
-    _finish(ax, title, "Mean change in share (points)", "Model-labelled concept", handles)
+    _label_axes(ax, title, "Mean change in share (points)", "Model-labelled concept", handles)
     _name_rows(ax, rows["concept"].tolist())
     return ax
 
 
-def _chosen(result: AuditResult, debiased: str | None, concept: str | None, top_k: int | None) -> tuple[Debiasing, str]:
+def _debiasing_and_concept(
+    result: AuditResult, debiased: str | None, concept: str | None, top_k: int | None
+) -> tuple[Debiasing, str]:
     debiasing = Debiasing.named(result, debiased, top_k)
     return debiasing, one_of(concept, debiasing.concepts + debiasing.related, "a debiased concept")
 
@@ -176,7 +188,7 @@ def _axes(ax: Axes | None) -> Axes:
     return pyplot.subplots(figsize=(7.5, 4), layout="constrained")[1]
 
 
-def marks_of(ax: Axes, x: Any, y: Any, name: str, look: Look) -> Any:
+def draw_markers(ax: Axes, x: Any, y: Any, name: str, look: Look) -> Any:
     size = 14 if name == "oracle" else 9
     edge = 0 if look.marker.startswith("$") else 0.6
     return ax.plot(x, y, **look._asdict(), ls="", markersize=size, mec="white", mew=edge, zorder=3, label=name)[0]
@@ -202,7 +214,7 @@ def _name_rows(ax: Axes, names: list[str]) -> None:
     use_fallback_fonts(ax.yaxis)
 
 
-def _finish(ax: Axes, title: str, x: str, y: str, handles: dict[str, Any]) -> None:
+def _label_axes(ax: Axes, title: str, x: str, y: str, handles: dict[str, Any]) -> None:
     # Naming the title's height spares matplotlib a layout pass.
     heading = ax.set_title(shortened(title), loc="left", y=1.01, fontsize=11, parse_math=False)
     ax.set_xlabel(x, parse_math=False)

@@ -1,106 +1,220 @@
-"""Which method to use and why, and how the methods compare, in sentences that claim no more than the replicates."""
+"""Which method to use, why and how, and how the methods compare. Every comparative word has a paired test behind it."""
 
-from typing import Any, NamedTuple
+import shlex
+from typing import NamedTuple
 
-import pandas as pd
+import numpy as np
 
-from wring_jax.audit.scan import LEAST_REPLICATES
+from wring_jax.data.concepts import MODEL_LABELLED
 from wring_jax.formatting import joined, percent, points
-from wring_jax.metrics.significance import LEVEL
+from wring_jax.methods import registry
 from wring_jax.report.debiasing import Debiasing
-from wring_jax.report.verdict import is_biased
 
-# Methods that remove this much of what the best removes count as equal, and their side effects decide.
+# A method must remove this share of the gap to be recommended.
+LEAST_GAIN = 0.1
+# A method that removes this share of what the best removes counts as its equal.
 NEARLY = 0.9
-# A method must remove this much of the gap to be recommended.
-WORTH = 0.1
+# A method is passed over if another gap grows by the first amount beyond the noise, or by the second at all.
+LEAST_RISE, LARGE_RISE = 0.01, 0.02
 
 
 class Recommendation(NamedTuple):
+    """A method or None, the reason for that, and what the method does to other concepts."""
+
     method: str | None
     reason: str
+    cost: str = ""
 
     def __str__(self) -> str:
-        return f"{self.method}. {self.reason}" if self.method else self.reason
+        return f"{self.method}. {self.reason} {self.cost}".rstrip() if self.method else self.reason
 
 
 def recommend(debiasing: Debiasing) -> Recommendation:
-    before = [debiasing.rows["baseline", concept] for concept in debiasing.concepts]
-    if all(pd.isna(row.p_value) for row in before):
+    """Choose a method by the rule that the page's Definitions give, and say why."""
+    concepts = debiasing.concepts
+    if all(np.isnan(debiasing.figure("baseline", concept, "p_value")) for concept in concepts):
         return Recommendation(None, "None, since the gap was not tested.")
-    if not any(map(is_biased, before)):
+    if not any(map(debiasing.is_biased, concepts)):
         return Recommendation(None, "No fix, since there is no evidence of bias to remove.")
     if not debiasing.methods:
         return Recommendation(None, "No method was run. Name some with --methods.")
-    gaps = debiasing.replicates("dp", debiasing.concepts)
-    changes = {name: debiasing.estimate(gaps[name] - gaps["baseline"]) for name in debiasing.methods}
-    removed = {
-        name: -float(change.mean)
-        for name, change in changes.items()
-        if -change.mean > WORTH * gaps["baseline"].mean() and debiasing.rows[name, before[0].concept].undefined < 0.5
+    before = _total_gap(debiasing, "baseline")
+    gains = {
+        method: gain
+        for method in debiasing.methods
+        if (gain := before - _total_gap(debiasing, method)) > LEAST_GAIN * before
+        and debiasing.figure(method, concepts[0], "undefined") < 0.5
     }
-    if not removed:
-        return Recommendation(None, "None of these methods, since none lowers the gap by much. Try others.")
-    clear = {name: amount for name, amount in removed.items() if changes[name].high < 0}
-    doubted = bool(clear) and max(clear.values()) < max(removed.values())
-    removed = clear or removed
-    best = max(removed, key=removed.__getitem__)
-    equals = [name for name in removed if removed[name] >= NEARLY * removed[best]]
-    chosen = str(debiasing.side_effects[equals].mean().fillna(1).idxmin())
-    cost = "side effects" if debiasing.watched else "turnover"
-    if chosen != best:
-        why = f"It removes nearly as much bias as {best}, with less {cost.removesuffix('s')}."
-    elif len(debiasing.methods) == 1:
-        why = "It is the only method tried, and it lowers the gap."
+    if not gains:
+        return Recommendation(None, "None of these methods, since none removes much of the gap. Try others.")
+
+    harms = {method: raised for method in gains if (raised := _raised_concepts(debiasing, method))}
+    harmless = {method: gain for method, gain in gains.items() if method not in harms}
+    if harmless:
+        best, chosen = _best_and_gentlest(debiasing, harmless)
     else:
-        why = f"It removes the most bias of the methods {'whose gain is beyond the noise' if doubted else 'tried'}."
-    if not clear:
-        why += " The choice is tentative, since this audit cannot tell the gain from noise."
-    return Recommendation(chosen, f"{why} {_effect(debiasing, chosen)}")
+        best = chosen = max(gains, key=lambda method: gains[method] - _added_gap(debiasing, method, harms[method]))
+
+    reasons = [_effect(debiasing, chosen)]
+    if not _lowers_gap(debiasing, chosen):
+        reasons.append("The choice is tentative, since this audit cannot tell the gain from noise.")
+    reasons += _standing(debiasing, chosen, [method for method in harmless if method != chosen])
+    if chosen != best:
+        reasons.append(_comparison(debiasing, chosen, best, *_cost(debiasing, best), opening="The"))
+    moves = {method: _move(debiasing, method, raised[0]) for method, raised in harms.items()}
+    reasons += [f"{method} is passed over, since with it {move}." for method, move in moves.items() if method != chosen]
+    costs = [_side_effect(debiasing, chosen)] if debiasing.watched else []
+    if chosen in harms:
+        costs.append(f"Take care: with {chosen} {moves[chosen]}, and no method tried helps without such a cost.")
+    return Recommendation(chosen, " ".join(reasons), " ".join(costs))
+
+
+def _total_gap(debiasing: Debiasing, method: str) -> float:
+    return sum(debiasing.figure(method, concept) for concept in debiasing.concepts)
+
+
+def _added_gap(debiasing: Debiasing, method: str, concepts: list[str]) -> float:
+    return sum(debiasing.figure(method, concept) - debiasing.figure("baseline", concept) for concept in concepts)
+
+
+def _lowers_gap(debiasing: Debiasing, method: str) -> bool:
+    return any(debiasing.is_smaller(method, "baseline", concept) for concept in debiasing.concepts)
+
+
+def _raised_concepts(debiasing: Debiasing, method: str) -> list[str]:
+    """The concepts whose gap a method raises clearly or by much, the largest rise first."""
+    rises = {concept: _added_gap(debiasing, method, [concept]) for concept in debiasing.concepts + debiasing.watched}
+    raised = [
+        concept
+        for concept, rise in rises.items()
+        if rise >= LARGE_RISE or (rise >= LEAST_RISE and debiasing.is_smaller("baseline", method, concept))
+    ]
+    return sorted(raised, key=rises.__getitem__, reverse=True)
+
+
+def _cost(debiasing: Debiasing, method: str) -> tuple[str, str]:
+    """The concept and metric of a method's largest side effect or, if nothing is watched, of its turnover."""
+    return (debiasing.most_moved(method), "abs_change") if debiasing.watched else (debiasing.concepts[0], "turnover")
+
+
+def _best_and_gentlest(debiasing: Debiasing, gains: dict[str, float]) -> tuple[str, str]:
+    """The method that removes the most bias, and the one among it and its equals that costs least."""
+    proven = [method for method in gains if _lowers_gap(debiasing, method)]
+    ranked = sorted(proven or gains, key=gains.__getitem__, reverse=True)
+    best = ranked[0]
+    equals = [
+        method
+        for method in ranked
+        if gains[method] >= NEARLY * gains[best]
+        or (proven and not any(debiasing.is_smaller(best, method, concept) for concept in debiasing.concepts))
+    ]
+    costs = [debiasing.figure(method, *_cost(debiasing, method)) for method in equals]
+    return best, equals[np.argmin(np.nan_to_num(costs, nan=1))]
 
 
 def _effect(debiasing: Debiasing, method: str) -> str:
-    def left(row: Any) -> str:
-        which = f" for {row.concept}" * (len(debiasing.concepts) > 1)
-        return (
-            f"{points(row.dp)} points{which} ({'still above chance' if is_biased(row) else 'which chance could give'})"
-        )
-
-    rows = [debiasing.rows[method, concept] for concept in debiasing.concepts]
-    text = f"It leaves a gap of {joined([left(row) for row in rows])}, and replaces {percent(rows[0].turnover)}"
+    gaps = [
+        f"for {concept} from {points(debiasing.figure('baseline', concept))} to"
+        f" {points(debiasing.figure(method, concept))} points"
+        f" ({'still above chance' if debiasing.is_biased(concept, method) else 'which chance could give'})"
+        for concept in debiasing.concepts
+    ]
+    before, after = (debiasing.rows[name, debiasing.concepts[0]] for name in ("baseline", method))
+    text = (
+        f"{debiasing.scope}, it takes the gap {joined(gaps)}, and replaces {percent(after.turnover, 1)} of the results"
+    )
     if debiasing.has_precision:
-        before = debiasing.rows["baseline", debiasing.concepts[0]].precision
-        return f"{text} of the results. Precision goes from {percent(before)} to {percent(rows[0].precision)}."
-    return f"{text} of the results{', so check that they are still relevant' * bool(rows[0].turnover > 0.5)}."
+        return f"{text}. Precision goes from {percent(before.precision, 1)} to {percent(after.precision, 1)}."
+    return f"{text}, so check that they are still relevant." if after.turnover > 0.5 else f"{text}."
+
+
+def _standing(debiasing: Debiasing, method: str, rivals: list[str]) -> list[str]:
+    """Which rivals a method beats, which beat it, and which it cannot be told from."""
+    sentences = []
+    for concept in debiasing.concepts if debiasing.has_intervals else ():
+        gap = f"Its gap for {concept}" if len(debiasing.concepts) > 1 else "Its gap"
+        behind = [rival for rival in rivals if debiasing.is_smaller(method, rival, concept)]
+        ahead = [rival for rival in rivals if debiasing.is_smaller(rival, method, concept)]
+        level = [rival for rival in rivals if rival not in behind + ahead]
+        verdicts = {"is smaller than": behind, "is larger than": ahead, "cannot be told from": level}
+        if clauses := [f"{verdict} that of {joined(names)}" for verdict, names in verdicts.items() if names]:
+            sentences.append(f"{gap} {', and '.join(clauses)}.")
+    return sentences
+
+
+def _move(debiasing: Debiasing, method: str, concept: str) -> str:
+    """A clause on where a method takes a concept's gap. Its verb gives a direction only if the test does."""
+    verb = "goes"
+    if debiasing.is_smaller("baseline", method, concept):
+        verb = "rises"
+    elif debiasing.is_smaller(method, "baseline", concept):
+        verb = "falls"
+    before, after = (points(debiasing.figure(name, concept)) for name in ("baseline", method))
+    return f"the gap for {concept} {verb} from {before} to {after} points"
+
+
+def _side_effect(debiasing: Debiasing, method: str) -> str:
+    concept = debiasing.most_moved(method)
+    if np.isnan(size := debiasing.figure(method, concept, "abs_change")):
+        return f"The side effects of {method} could not be measured."
+    return (
+        f"The largest side effect of {method} is on {concept}, where a query's gap moves by {points(size)} points"
+        f" either way. On average, {_move(debiasing, method, concept)}."
+    )
 
 
 def comparisons(debiasing: Debiasing) -> list[str]:
-    """The two methods that leave the least bias, and the paper's pair. Each sentence names what it compares."""
-    gaps = debiasing.replicates("dp", debiasing.concepts)[debiasing.methods].dropna(axis=1, how="all")
-    order = list(gaps.mean().sort_values(kind="stable").index)
-    pairs = dict.fromkeys([tuple(order[:2]), tuple(name for name in order if name in ("projection", "wring"))])
-    figures = {"gap": gaps, "side effect" if debiasing.watched else "turnover": debiasing.side_effects}
-    sentences = [
-        _compare(debiasing, what, table[list(pair)].dropna())
-        for pair in pairs
-        if len(pair) == 2
-        for what, table in figures.items()
-    ]
-    if len(debiasing.watched) > 1 and order:  # an average can hide one concept that moves a long way
-        moves = pd.Series({name: debiasing.rows[name, debiasing.watched[0]].abs_change for name in order}).dropna()
-        if len(moves):
-            size = f"{points(moves.max())} points with {moves.idxmax()}"
-            sentences.append(f"The largest side effect is on {debiasing.watched[0]}: {size}.")
-    if undefined := [name for name in debiasing.methods if name not in order]:
+    """Sentences on the two methods that leave the least bias, and on the paper's pair."""
+    defined = [method for method in debiasing.methods if not np.isnan(_total_gap(debiasing, method))]
+    order = sorted(defined, key=lambda method: _total_gap(debiasing, method))
+    pairs = [order[:2], [method for method in order if method in ("projection", "wring")]]
+    sentences = []
+    if debiasing.has_intervals:
+        for first, second in (pair for pair in pairs if len(pair) == 2):
+            figures = [(concept, "dp") for concept in debiasing.concepts]
+            figures += [_cost(debiasing, first), _cost(debiasing, second)]
+            sentences += [_comparison(debiasing, first, second, *pair, f"{debiasing.scope}, the") for pair in figures]
+    elif len(order) > 1:
+        sentences.append("There are too few replicates to tell whether the methods differ.")
+    if undefined := [method for method in debiasing.methods if method not in defined]:
         sentences.append(f"No figure could be given for {joined(undefined)}: see the notes.")
     return list(dict.fromkeys(sentences))
 
 
-def _compare(debiasing: Debiasing, what: str, pair: pd.DataFrame) -> str:
-    if len(pair) < LEAST_REPLICATES:
-        return "There are too few replicates to tell whether the methods differ."
-    smaller, larger = pair.mean().sort_values(kind="stable").index
-    sizes = f"{points(pair[smaller].mean())} against {points(pair[larger].mean())} points"
-    if debiasing.estimate(pair[larger] - pair[smaller]).p_value < LEVEL:
-        return f"The {what} of {smaller} is smaller than that of {larger}, beyond the noise: {sizes}."
-    return f"The {what}s of {smaller} and {larger} differ by no more than the noise: {sizes}."
+def _comparison(debiasing: Debiasing, first: str, second: str, concept: str, metric: str, opening: str) -> str:
+    subject = {"dp": f"gap for {concept}", "abs_change": f"side effect on {concept}", "turnover": "turnover"}[metric]
+    low, high = sorted([first, second], key=lambda method: debiasing.figure(method, concept, metric))
+    sizes = (
+        f"{points(debiasing.figure(low, concept, metric))} against {points(debiasing.figure(high, concept, metric))}"
+    )
+    if debiasing.is_smaller(low, high, concept, metric):
+        return f"{opening} {subject} is smaller with {low} than with {high}: {sizes} points."
+    return f"{opening} {subject} with {low} cannot be told from that with {high}: {sizes} points."
+
+
+def fit_command(debiasing: Debiasing, method: str) -> str | None:
+    """The command that fits a method as it was audited. A finished fix has none, nor has a local function."""
+    run = debiasing.result.run
+    settings, spec = run["settings"], run["settings"]["methods"][method]
+    kind = spec.partition(":")[0]
+    if kind not in registry.names() and "." not in kind:
+        return None
+    files = {name: (record or {}).get("name") for name, record in run["inputs"].items()}
+    gallery, labels = files["gallery"] or "GALLERY", files["labels"]
+    if run["inputs"].get("reference_set"):
+        gallery, labels = files["reference_set"] or "REFERENCE_SET", None
+    options = [("--labels", labels), ("--debias", debiasing.name), ("--method", spec), ("--top-k", debiasing.top_k)]
+    options += [("--keep", concept) for concept in settings["keep"]]
+    for concept, shares in settings["target"].items():
+        groups = zip(run["concepts"][concept]["groups"], shares, strict=True)
+        options.append(("--target", f"{concept}={','.join(f'{group}:{share:g}' for group, share in groups)}"))
+    for concept, guess in run.get("pseudo_labels", {}).items():
+        options.append(("--pseudo-label", f"{concept}={','.join(guess['groups'])}"))
+    if (run.get("prompts") or run.get("pseudo_labels")) and run.get("text_model"):
+        options.append(("--model", run["text_model"]["name"]))
+    options += [("--prompts", files["prompts"]), ("--min-group", settings["min_group"])]
+    options += [
+        (f"--{name}", settings[name]) for name, usual in (("strength", 1), ("seed", 0)) if settings[name] != usual
+    ]
+    words = [str(word).replace(MODEL_LABELLED, "") for option in options if option[1] is not None for word in option]
+    return shlex.join(["wring", "fit", gallery, *words, "-o", "debiaser.safetensors"])

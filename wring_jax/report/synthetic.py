@@ -68,9 +68,9 @@ def monte_carlo_table(seed: int = 0) -> pd.DataFrame:
     tables = []
     for omega, groups in product((0, 1), GROUPS):
         with jax.enable_x64():
-            found = amplification(DIMS, groups, omega=omega, seed=seed)
+            estimates = amplification(DIMS, groups, omega=omega, seed=seed)
         for method in METHODS:
-            figures = {name: values[method] for name, values in found._asdict().items()}
+            figures = {name: values[method] for name, values in estimates._asdict().items()}
             tables.append(pd.DataFrame({"omega": omega, "groups": groups, "dim": DIMS, "method": method, **figures}))
     return pd.concat(tables, ignore_index=True)
 

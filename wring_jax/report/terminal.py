@@ -6,10 +6,10 @@ from rich.table import Table
 from rich.text import Text
 
 from wring_jax.audit.results import AuditResult
-from wring_jax.formatting import counted, points
+from wring_jax.formatting import counted
 from wring_jax.report.debiasing import Debiasing
 from wring_jax.report.finding import Finding
-from wring_jax.report.tables import concept_caption, concept_columns
+from wring_jax.report.tables import concept_caption, concept_columns, metric_cell
 
 _MOST_WATCHED = 5
 
@@ -24,7 +24,9 @@ def print_summary(result: AuditResult) -> None:
         finding = Finding.of(debiasing)
         console.print(Text("\n".join(finding.headlines), "bold"))
         for title, lines in finding.facts.items():
-            console.print(Text.assemble((f"{title}: ", "bold"), (" " if lines[0][-1] == "." else ", ").join(lines)))
+            text = Text.assemble((f"{title}: ", "bold"), (" " if lines[0][-1] == "." else ", ").join(lines))
+            # A command that is broken into lines could not be pasted.
+            console.print(text, soft_wrap=title == "To apply it")
         console.print()
         console.print(_table(debiasing))
         if (hidden := len(debiasing.watched) - _MOST_WATCHED) > 0:
@@ -42,17 +44,16 @@ def _table(debiasing: Debiasing) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1), collapse_padding=True)
     table.add_column("Method", overflow="fold")
     # These are the same for every concept, so only the first gives them.
-    shared = ["overlap", "precision"] if debiasing.has_precision else ["overlap"]
+    shared = ["turnover", "precision"] if debiasing.has_precision else ["turnover"]
     for title in ["Gap (dp)", "95% interval", "p", "Change", "Abs. change", *map(str.capitalize, shared)]:
         table.add_column(title.replace(" ", "\n"), justify="right", no_wrap=True)
-    parts = debiasing.blocks(debiasing.concepts)
-    parts += [(debiasing, concept) for concept in debiasing.related + debiasing.watched[:_MOST_WATCHED]]
+    parts = debiasing.blocks(debiasing.concepts + debiasing.related + debiasing.watched[:_MOST_WATCHED])
     for each, concept in parts:
-        depth = f", top {each.top_k:,}" * (each != debiasing)
-        table.add_row(Text.assemble((concept + depth, "bold"), f" ({concept_caption(each, concept)})"))
+        depth = f", top {each.top_k:,}" if len(debiasing.at_each_depth) > 1 else ""
+        table.add_row(Text.assemble((concept + depth, "bold"), f": {concept_caption(each, concept)}"))
         for name in each.variants:
             gap, *others = concept_columns(each, concept, name).values()
             row = each.rows[name, concept]
-            extra = [points(getattr(row, figure)) for figure in shared if concept == each.concepts[0]]
+            extra = [metric_cell(row, figure).text for figure in shared if concept == each.concepts[0]]
             table.add_row(f"  {name}", gap.text, gap.interval or "-", *(other.text for other in others), *extra)
     return table
