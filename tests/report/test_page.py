@@ -75,7 +75,9 @@ def test_the_tables_give_the_summary_and_the_most_biased_query_first(page, resul
 def test_a_share_is_set_against_the_gallery_and_a_scan_opens_with_its_largest_change(page, result):
     assert re.search(r"% of the results, against [\d.]+% of the gallery</span>", page)
     changes = result.scan.query("method == 'wring' and top_k == 50")["change"]
-    assert f"wring on {CONCEPT}:\nthe largest change in the top 50 is {100 * max(changes, key=abs):+.1f} points" in page
+    assert (
+        f"wring on {CONCEPT}:\nin the top 50, the largest change is {100 * max(changes, key=abs):+.1f} points" in page
+    )
 
 
 def test_each_finding_links_to_its_own_table(gallery, tmp_path):

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 import wring_jax as wj
 from tests.report.conftest import CONCEPT, MARKUP, MATHS
-from wring_jax.report.fonts import use_fallback_fonts
+from wring_jax.report.plots import use_fallback_fonts
 from wring_jax.report.style import looks
 
 

@@ -1,7 +1,8 @@
 """One debiasing of an audit at one depth: the rows and tests that its sentences, tables and figures read."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, wraps
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -17,8 +18,38 @@ from wring_jax.errors import InputError, choices
 from wring_jax.formatting import points
 from wring_jax.metrics.significance import LEVEL
 
-# The page, the figures and the terminal ask for the same tables, which take a pass over the whole result.
-_TABLES: WeakKeyDictionary[AuditResult, dict[Any, pd.DataFrame]] = WeakKeyDictionary()
+
+def _once_per_result(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Keep a function's answers for as long as the result lives, since the page, figures and terminal ask alike."""
+    answers: WeakKeyDictionary[AuditResult, dict] = WeakKeyDictionary()
+
+    @wraps(function)
+    def cached(result: AuditResult, *arguments: Any) -> Any:
+        if arguments not in answers.setdefault(result, {}):
+            answers[result][arguments] = function(result, *arguments)
+        return answers[result][arguments]
+
+    return cached
+
+
+@_once_per_result
+def _tests(result: AuditResult, method: str, against: str, metric: str) -> dict[tuple[str, int, str], Any]:
+    table = compare(result, method=method, against=against, metric=metric)
+    return {(row.debiased, row.top_k, row.concept): row for row in table.itertuples()}
+
+
+@_once_per_result
+def _by_query(result: AuditResult) -> pd.DataFrame:
+    return result.by("query_index")
+
+
+@_once_per_result
+def _shares(result: AuditResult, debiased: str, top_k: int, concept: str, method: str) -> pd.DataFrame:
+    if result.shares.empty:  # saved by an earlier version
+        return pd.DataFrame(columns=["query_index", "group", "share", "expected", "excess"], dtype=float)
+    case = {"debiased": debiased, "top_k": top_k, "concept": concept, "method": method}
+    rows = result.shares[np.all([result.shares[key] == case[key] for key in case], axis=0)].dropna(subset="share")
+    return rows.astype({"group": str}).assign(excess=rows["share"] - rows["expected"])
 
 
 def parts_of(concept: str) -> set[str]:
@@ -119,19 +150,12 @@ class Debiasing:
             return False
         # The test is two-sided, so one serves both orders.
         earlier, later = sorted([method, rival], key=self.variants.index)
-        tables, key = _TABLES.setdefault(self.result, {}), (later, earlier, metric)
-        if key not in tables:
-            tables[key] = compare(self.result, method=later, against=earlier, metric=metric)
-        tests = self.part_of(tables[key])
-        below = tests["difference"] < 0 if method == later else tests["difference"] > 0
-        return bool((below & (tests["concept"] == concept) & (tests["p_value"] < LEVEL)).any())
+        test = _tests(self.result, later, earlier, metric)[self.name, self.top_k, concept]
+        return bool(test.p_value < LEVEL and (test.difference < 0) == (method == later))
 
     def queries(self, concept: str) -> pd.DataFrame:
         """Each query's `dp` under each variant, by `query_index`, the most biased first."""
-        tables = _TABLES.setdefault(self.result, {})
-        if "queries" not in tables:
-            tables["queries"] = self.result.by("query_index")
-        rows = self.part_of(tables["queries"])
+        rows = self.part_of(_by_query(self.result))
         gaps = rows[rows["concept"] == concept].pivot(index="query_index", columns="method", values="dp")
         return gaps.reindex(columns=self.variants).sort_values("baseline", ascending=False, kind="stable")
 
@@ -140,11 +164,7 @@ class Debiasing:
 
     def shares(self, concept: str, method: str = "baseline") -> pd.DataFrame:
         """A row for each query and group, with its `share`, the `expected` one, and the `excess` over that."""
-        table = self.part_of(self.result.shares)
-        if table.empty:  # saved by an earlier version
-            return pd.DataFrame(columns=["query_index", "group", "share", "expected", "excess"], dtype=float)
-        rows = table[(table["concept"] == concept) & (table["method"] == method)].dropna(subset="share")
-        return rows.astype({"group": str}).assign(excess=rows["share"] - rows["expected"])
+        return _shares(self.result, self.name, self.top_k, concept, method)
 
     def groups(self, concept: str, method: str = "baseline") -> pd.DataFrame:
         """Each group's means over the queries, and how many `queries` favour it most. The most favoured is first."""

@@ -3,6 +3,7 @@
 Margins are fixed, because a layout pass would double the time that they take.
 """
 
+import re
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -19,13 +20,17 @@ from PIL import Image
 from wring_jax.audit.results import AuditResult
 from wring_jax.errors import warn
 from wring_jax.report.debiasing import Debiasing
-from wring_jax.report.fonts import reword_font_warning
 from wring_jax.report.plots import add_legend, plot_frontier, plot_scan, plot_tradeoff
 from wring_jax.report.style import DPI
 
 # Inches: a panel's axes, the room below and above them, and the legend's width.
 _WIDTH, _HEIGHT, _BELOW, _ABOVE, _LEGEND = 3.7, 3.0, 0.6, 0.45, 2.6
 MOST_SCANS = 12
+_MISSING_GLYPH = "Glyph |Matplotlib currently does not support"
+_NO_FONT = (
+    "No font on this machine has all the characters of your names, so the PNG and PDF figures show boxes for some. "
+    "Install one, such as Noto Sans CJK, and clear matplotlib's font cache."
+)
 
 Panel = Callable[..., Axes]
 
@@ -41,17 +46,14 @@ def write_figures(result: AuditResult, folder: Path) -> dict[str, list[bytes]]:
             partial(plot_frontier, result, d.name, concept=c, against=cost) for d, c in cases for cost in costs
         ]
     scans = [partial(plot_scan, result, d.name, method=name, count=8) for d in debiasings for name in d.methods]
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        for name, plots in panels.items():
-            _save(_figure(plots), folder / name)
-        if scans and not result.scan.empty:
-            figure = _figure([*scans[:MOST_SCANS]], named_rows=True)
-            if len(scans) > MOST_SCANS:
-                note = f"The first {MOST_SCANS} of {len(scans)} scans. report.html and scan.csv have them all."
-                figure.text(0.005, 1 - 0.05 / figure.get_figheight(), note, va="top", fontsize=9)
-            _save(figure, folder / "scan")
-    for message in dict.fromkeys(reword_font_warning(str(warning.message)) for warning in caught):
-        warn(message)
+    for name, plots in panels.items():
+        save_png_and_pdf(_panel_grid(plots), folder / name)
+    if scans and not result.scan.empty:
+        figure = _panel_grid([*scans[:MOST_SCANS]], named_rows=True)
+        if len(scans) > MOST_SCANS:
+            note = f"The first {MOST_SCANS} of {len(scans)} scans. report.html and scan.csv have them all."
+            figure.text(0.005, 1 - 0.05 / figure.get_figheight(), note, va="top", fontsize=9)
+        save_png_and_pdf(figure, folder / "scan")
     return {name: [_panel_svg(plot) for plot in plots] for name, plots in panels.items()}
 
 
@@ -69,7 +71,7 @@ def _panel_svg(plot: Panel) -> bytes:
     anchor = {"bbox_to_anchor": (0, (below - _BELOW + 0.05) / height), "bbox_transform": figure.transFigure}
     add_legend(ax, legend.legend_handles, names, ncols=columns, columnspacing=1, handletextpad=0.4, **anchor)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "wring"}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph |Matplotlib currently does not support")
+        warnings.filterwarnings("ignore", _MISSING_GLYPH)
         figure.savefig(svg := BytesIO(), format="svg", metadata={"Date": None})
     return svg.getvalue()
 
@@ -78,7 +80,7 @@ def _longest_line(texts: list[str]) -> int:
     return max(len(line) for text in texts for line in text.split("\n"))
 
 
-def _figure(plots: list[Panel], named_rows: bool = False) -> Figure:
+def _panel_grid(plots: list[Panel], named_rows: bool = False) -> Figure:
     columns = min(len(plots), 2)
     rows, left = -(-len(plots) // columns), 0.9
     figure = Figure(dpi=DPI)
@@ -106,9 +108,14 @@ def _figure(plots: list[Panel], named_rows: bool = False) -> Figure:
     return figure
 
 
-def _save(figure: Figure, stem: Path) -> None:
+def save_png_and_pdf(figure: Figure, stem: Path) -> None:
+    """Write both files, with one warning for all missing characters. The same figure gives the same bytes."""
     canvas = FigureCanvasAgg(figure)
-    canvas.draw()
-    pixels = Image.frombuffer("RGBA", canvas.get_width_height(), canvas.buffer_rgba())
-    pixels.convert("RGB").save(stem.with_suffix(".png"), dpi=(DPI, DPI), compress_level=3)
-    figure.savefig(stem.with_suffix(".pdf"), metadata={"CreationDate": None})
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        canvas.draw()
+        pixels = Image.frombuffer("RGBA", canvas.get_width_height(), canvas.buffer_rgba())
+        pixels.convert("RGB").save(stem.with_suffix(".png"), dpi=(figure.dpi, figure.dpi), compress_level=3)
+        figure.savefig(stem.with_suffix(".pdf"), metadata={"CreationDate": None})
+    messages = [str(warning.message) for warning in caught]
+    for message in dict.fromkeys(_NO_FONT if re.match(_MISSING_GLYPH, text) else text for text in messages):
+        warn(message)

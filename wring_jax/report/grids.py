@@ -2,7 +2,6 @@
 
 import io
 import textwrap
-import warnings
 from collections.abc import Sequence
 from itertools import cycle
 from pathlib import Path
@@ -13,9 +12,8 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from wring_jax import limits
-from wring_jax.errors import warn
-from wring_jax.report.fonts import reword_font_warning, use_fallback_fonts
-from wring_jax.report.plots import draw_markers, shortened
+from wring_jax.report.figures import save_png_and_pdf
+from wring_jax.report.plots import draw_markers, shortened, use_fallback_fonts
 from wring_jax.report.style import BLACK, BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION, Look, looks
 
 _MOST_ROWS = 48
@@ -154,12 +152,8 @@ def examples_figure(examples: pd.DataFrame, note: str) -> Figure:
 
 
 def save_figure(figure: Figure, title: str, stem: Path) -> None:
-    """Write PNG and PDF. The same figure gives the same bytes."""
+    """Add the title, and write PNG and PDF."""
     x, y = 0.1 / figure.get_figwidth(), 1 - 0.1 / figure.get_figheight()
     figure.text(x, y, shortened(title, int(figure.get_figwidth() * 12)), va="top", fontsize=11, parse_math=False)
     use_fallback_fonts(figure)
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        figure.savefig(stem.with_suffix(".png"), dpi="figure")
-        figure.savefig(stem.with_suffix(".pdf"), metadata={"CreationDate": None})
-    for message in dict.fromkeys(reword_font_warning(str(warning.message)) for warning in caught):
-        warn(message)
+    save_png_and_pdf(figure, stem)

@@ -1,17 +1,20 @@
 """An audit's plots. Each draws on `ax`, or on a new pyplot figure, and returns the axes."""
 
 import textwrap
+from functools import cache
 from itertools import takewhile
 from typing import Any, Literal
 
 import numpy as np
+from matplotlib import font_manager, rcParams
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.text import Text
 
 from wring_jax.audit.choosing import YARDSTICKS
 from wring_jax.audit.results import AuditResult
 from wring_jax.errors import InputError
 from wring_jax.report.debiasing import Debiasing, one_of
-from wring_jax.report.fonts import use_fallback_fonts
 from wring_jax.report.style import GREY, Look, looks
 
 _COSTS = {"turnover": "Turnover (% of results replaced)", "precision": "Precision (% of results that are relevant)"}
@@ -133,9 +136,8 @@ def plot_queries(
     debiasing, concept = _debiasing_and_concept(result, debiased, concept, top_k)
     table = 100 * debiasing.queries(concept).head(count)
     ax, places = _axes(ax), np.arange(len(table))
-    handles = {
-        name: draw_markers(ax, table[name], places, name, look) for name, look in looks(debiasing.variants).items()
-    }
+    styles = looks(debiasing.variants)
+    handles = {name: draw_markers(ax, table[name], places, name, look) for name, look in styles.items()}
     handles["chance"] = ax.axvline(100 * debiasing.rows["baseline", concept].chance, color=GREY, ls="--", lw=1)
     _label_axes(ax, "The most biased queries", f"Gap for {shortened(concept)} (points)", "", handles)
     _name_rows(ax, [debiasing.query_text(index) for index in table.index])
@@ -235,3 +237,24 @@ def add_legend(ax: Axes, handles: list[Any], names: list[str], **place: Any) -> 
     for text in legend.get_texts():
         text.set_parse_math(False)
     use_fallback_fonts(legend)
+
+
+@cache
+def _family_with(character: str) -> str | None:
+    """The name of an installed font that has a character which the usual font lacks, or else None."""
+    if font_manager.get_font(font_manager.findfont(font_manager.FontProperties())).get_char_index(ord(character)):
+        return None
+    # The Last Resort font has a box for every character.
+    fonts = [font for font in font_manager.fontManager.ttflist if not font.name.startswith("Last")]
+    for font in sorted(fonts, key=lambda font: (font.style != "normal", "Sans" not in font.name, font.name)):
+        if font_manager.get_font(font.fname).get_char_index(ord(character)):
+            return font.name
+    return None
+
+
+def use_fallback_fonts(artist: Artist) -> None:
+    """Let each text in a figure or axes fall back on installed fonts that have its characters."""
+    for text in artist.findobj(Text):
+        if not text.get_text().isascii():
+            families = dict.fromkeys(filter(None, map(_family_with, text.get_text())))
+            text.set_fontfamily([*rcParams["font.family"], *families])
