@@ -150,8 +150,8 @@ class Debiasing:
             return False
         # The test is two-sided, so one serves both orders.
         earlier, later = sorted([method, rival], key=self.variants.index)
-        test = _tests(self.result, later, earlier, metric)[self.name, self.top_k, concept]
-        return bool(test.p_value < LEVEL and (test.difference < 0) == (method == later))
+        test = _tests(self.result, later, earlier, metric).get((self.name, self.top_k, concept))
+        return bool(test and test.p_value < LEVEL and (test.difference < 0) == (method == later))
 
     def queries(self, concept: str) -> pd.DataFrame:
         """Each query's `dp` under each variant, by `query_index`, the most biased first."""
