@@ -5,9 +5,10 @@ This is for images, whose replicates are fitted together; words use scikit-learn
 on one CPU core.
 """
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.scipy.sparse.linalg import cg
 from jaxtyping import Array, Float
 
@@ -17,16 +18,21 @@ from wring_jax.kernels.vectors import matmul
 Scalar = Float[Array, ""] | float
 
 
-def _codes(groups: int) -> np.ndarray:
-    """Helmert contrasts, scaled so that two groups score +½ and −½, which is binary logistic regression."""
-    codes = np.triu(np.ones((groups, groups - 1)))
-    codes[np.arange(1, groups), np.arange(groups - 1)] = -np.arange(1, groups)
-    return codes / np.linalg.norm(codes, axis=0) / np.sqrt(2)
+def _contrasts(present: Float[Array, " groups"]) -> Float[Array, "groups k"]:
+    """Helmert contrasts, scaled so that two groups score +½ and −½, which is binary logistic regression.
+
+    `present` is 0 for a group with no rows. It gets a zero contrast, whose weights stay zero and not rounding noise.
+    """
+    earlier = jnp.triu(jnp.outer(present, present[1:]))
+    codes = earlier - jnp.eye(*earlier.shape, k=-1, dtype=present.dtype) * jnp.sum(earlier, axis=0, keepdims=True)
+    return codes / jnp.sqrt(2 * jnp.maximum(jnp.sum(codes**2, axis=0, keepdims=True), 1))
 
 
 def logistic(rows: Float[Array, "rows dim"], members: Float[Array, "rows groups"], c: Scalar) -> Float[Array, "k dim"]:
     """The groups − 1 rows that span a multinomial model's weights, by Newton steps that never form the Hessian."""
-    codes = jnp.asarray(_codes(members.shape[1]), rows.dtype)
+    present = jnp.sum(members, axis=0, keepdims=True) > 0
+    codes = _contrasts(present[0].astype(rows.dtype))
+    softmax = partial(jax.nn.softmax, where=present)
     weights = jnp.sum(members, axis=1, keepdims=True)
     rows = rows - group_means(rows, weights)
     # The intercept's column is as long as the others, or it would slow the conjugate gradients.
@@ -44,11 +50,11 @@ def logistic(rows: Float[Array, "rows dim"], members: Float[Array, "rows groups"
         return penalised * w + jnp.concatenate([matmul(by_code.T, rows).T, level * jnp.sum(by_code, 0, keepdims=True)])
 
     def gradient(w: Array, scores: Array) -> Array:
-        return backward(w, weights * jax.nn.softmax(scores) - members)
+        return backward(w, weights * softmax(scores) - members)
 
     def newton(state: tuple[Array, ...]) -> tuple[Array, ...]:
         count, w, scores, slope = state
-        p = jax.nn.softmax(scores)
+        p = softmax(scores)
 
         def curvature(v: Array) -> Array:
             moved = forward(v)
@@ -59,7 +65,7 @@ def logistic(rows: Float[Array, "rows dim"], members: Float[Array, "rows groups"
 
         # The longest step that does not pass far beyond the minimum. Slopes stay exact where losses would round.
         def rise(size: Array) -> Array:
-            by_score = weights * jax.nn.softmax(scores + size * moved) - members
+            by_score = weights * softmax(scores + size * moved) - members
             return jnp.sum(penalised * (w + size * step) * step) + c * jnp.sum(by_score * moved)
 
         allowed = 0.1 * jnp.abs(jnp.sum(slope * step))
