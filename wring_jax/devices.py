@@ -99,8 +99,3 @@ def from_each_host(tree: Tree) -> list[Tree]:
         return np.frombuffer(part.tobytes(), like.dtype).reshape(like.shape)
 
     return [jax.tree.unflatten(structure, map(restored, np.split(host, ends), arrays)) for host in gathered]
-
-
-def merge_hosts(tree: Tree) -> Tree:
-    """Combine NumPy arrays in which each host filled its own entries and left the others zero."""
-    return jax.tree.map(lambda *each: np.sum(each, axis=0, dtype=each[0].dtype), *from_each_host(tree))

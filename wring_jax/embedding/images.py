@@ -114,12 +114,18 @@ def _check_that_hosts_agree(images: ImageSet, encoder: Encoder) -> None:
 def _gathered(
     images: ImageSet, vectors: dict[int, np.ndarray], faults: dict[int, str]
 ) -> tuple[np.ndarray, dict[int, str]]:
+    """All hosts' results. Each sends only its own rows: of n hosts, every n-th."""
+    hosts = jax.process_count()
     # A host that embedded nothing does not know the width.
-    width = np.max(devices.from_each_host(np.array([max(map(len, vectors.values()), default=0)])))
-    embeddings, unreadable = np.zeros((len(images), max(width, 1)), np.float32), np.zeros(len(images), bool)
+    width = np.max(devices.from_each_host(np.array([max(map(len, vectors.values()), default=1)])))
+    share = -(-len(images) // hosts)
+    embeddings, unreadable = np.zeros((share, width), np.float32), np.zeros(share, bool)
     for row, vector in vectors.items():
-        embeddings[row] = vector
-    unreadable[list(faults)] = True
-    embeddings, unreadable = devices.merge_hosts((embeddings, unreadable))
+        embeddings[row // hosts] = vector
+    unreadable[[row // hosts for row in faults]] = True
+    embeddings, unreadable = (
+        np.stack(shares, axis=1).reshape(share * hosts, -1)[: len(images)]
+        for shares in zip(*devices.from_each_host((embeddings, unreadable)), strict=True)
+    )
     rows = np.flatnonzero(unreadable).tolist()
     return embeddings, {row: faults.get(row, f"{images.ids[row]}: another host could not read it.") for row in rows}
