@@ -207,3 +207,27 @@ def test_a_model_that_cannot_be_had_points_to_a_local_folder(monkeypatch, name):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(InputError, match=r"could not be downloaded.*local folder"):
         load_encoder(name)
+
+
+@pytest.mark.parametrize("router", ["", "1_Router"])
+def test_a_revision_covers_the_parts_inside_a_router(tmp_path, router):
+    parts = {"query_0_Dense": "Dense", "document_0_Dense": "Dense"}
+    for part in parts:
+        (tmp_path / router / part).mkdir(parents=True)
+        for name in ("model.safetensors", "config.json"):
+            (tmp_path / router / part / name).write_text("first")
+    (tmp_path / router / "router_config.json").write_text(json.dumps({"types": parts}))
+    (tmp_path / "modules.json").write_text(json.dumps([{"path": router}]))
+    (tmp_path / "model.safetensors").write_text("shared")
+
+    def revision_after_writing(path):
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("second")
+        return find_checkpoint(tmp_path).revision
+
+    first = find_checkpoint(tmp_path).revision
+    assert revision_after_writing(tmp_path / "checkpoint-500/model.safetensors") == first
+    settings = revision_after_writing(tmp_path / router / "query_0_Dense/config.json")
+    assert settings != first and weights_digest(settings) == weights_digest(first)
+    weights = revision_after_writing(tmp_path / router / "document_0_Dense/model.safetensors")
+    assert weights_digest(weights) != weights_digest(first)

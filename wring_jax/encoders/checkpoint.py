@@ -5,7 +5,7 @@ import json
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -36,15 +36,10 @@ _PREPROCESSORS = [["preprocessor_config.json"], ["processor_config.json"]]
 # A sentence-transformers model lists its parts, each in a folder: 0_CLIPModel, 1_Pooling and so on.
 _MODULES = "modules.json"
 _CLIP_MODULE = "0_CLIPModel"
-_MODULE_SETTINGS = (
-    "sentence_*_config.json",
-    "config_sentence_transformers.json",
-    "vocab.txt",
-    "*.model",
-    "[0-9]_*/*.json",
-    "[0-9]_*/*.txt",
-    "[0-9]_*/*.model",
-)
+_ROUTER = "router_config.json"
+_MODULE_SETTINGS = ("sentence_*_config.json", "config_sentence_transformers.json", "vocab.txt", "*.model", _ROUTER)
+_PART_SETTINGS = ("*.json", "*.txt", "*.model")
+_PART_FOLDERS = "*[0-9]_*"  # on the Hub, where * also matches a slash: 1_Pooling, or a Router's query_0_Dense
 SENTENCE = "sentence-transformers"
 _SETTLED_NANOSECONDS = 2_000_000_000
 
@@ -125,11 +120,12 @@ def quiet_transformers() -> Iterator[None]:
 
 
 def _download(name: str) -> Path:
-    folder = fetch(name, [*SETTINGS, _MODULES, *_MODULE_SETTINGS])
+    parts = [f"{_PART_FOLDERS}/{pattern}" for pattern in _PART_SETTINGS]
+    folder = fetch(name, [*SETTINGS, _MODULES, *_MODULE_SETTINGS, *parts])
     family, _, root = _inspect(name, folder)  # What the small files can refuse costs no download of weights.
     inner = "" if root == folder else f"{root.name}/"
     for patterns in _DOWNLOADS[:2] if family == SENTENCE else _DOWNLOADS:
-        modules = ["[0-9]_*/model.safetensors"] if family == SENTENCE else []
+        modules = [f"{_PART_FOLDERS}/model*.safetensors"] if family == SENTENCE else []
         fetch(name, [inner + pattern for pattern in patterns] + modules, revision=folder.name)
         if (root / patterns[0]).is_file():
             break
@@ -139,8 +135,13 @@ def _download(name: str) -> Path:
 def _describe(name: str, folder: Path, origin: str) -> Checkpoint:
     family, tokenizer, root = _inspect(name, folder)
     patterns = (*SETTINGS, _MODULES, *_MODULE_SETTINGS) if family == SENTENCE else SETTINGS
-    settings = list(dict.fromkeys(path for pattern in patterns for path in sorted(root.glob(pattern))))
-    weights = _module_weights(name, root) if family == SENTENCE else _weight_files(name, root)
+    parts = sorted(_part_folders(root)) if family == SENTENCE else []
+    settings = [path for pattern in patterns for path in sorted(root.glob(pattern))]
+    settings += [path for pattern in _PART_SETTINGS for part in parts for path in sorted(part.glob(pattern))]
+    settings = list(dict.fromkeys(settings))
+    # A part with only a pickle counts, so that it is refused.
+    weighted = [part for part in (root, *parts) if any(part.glob("*.safetensors")) or any(part.glob("pytorch_*.bin"))]
+    weights = [path for part in weighted or [root] for path in _weight_files(name, part)]
     revision = f"{origin}+{_joint_digest(weights)}.{_joint_digest(settings)}"
     return Checkpoint(name, revision, family, root, tuple(weights), tokenizer)
 
@@ -175,11 +176,16 @@ def _has_gemma_tokenizer(folder: Path) -> bool:
     return str(_json_field(path, "tokenizer_class")).startswith(("Gemma", "Siglip2"))
 
 
-def _module_weights(name: str, folder: Path) -> list[Path]:
-    """The weights of every part that has some. A part with only a pickle is refused."""
-    parts = [folder, *sorted(path for path in folder.glob("[0-9]_*") if path.is_dir())]
-    held = [part for part in parts if any(part.glob("*.safetensors")) or any(part.glob("pytorch_model*.bin"))]
-    return [path for part in held or [folder] for path in _weight_files(name, part)]
+def _part_folders(folder: Path) -> set[Path]:
+    """The folders of a sentence-transformers model's parts, and of the parts within those, such as a Router's."""
+    names = [path.name for path in folder.glob("[0-9]_*")]
+    for file in (_MODULES, _ROUTER, "config.json"):  # early Routers list their parts in the last
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            listing = json.loads((folder / file).read_bytes())
+            names += [part["path"] for part in listing] if file == _MODULES else listing["types"]
+    below = (folder / str(name) for name in names if ".." not in str(name))
+    parts = {part for part in below if part.is_dir() and folder in part.parents}
+    return parts.union(*map(_part_folders, parts))
 
 
 def _json_field(path: Path, field: str) -> object:
@@ -198,7 +204,7 @@ def _weight_files(name: str, folder: Path) -> list[Path]:
         raise InputError(
             f"{name} has no model.safetensors or flax_model.msgpack. A pytorch_model.bin is a pickle, and is never "
             "read: convert it with transformers' AutoModel.from_pretrained(NAME).save_pretrained(FOLDER), copy the "
-            "tokenizer and preprocessor files there, and pass that folder as --model."
+            "tokenizer and preprocessor files there, and pass that folder as `model`."
         )
     if found.name != _SHARD_INDEX:
         return [found]
