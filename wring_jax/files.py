@@ -7,19 +7,32 @@ import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from wring_jax.errors import InputError
+from wring_jax.errors import InputError, warn
 
 
 def cache_folder(name: str) -> Path:
-    """A folder under $WRING_CACHE, or else under the user's cache folder."""
+    """A folder under $WRING_CACHE or the user's cache folder. If that cannot be written, one for this process alone."""
     from platformdirs import user_cache_path
 
-    folder = Path(os.environ.get("WRING_CACHE") or user_cache_path("wring_jax")) / name
-    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+    root = Path(os.environ.get("WRING_CACHE") or user_cache_path("wring_jax"))
+    with suppress(OSError):
+        (root / name).mkdir(parents=True, exist_ok=True, mode=0o700)
+        if os.access(root / name, os.W_OK):
+            return root / name
+    folder = Path(_temporary_cache(root).name) / name
+    folder.mkdir(exist_ok=True)
     return folder
+
+
+@cache
+def _temporary_cache(root: Path) -> TemporaryDirectory[str]:
+    warn(f"The cache {root} cannot be written, so no work is kept for later runs. Set WRING_CACHE to another folder.")
+    return TemporaryDirectory(prefix="wring-")
 
 
 def file_digest(path: Path) -> str:
@@ -56,7 +69,7 @@ def refuse_existing(paths: Iterable[Path], overwrite: bool) -> None:
         if path.is_dir():
             raise InputError(f"{path} is a folder, and a file is to be written there. Choose another name.")
         if path.exists() and not overwrite:
-            raise InputError(f"{path} exists already. Choose another name, or pass --overwrite to replace it.")
+            raise InputError(f"{path} exists already. Choose another name, or pass `overwrite` to replace it.")
         parent = next(folder for folder in path.absolute().parents if folder.exists())
         if not parent.is_dir():
             raise InputError(f"{parent} is a file, and a folder is needed there. Choose another name.")

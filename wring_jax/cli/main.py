@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from wring_jax import __version__
+from wring_jax.cli.startup import handle_cache_warning
 from wring_jax.errors import InputError, WringWarning, collect_warnings
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -61,6 +62,8 @@ def main(arguments: list[str] | None = None) -> None:
     words = sys.argv[1:] if arguments is None else arguments
 
     def show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+        if handle_cache_warning(str(message)):
+            return
         title = "Warning" if category is WringWarning else category.__name__
         print(f"{title}: {_with_flags(message, words)}", file=sys.stderr)
 
