@@ -94,7 +94,7 @@ def test_what_could_be_a_key_and_does_not_join_is_refused(tmp_path, case):
     ours, theirs = REFUSED[case]
     table = pd.DataFrame({**theirs, "g": TRUTH}).iloc[SHUFFLE]
     for labels in forms(table, list(theirs), tmp_path):
-        with pytest.raises(InputError, match="--id-column"):
+        with pytest.raises(InputError, match="`id_column`"):
             load_store(gallery_of(ours), labels)
         assert labels_of(gallery_of(ours), labels, id_column="none") == table["g"].tolist()
 
@@ -125,7 +125,7 @@ def test_shuffled_labels_give_the_same_rows_or_a_refusal(order, case, form):
     try:
         assert labels_of(gallery_of(ours), table) == TRUTH
     except InputError as error:
-        assert "--id-column" in str(error)
+        assert "`id_column`" in str(error)
 
 
 def test_a_key_inside_a_record_or_stored_as_bytes_is_found(tmp_path):

@@ -20,7 +20,7 @@ from wring_jax.data.store import is_embedded
 from wring_jax.data.tabular.tables import read_table
 from wring_jax.data.text.queries import read_queries
 
-X = np.arange(24 * 12, dtype="f4").reshape(24, 12) % 61 + 1  # exact in every float type
+X = np.arange(24 * 12, dtype="f4").reshape(24, 12) % 61 + 0.5  # exact in every float type
 FILES = [f"{row}.jpg" for row in range(24)]
 
 
@@ -49,7 +49,7 @@ def test_several_columns_of_vectors_need_a_choice(tmp_path, monkeypatch, names):
     save_file(columns, tmp_path / "t.safetensors")
     tables = both_ways({name: list(rows) for name, rows in columns.items()}, tmp_path)
     for source in (*tables, columns, tmp_path / "t.safetensors"):
-        with pytest.raises(InputError, match=f"{names[0]}', '{names[1]}'.*--embedding-column"):
+        with pytest.raises(InputError, match=f"{names[0]}', '{names[1]}'.*`embedding_column`"):
             load_store(source)
         for name, rows in columns.items():
             assert assert_holds(source, rows, embedding_column=name.upper()).labels.columns.empty
@@ -106,7 +106,7 @@ def clip_retrieval(folder, kinds=("img",)):
 
 def test_clip_retrievals_shards_are_one_gallery_in_numeric_order(tmp_path, monkeypatch):
     assert assert_holds(clip_retrieval(tmp_path)).ids.tolist() == FILES
-    with pytest.raises(InputError, match=r"'img_emb', 'text_emb'.*--embedding-column"):
+    with pytest.raises(InputError, match=r"'img_emb', 'text_emb'.*`embedding_column`"):
         load_store(clip_retrieval(tmp_path, ("img", "text")))
     monkeypatch.setattr(vectors, "IN_MEMORY_BYTES", 8)
     assert isinstance(assert_holds(tmp_path, -X, embedding_column="text_emb").embeddings, np.memmap)

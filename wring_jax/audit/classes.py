@@ -1,6 +1,8 @@
 """A vector for each class or group that a model is to tell apart."""
 
+import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +11,7 @@ from jaxtyping import Float
 
 from wring_jax import limits
 from wring_jax.audit.spec import listed, unit_rows
-from wring_jax.data.names import label_key, some
+from wring_jax.data.names import label_key, natural_key, some
 from wring_jax.data.store import Store, is_embedded
 from wring_jax.data.text.prompts import prompts_for
 from wring_jax.embedding.inputs import as_queries
@@ -33,35 +35,59 @@ class Classes(NamedTuple):
 
 
 def class_vectors(
-    gallery: Store, concept: str, names: Sequence[str], given: Any, model: Model | None, progress: bool
+    gallery: Store, concept: str, names: Sequence[str], source: Any, model: Model | None, progress: bool
 ) -> Classes:
-    """`given` is prompts (a table or a dict), embeddings (a dict or any usual form), or None for built-in prompts."""
-    if isinstance(given, Mapping) and given and all(map(_numbers, given.values())):
-        given = pd.DataFrame({"id": list(map(str, given)), "embedding": list(map(np.asarray, given.values()))})
-    if given is not None and not isinstance(given, Mapping) and is_embedded(given):
-        found = Classes(unit_rows(_in_order(as_queries(given, gallery, model=model), concept, names)), None)
+    """`source` is prompts (a table or a dict), embeddings (a dict or any usual form), or None for built-in prompts."""
+    if isinstance(source, pd.Series) and is_embedded(source):
+        source = source.to_dict()
+    if isinstance(source, Mapping) and source and all(map(_is_numeric, source.values())):
+        source = pd.DataFrame({"id": list(map(str, source)), "embedding": list(map(np.asarray, source.values()))})
+    if source is not None and not isinstance(source, Mapping) and is_embedded(source):
+        classes = Classes(unit_rows(_in_order(as_queries(source, gallery, model=model), concept, names)), None)
     else:
-        texts = [list(prompts) for prompts in prompts_for(concept, names, given).by_group]
+        texts = [list(prompts) for prompts in prompts_for(concept, names, source).by_group]
         embedded = (as_queries(prompts, gallery, model=model, progress=progress).embeddings for prompts in texts)
-        found = Classes(unit_rows(np.stack([unit_rows(rows).mean(axis=0) for rows in embedded])), texts)
-    if len(np.unique(found.vectors, axis=0)) < len(names):
+        classes = Classes(unit_rows(np.stack([unit_rows(rows).mean(axis=0) for rows in embedded])), texts)
+    if len(np.unique(classes.vectors, axis=0)) < len(names):
         raise InputError(f"Two classes of {concept!r} have the same embedding. Give each class prompts of its own.")
-    return found
+    return classes
 
 
-def _numbers(value: Any) -> bool:
+def _is_numeric(value: Any) -> bool:
     return np.asarray(value).dtype.kind in "fiu"
 
 
 def _in_order(store: Store, concept: str, names: Sequence[str]) -> Float[np.ndarray, "classes dim"]:
+    """The store's row for each class: the one that names it, or else by position."""
     if len(store) != len(names):
         raise InputError(
             f"{store.name} has {len(store):,} embeddings, and {concept!r} has {len(names)} classes: "
             f"{some(list(names), 20)}. Give one for each."
         )
-    rows = {label_key(str(name)): row for row, name in enumerate(store.ids)}
-    if all(label_key(name) in rows for name in names):
-        return np.asarray(store.embeddings)[[rows[label_key(name)] for name in names]]
-    order = some(list(names), 20)
-    warn(f"{file_name(store.name)} does not name the classes, so its rows are taken in this order: {order}.")
-    return np.asarray(store.embeddings)
+    embeddings, keys = np.asarray(store.embeddings), list(map(label_key, names))
+    for column in (store.ids, *(store.labels[name] for name in store.labels)):
+        rows = {label_key(str(cell)): row for row, cell in enumerate(column)}
+        if rows.keys() == set(keys):
+            return embeddings[[rows[key] for key in keys]]
+    ids = set(map(label_key, store.ids))
+    if ids & set(keys):
+        unnamed = some([name for name, key in zip(names, keys, strict=True) if key not in ids], 20)
+        raise InputError(
+            f"{store.name} names some classes of {concept!r}, but not {unnamed}. Spell them as the labels."
+        )
+    order = _row_order(names)
+    if list(map(label_key, order)) != list(map(str, range(len(order)))):  # class n in row n leaves no doubt
+        listing = some(order, 20)
+        warn(f"{file_name(store.name)} does not name the classes, so its rows are taken in this order: {listing}.")
+    return embeddings[[order.index(name) for name in names]]
+
+
+def _row_order(names: Sequence[str]) -> list[str]:
+    """`names` as a matrix would list them. Classes that are numbered, and were sorted as text, go by their numbers."""
+    keys = list(map(label_key, names))
+    if keys == sorted(keys):
+        with suppress(ValueError):
+            return sorted(names, key=float)
+        if len({re.sub(r"\d+", "", key, count=1) for key in keys}) == 1:  # class 9, class 10
+            return sorted(names, key=lambda name: natural_key(label_key(name)))
+    return list(names)

@@ -133,9 +133,14 @@ def _read_column(store: Store, name: str) -> Concept:
     concept = Concept(
         name if column_named(store.labels.columns, plain) else plain, groups, recode[codes], model_labelled
     )
+    where = f"{file_name(store.labels_where)}: {name!r}"
     if (doubtful := np.array([key in _LOOKS_MISSING for key in ordered], bool)).any():
-        where = f"{file_name(store.labels_where)}: {name!r}"
         warn(f"{where} keeps {_with_sizes(concept, doubtful)} as labels. Empty those cells if they mean no label.")
+    if "-1" in positions and not set(ordered) <= {"-1", "1", "+1"}:
+        warn(
+            f"{where} keeps -1 as a group, of {concept.sizes[positions['-1']]:,} rows. If it means no label, as it "
+            "does to evaluate, make those cells empty or NaN."
+        )
     return concept
 
 

@@ -27,10 +27,11 @@ from wring_jax.errors import InputError, file_name, warn
 BY_ORDER_AS_ASKED = "Labels were matched by row order, as asked."
 
 _ORDER_WORDS = ("none", "order", "roworder")
-_IF_IN_ORDER = "if the rows are in the same order, pass --id-column none"
+_IF_IN_ORDER = "if the rows are in the same order, set `id_column` to 'none'"
 # Leading zeros, commas between thousands, what stands between a date and its time, and midnight.
 _PADDING = re.compile(r"^0+(?=\d+$)|(?<=\d),(?=\d{3}(,|$))|(?<=\d{4}-\d\d-\d\d)[ t](00:00:00$)?")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_KEY_NAME = re.compile(r"(?i:(^|[^a-z])(u?u?id|key|sku))$|[a-z](Id|ID)$")
 _ROW_NUMBER = re.compile(r"row(number|num|no|id|idx|index)?|embedding(row|idx|index)")
 
 
@@ -109,7 +110,7 @@ def _warn_unsorted_names(table: pd.DataFrame, where: str, other: str) -> None:
                 warn(
                     f"{file_name(where)} is not sorted by {name!r}, and there are no ids in {file_name(other)}, so "
                     "rows are matched in order. If the embeddings are in another order, the results are wrong. "
-                    "Pass --id-column none to confirm the order."
+                    "Set `id_column` to 'none' to confirm the order."
                 )
                 return
 
@@ -129,10 +130,18 @@ def _pair(rows: Rows, table: pd.DataFrame, where: str, id_column: str | None) ->
     columns, targets, count = key_columns(table), _targets(rows), len(rows.labels)
     if id_column is not None:
         columns, targets = _chosen(rows, table, where, id_column, columns, targets)
-    if match := find_key(columns, targets, where, trusted=id_column is not None):
+    match = find_key(columns, targets, where, trusted=id_column is not None)
+    if match and match.repeats_in_step:  # another shared column may tell the repeats apart
+        with_key = rows._replace(labels=rows.labels.assign(**{match.column: match.known.text.array}))
+        if pairing := _on_shared_columns(with_key, table):
+            return pairing
+        _refuse_repeats(match.column, table, where)
+    if match:
         return _on_key(match, rows, where, trusted=id_column is not None)
-    if id_column is None and (pairing := _on_shared_columns(rows, table)):
-        return pairing
+    if id_column is None:
+        if pairing := _on_shared_columns(rows, table):
+            return pairing
+        _refuse_faulty_shared_keys(rows, table, where)
 
     numberings = {name: cells for name, cells in columns.items() if _numbers_rows(name, cells, rows, id_column)}
     if targets and not (id_column and numberings):
@@ -186,9 +195,12 @@ def _on_key(match: Match, rows: Rows, where: str, trusted: bool) -> _Pairing:
     if shifted and not trusted and match.cells.distinct:
         raise InputError(
             f"{where}: its {match.column!r} and the {match.target!r} of {rows.name} number as many rows, but not "
-            f"alike. Does one count from 1? Mend it, or pass --id-column {match.column} to join them as they are."
+            f"alike. Does one count from 1? Mend it, or set `id_column` to {match.column!r} to join them as they are."
         )
-    if match.cells.text.equals(known.text):  # which settles even ids that repeat
+    if match.coverage < min(len(match.cells), count):
+        _refuse_rounded(match.column, match.cells, where)
+        _refuse_rounded(match.target, known, rows.name)
+    if match.cells.text.equals(known.text):
         table_rows = np.arange(count)
     else:
         match.check(where, f"rows of {rows.name}")
@@ -215,6 +227,49 @@ def _on_shared_columns(rows: Rows, table: pd.DataFrame) -> _Pairing | None:
         if (table_rows >= 0).all() or np.isin(np.arange(len(table)), table_rows).all():
             return _Pairing(table_rows, list(shared), f"on {' and '.join(map(repr, shared))}")
     return None
+
+
+def _refuse_faulty_shared_keys(rows: Rows, table: pd.DataFrame, where: str) -> None:
+    """Refuse a column of both sides that is meant as a key and cannot be joined on, lest row order take its place."""
+    for name, gallery_name in _shared_columns(rows, table).items():
+        sides = [cells for side in (table[name], rows.labels[gallery_name]) if (cells := Cells.of(side))]
+        if len(sides) < 2 or is_index_name(name):
+            continue
+        _refuse_rounded(name, sides[0], where)
+        _refuse_rounded(gallery_name, sides[1], rows.name)
+        table_codes, gallery_codes = _common_codes(table[name], rows.labels[gallery_name])
+        values, named_as_key = max(len(cells.names) for cells in sides), bool(_KEY_NAME.search(name))
+        if np.array_equal(table_codes, gallery_codes):
+            # Two tables that were each sorted by the column agree in it, whatever their order within a value.
+            is_grouped = np.count_nonzero(np.diff(table_codes)) < values
+            if named_as_key or (is_grouped and values > FEW):
+                _refuse_repeats(name, table, where)
+        elif named_as_key or values > max(FEW, len(table) / 20):
+            cause = "its ids repeat" if table[name].dropna().duplicated().any() else "its ids are not the same"
+            raise InputError(
+                f"{where} shares the column {name!r} with {rows.name}, but cannot be joined on it: {cause}. Give "
+                f"each row one id, the same on both sides; or, {_IF_IN_ORDER}."
+            )
+
+
+def _refuse_rounded(name: str, cells: Cells, where: str) -> None:
+    if cells.are_rounded:
+        raise InputError(
+            f"{where}: the ids in {name!r} ({cells.sample.iloc[0]}, ...) were rounded through floats, and have lost "
+            f"their last digits. Export them again as text; or, {_IF_IN_ORDER}."
+        )
+
+
+def _refuse_repeats(name: str, table: pd.DataFrame, where: str) -> None:
+    """Refuse rows that have one id and different labels, since only their order could tell them apart."""
+    repeats = table[table[name].duplicated(keep=False) & table[name].notna()]
+    columns = [column for column in table if column == name or not is_index_name(column)]
+    ids = repeats[columns].astype(str).drop_duplicates()[name]
+    if unclear := ids[ids.duplicated()].unique().tolist():
+        raise InputError(
+            f"{where} has more than one row for {some(unclear)}: the ids in {name!r} repeat, with different labels. "
+            f"Give each row an id of its own; or, {_IF_IN_ORDER}."
+        )
 
 
 def _refuse_reordered(rows: Rows, table: pd.DataFrame, where: str) -> None:
@@ -277,17 +332,22 @@ def _on_row_numbers(name: str, cells: Cells, count: int, where: str, trusted: bo
     numbers = np.asarray(cells.numbers, np.int64)
     first = int(numbers.max() == count)
     if not (first or numbers.min() == 0 or trusted):
-        raise InputError(f"{where}: {name!r} could count from 0 or from 1. Count from 0, and pass --id-column {name}.")
+        raise InputError(
+            f"{where}: {name!r} could count from 0 or from 1. Count from 0, and set `id_column` to {name!r}."
+        )
     table_rows = np.full(count, -1)
     table_rows[numbers - first] = np.arange(len(numbers))
     return _Pairing(table_rows, [name], f"on the row numbers in {name!r}, counted from {first}")
 
 
 def _refuse_unmatched(name: str, cells: Cells, rows: Rows, targets: dict[str, Cells], where: str) -> None:
+    _refuse_rounded(name, cells, where)
+    for target, known in targets.items():
+        _refuse_rounded(target, known, rows.name)
     theirs = some([f"{target!r} ({some(known.sample.tolist()[:1])}, ...)" for target, known in targets.items()], 3)
     raise InputError(
         f"{where}: its column {name!r} ({cells.sample.iloc[0][:80]}, ...) could identify rows, but does not clearly "
-        f"match {theirs} of {rows.name}. Spell them alike, or name the key with --id-column; or, {_IF_IN_ORDER}."
+        f"match {theirs} of {rows.name}. Spell them alike, or name the key with `id_column`; or, {_IF_IN_ORDER}."
     )
 
 
@@ -297,5 +357,5 @@ def _refuse_shuffled(columns: dict[str, Cells], count: int, where: str, other: s
         if _is_key(name, cells) and cells.counts(count) and not cells.ascending:
             raise InputError(
                 f"{where}: {name!r} holds row numbers out of order. If they are the rows of {other}, sort by them or "
-                f"pass --id-column {name!r}; or, {_IF_IN_ORDER}."
+                f"set `id_column` to {name!r}; or, {_IF_IN_ORDER}."
             )

@@ -100,6 +100,19 @@ class Cells:
         return not self.are_numbers and bool(self.sample.str.fullmatch(r"[+-]?[\d.,]*\d([eE][+-]?\d+)?").all())
 
     @cached_property
+    def are_rounded(self) -> bool:
+        """Whether these look like long ids that lost their last digits in a float, or in a spreadsheet."""
+        if not (self.are_numbers or self.are_measurements):
+            return False
+        numbers = pd.to_numeric(self.sample, errors="coerce").astype(float).abs()
+        if self._values.dtype == np.float32:
+            return bool(numbers.max() > 2**24)
+        if self.sample[numbers > 1e10].str.contains("e", case=False).any():
+            return True
+        long = [int(text.partition(".")[0]) for text in self.sample[(numbers > 2**53) & (numbers < 1e40)]]
+        return bool(long) and all(number == float(number) or number % 100 == 0 for number in long)
+
+    @cached_property
     def are_paths(self) -> bool:
         return bool(self.sample.str.contains(_EXTENSION, case=False).mean() > 0.9)
 
@@ -253,6 +266,11 @@ class Match(NamedTuple):
         return self.cells.are_numbers or self.known.are_numbers
 
     @property
+    def repeats_in_step(self) -> bool:
+        """Whether both sides list the same ids in the same order, and some more than once."""
+        return len(self.known.names) < len(self.known) and self.cells.text.equals(self.known.text)
+
+    @property
     def rank(self) -> tuple[bool, ...]:
         """Numbers can agree by accident, and names cannot."""
         return not self.by_number, is_id_name(self.column), _same_name(self.column, self.target)
@@ -319,7 +337,7 @@ def find_key(columns: Mapping[str, Cells], targets: Mapping[str, Cells], where: 
             if leader.target == rival.target:
                 first, second = leader.column, rival.column
             raise InputError(
-                f"{where}: {first!r} and {second!r} could each be the key, and they disagree. Choose with --id-column."
+                f"{where}: {first!r} and {second!r} could each be the key, and they disagree. Choose with `id_column`."
             )
     return max(agreeing, key=lambda match: (match.coverage, match.rank))
 

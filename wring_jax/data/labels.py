@@ -42,7 +42,7 @@ def read_labels(labels: Labels, rows: int | None = None) -> pd.DataFrame:
     frame = labels.rename(columns=str)
     if frame.columns.has_duplicates:
         raise InputError(f"The labels have two columns called {frame.columns[frame.columns.duplicated()][0]!r}.")
-    return with_known_names(mend_ages(_with_index(frame), "the labels"))
+    return with_known_names(mend_ages(_unnested(_with_index(frame)), "the labels"))
 
 
 def _from_columns(given: Mapping[str, Any]) -> pd.DataFrame:
@@ -60,6 +60,17 @@ def _values(column: Any) -> Any:
     if isinstance(column, pd.Series):
         return column.array
     return column if isinstance(column, Sequence | pd.Categorical) else np.asarray(column)
+
+
+def _unnested(frame: pd.DataFrame) -> pd.DataFrame:
+    """Replace each column of dicts by a column for each plain field, such as metadata.gender."""
+    for name in frame.columns[frame.dtypes == object]:  # noqa: E721  It compares each column's type.
+        if isinstance(next(iter(frame[name].dropna()), None), Mapping):
+            records = [cell if isinstance(cell, Mapping) else {} for cell in frame[name]]
+            fields = pd.DataFrame(records, frame.index, dtype=object).add_prefix(f"{name}.")
+            plain = [field for field in fields if fields[field].map(pd.api.types.is_scalar).all()]
+            frame = frame.drop(columns=name).assign(**fields[plain])
+    return frame
 
 
 def _with_index(frame: pd.DataFrame) -> pd.DataFrame:

@@ -17,12 +17,14 @@ from wring_jax.data.tabular.defects import first_bytes
 from wring_jax.data.tabular.parquet import flat_columns, image_column, is_parquet, parquet_file, verified_checksum
 from wring_jax.data.tabular.tables import column_named
 from wring_jax.data.vectors import (
+    SPARK_VECTORS,
     Matrix,
     as_matrix,
     column_blocks,
     column_width,
     from_tensor,
     gathered,
+    is_spark_vector,
     open_npy,
     row_blocks,
 )
@@ -87,7 +89,7 @@ def choose_vectors(candidates: list[str], every: Iterable[Any], wanted: str | No
     if len(candidates) > 1:
         raise InputError(
             f"{where} has several columns of vectors: {some(list(map(repr, candidates)), 20)}. Name the gallery's with "
-            "--embedding-column. For queries, keep only one."
+            "`embedding_column`. For queries, keep only one."
         )
     if (column := candidates[0] if candidates else column_named(every, *_USUAL_NAMES)) is None:
         raise InputError(
@@ -108,8 +110,14 @@ def _lists(value: Any) -> _Lists | None:
 def frame_vectors(frame: pd.DataFrame) -> list[str]:
     """The columns of a DataFrame that may be its embeddings."""
     cells = {name: next(iter(column.iloc[:100].dropna()), None) for name, column in frame.items()}
-    found = _plausible({name: lists for name, cell in cells.items() if (lists := _lists(cell))})
-    return found or [name for name in [column_named(frame.columns, *_USUAL_NAMES)] if name is not None]
+    names = _plausible({name: lists for name, cell in cells.items() if (lists := _lists(cell))})
+    return names or _unreadable_vectors(cells)
+
+
+def _unreadable_vectors(cells_or_types: Mapping[Any, Any]) -> list[str]:
+    """Columns that are meant as embeddings and are no lists of numbers. Reading one tells the user why."""
+    usual = column_named(cells_or_types, *_USUAL_NAMES)
+    return [name for name, content in cells_or_types.items() if name == usual or is_spark_vector(content)][:1]
 
 
 def parquet_vectors(file: Any) -> list[str]:
@@ -125,13 +133,15 @@ def parquet_vectors(file: Any) -> list[str]:
             cell = None if first is None else first.column(0)[0].as_py()
             found[field.name] = _Lists(len(cell or ()), pa.types.is_floating(inner))
     names = _likely(found) if image_column(schema) else _plausible(found)
-    return names or [name for name in [column_named(schema.names, *_USUAL_NAMES)] if name is not None]
+    return names or _unreadable_vectors({field.name: field.type for field in schema})
 
 
 def from_frame(frame: pd.DataFrame, wanted: str | None, name: str) -> Parts:
     limits.check_rows(len(frame), name)
     candidates = frame_vectors(frame)
     column = choose_vectors(candidates, frame.columns, wanted, name)
+    if any(map(is_spark_vector, frame[column].iloc[:1])):
+        raise InputError(f"{name}: {SPARK_VECTORS}")
     return Parts(as_matrix(list(frame[column]), name), frame.drop(columns=list({column, *candidates})))
 
 
@@ -172,7 +182,7 @@ def from_file(path: Path, wanted: str | None) -> Parts:
 
 def refuse_column(wanted: str | None, where: str) -> None:
     if wanted is not None:
-        raise InputError(f"There are no columns to choose {wanted!r} from in {where}. Leave out --embedding-column.")
+        raise InputError(f"There are no columns to choose {wanted!r} from in {where}. Leave out `embedding_column`.")
 
 
 def unread(path: Path, wanted: str | None) -> Unread:

@@ -13,13 +13,20 @@ from jaxtyping import Float
 
 from wring_jax import limits
 from wring_jax.data.tabular.defects import first_bytes
-from wring_jax.errors import InputError
+from wring_jax.errors import InputError, file_name, warn
 from wring_jax.files import atomic_write, cache_folder
 
 Matrix = Float[np.ndarray, "rows dim"]
 
 IN_MEMORY_BYTES = 200_000_000
+SPARK_VECTORS = "its embeddings are of Spark's vector type. Convert them with pyspark.ml.functions.vector_to_array."
+
 _BATCH_ROWS = 2048
+_SMALL_INTEGER = 8
+_DECODING = {  # by the bytes of a number
+    1: "packed bits by 2.0 * numpy.unpackbits(rows, axis=1) - 1, once they are uint8",
+    2: "the bits of bfloat16 by rows.view(ml_dtypes.bfloat16)",
+}
 
 
 def as_matrix(values: Any, name: str) -> Matrix:
@@ -32,7 +39,9 @@ def as_matrix(values: Any, name: str) -> Matrix:
             values = [from_tensor(row) for row in values]
         array = np.asanyarray(from_tensor(values))
         if array.dtype not in (np.float16, np.float32, np.float64):
-            if array.dtype.kind in "USOcMm" or array.dtype.names:
+            if array.dtype.kind in "US":
+                raise TypeError("it holds text, which must first be parsed into numbers")
+            if array.dtype.kind in "OcMm" or array.dtype.names:
                 raise TypeError(f"it holds {array.dtype}")
             array = array.astype(np.float32)
     except (TypeError, ValueError) as error:
@@ -42,6 +51,25 @@ def as_matrix(values: Any, name: str) -> Matrix:
         raise InputError(f"{name} has shape {array.shape}. Give embeddings as (rows, dimensions), with a row or more.")
     _check_width(matrix.shape[1], name)
     return matrix
+
+
+def warn_if_quantised(embeddings: Matrix, name: str) -> None:
+    """Warn of whole numbers, which are usually codes. It goes by the values, so a cast to floats hides nothing."""
+    sample = np.asarray(embeddings[:64], np.float64)
+    if not ((np.abs(sample) <= 2.0**64).all() and (sample == np.round(sample)).all()):
+        return
+    low, high = int(sample.min()), int(sample.max())
+    # Narrow rows are examples typed by hand. Wide rows of 0 and 1 are bits, whose signs are meant.
+    if max(-low, high) <= _SMALL_INTEGER and (sample.shape[1] < 32 or abs(sample.mean()) <= sample.std() / 2):
+        return
+    types = map(np.iinfo, ("u1", "i1", "u2", "i2", "u4", "i4", "u8"))
+    dtype = next((each.dtype for each in types if each.min <= low and high <= each.max), np.dtype("i8"))
+    decoding = _DECODING.get(dtype.itemsize, "packed bits by numpy.unpackbits")
+    warn(
+        f"{file_name(name)}: the numbers are integers ({dtype}, from {low} to {high}), and are used as they are. That "
+        "is right only if they are the embeddings times one scale. Otherwise decode them first: quantised codes by "
+        f"offset + scale * rows, and {decoding}."
+    )
 
 
 def from_tensor(values: Any) -> Any:
@@ -99,6 +127,12 @@ def row_blocks(matrix: Any, rows: int) -> Iterator[Matrix]:
     return (matrix[start : min(start + _BATCH_ROWS, rows)] for start in range(0, rows, _BATCH_ROWS))
 
 
+def is_spark_vector(cell_or_type: Any) -> bool:
+    """Whether a dict, or an Arrow type, has the fields in which Spark stores a vector."""
+    fields = cell_or_type.names if isinstance(cell_or_type, pa.StructType) else cell_or_type
+    return isinstance(cell_or_type, pa.StructType | dict) and set(fields) == {"type", "size", "indices", "values"}
+
+
 def column_width(file: Any, column: str, path: Path) -> int:
     """The length of the first list in a column of an open Parquet file, or 0 if the file has no rows."""
     first = next(file.iter_batches(1, columns=[column]), None)
@@ -114,6 +148,8 @@ def column_blocks(file: Any, column: str, width: int, path: Path) -> Iterator[Ma
 
 def _batch_matrix(lists: pa.Array, width: int | None, start: int, path: Path) -> Matrix:
     lists = getattr(lists, "storage", lists)  # Arrow's tensor type wraps a list
+    if is_spark_vector(lists.type):
+        raise InputError(f"{path}: {SPARK_VECTORS}")
     inner = getattr(lists.type, "value_type", pa.null())
     if pa.types.is_dictionary(lists.type) or not (pa.types.is_floating(inner) or pa.types.is_integer(inner)):
         raise InputError(f"{path}: its embeddings are of type {lists.type}. Store each as a list of numbers.")

@@ -8,10 +8,11 @@ from typing import Any, overload
 import numpy as np
 
 from wring_jax import limits
-from wring_jax.data.labels import Labels
+from wring_jax.data.labels import Labels, as_ids
 from wring_jax.data.readers import refuse_column
 from wring_jax.data.store import Store, check_rows, is_embedded, is_numbered, load_store
-from wring_jax.data.text.queries import one_or_many, read_queries
+from wring_jax.data.tabular.tables import column_named
+from wring_jax.data.text.queries import QUERY_COLUMNS, one_or_many, read_queries
 from wring_jax.embedding.pipeline import embed, embed_queries
 from wring_jax.encoders import DEFAULT_MODEL, Model
 from wring_jax.encoders.checkpoint import checkpoint_at_hand, weights_digest
@@ -58,11 +59,11 @@ def as_queries(source: Any, gallery: Store, *, model: Model | None = None, progr
     if width != wanted:
         raise InputError(
             f"{queries.name} has {width} dimensions{f' (from {queries.model})' if queries.model else ''}, and "
-            f"{gallery.name} has {wanted}. Embed both with the same model; --model names the one for text."
+            f"{gallery.name} has {wanted}. Embed both with the same model; `model` names the one for text."
         )
     if not (is_embedded(source) or model or gallery.model):
         name = file_name(gallery.name)
-        warn(f"{name} names no model, so {DEFAULT_MODEL} embedded the text. Pass --model if it is another's.")
+        warn(f"{name} names no model, so {DEFAULT_MODEL} embedded the text. Pass `model` if it is another's.")
     return queries
 
 
@@ -116,11 +117,13 @@ def _refuse_other_model(store: Store, model: str, revision: str | None, role: st
 
 
 def _named(queries: Store, source: Any) -> Store:
-    """Name bare rows by the lines of FILE.txt beside FILE.npy, or else by number."""
+    """Name bare rows by their column of texts, by the lines of FILE.txt beside FILE.npy, or else by number."""
     if queries.name == "the embeddings":
         queries = replace(queries, name="the queries")
     if queries.kind == "text" or not is_numbered(queries):
         return queries
+    if (column := column_named(queries.labels, *QUERY_COLUMNS)) is not None:
+        return replace(queries, ids=as_ids(queries.labels[column]))
     is_file = isinstance(source, str | os.PathLike) and Path(source).is_file()
     if is_file and (beside := Path(source).with_suffix(".txt")).is_file():
         texts = read_queries(beside)["query"].tolist()

@@ -75,7 +75,7 @@ def embed(
         if not len(kept):
             raise InputError(f"{images.name}: {count}. Check that they were copied whole.{listed}")
         if not skip_corrupt:
-            raise InputError(f"{images.name}: {count}. Mend them, or pass --skip-corrupt to leave them out.{listed}")
+            raise InputError(f"{images.name}: {count}. Mend them, or pass `skip_corrupt` to leave them out.{listed}")
         warn(f"{file_name(images.name)}: {count}, and were left out.{listed}")
         embeddings = embeddings[kept]
     table = images.labels.iloc[kept].reset_index(drop=True)

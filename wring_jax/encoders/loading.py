@@ -151,7 +151,7 @@ def _kept(checkpoint: Checkpoint, dtype: str) -> Encoder | SentenceEncoder:
     if checkpoint.family != SENTENCE:
         return Encoder(checkpoint, dtype)
     if dtype != SentenceEncoder.dtype:
-        raise InputError(f"{checkpoint.name} runs through sentence-transformers, which has no --dtype. Leave it out.")
+        raise InputError(f"{checkpoint.name} runs through sentence-transformers, which has no `dtype`. Leave it out.")
     return SentenceEncoder(checkpoint)
 
 

@@ -103,14 +103,17 @@ def soft_parity(
     """A `dp` with a useful gradient, which tends to that of `parity` as `temperature` falls to 0.
 
     A row counts by a sigmoid of its score less the threshold at which the rows count k in all. `temperature` is the
-    sigmoid's width in standard deviations of the scores, so shrinking the scores gains nothing. A row that scores
-    -inf is left out. The other arguments are those of `parity`.
+    sigmoid's width in standard deviations of the scores, so shrinking the scores gains nothing. A masked row is left
+    out: one that scores -inf, or under -100 times both 1 and the size of the best scores, such as -1e9. The other
+    arguments are those of `parity`.
 
     >>> round(float(soft_parity([0.9, 0.8, 0.1, 0.2], [0, 0, 1, 1], k=2, num_groups=2, temperature=0.01)), 3)
     0.5
     """
     scores, codes, expected, defined = _prepared(scores, groups, k, num_groups, expected)
-    counted = scores > -jnp.inf
+    # A finite mask would make up the whole standard deviation, and flatten the scores that count.
+    best = jax.lax.top_k(jax.lax.stop_gradient(scores), min(k + 1, len(codes)))[0]
+    counted = scores > -100 * jnp.max(jnp.abs(best), axis=-1, keepdims=True, initial=1, where=jnp.isfinite(best))
     scores = jnp.where(counted, scores, 0)
     centred = scores - scores.mean(axis=-1, keepdims=True, where=counted)
     variance = jnp.mean(centred**2, axis=-1, keepdims=True, where=counted)

@@ -220,7 +220,7 @@ def fit(
         normalize = True
     if method == "oscar":
         if not other:
-            raise InputError("OSCaR needs a second concept, such as occupations. Give its words with --other.")
+            raise InputError("OSCaR needs a second concept, such as occupations. Give its words with `other`.")
         concepts = (*concepts, other if isinstance(other, Concept) else Concept(other))
     seeds = [seeds_for(vectors, method, concept, normalize, drop_missing) for concept in concepts]
     with float64_on_cpu():

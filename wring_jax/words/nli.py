@@ -101,7 +101,7 @@ def _columns(labels: Words, source: object) -> list[int]:
     if sorted(stems) != sorted(label[:6] for label in LABELS):
         raise InputError(
             f"{source} has the labels {', '.join(as_words(labels))}. Use a three-way entailment model, and give its "
-            "order with --label-order, such as contradiction,neutral,entailment."
+            "order with `label_order`, such as contradiction,neutral,entailment."
         )
     return [stems.index(label[:6]) for label in LABELS]
 

@@ -29,12 +29,14 @@ _SYSTEM_FOLDERS = {
 @cache
 def image_formats() -> list[str]:
     """Every format that Pillow decodes itself, and HEIC."""
-    from PIL import Image
+    from PIL import Image, PngImagePlugin
     from pillow_heif import register_heif_opener
 
     Image.preinit()  # the common formats are then tried first
     Image.init()
     register_heif_opener(thumbnails=False)
+    # Colour profiles for print pass Pillow's limit of 1 MB, which has no setting for one image alone.
+    PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, 1 << 24)
     return [name for name in Image.ID if name not in _NOT_DECODED]
 
 

@@ -73,8 +73,8 @@ def _locate(store: Store, images: ImageSet) -> np.ndarray:
             return np.arange(len(store))
         warn(
             f"Nothing says which image in {file_name(images.name)} is which row of {file_name(store.name)}, so none is "
-            "shown. Give the labels a column of file names; or, if the rows follow the sorted names, pass "
-            "--id-column none."
+            "shown. Give the labels a column of file names; or, if the rows follow the sorted names, set "
+            "`id_column` to 'none'."
         )
     return np.full(len(store), NONE)
 

@@ -98,4 +98,4 @@ def _open_parquet(path: Path) -> ImageSet:
         return hub.open_shards([path], str(path))
     if path.suffix.lower() in _ARCHIVE_SUFFIXES:
         raise InputError(f"{path} is an archive. Unpack it, and give the folder.")
-    raise InputError(f"{path} is not a set of images. Give their folder, and any table of labels with --labels.")
+    raise InputError(f"{path} is not a set of images. Give their folder, and any table of labels with `labels`.")

@@ -53,11 +53,11 @@ def text_cells(path: Path) -> Cells:
 
 
 def json_cells(path: Path) -> Cells:
-    """Read a JSON object a line. Lists and inner objects, such as boxes, are no labels."""
+    """Read a JSON object a line. An inner object's fields become columns. Lists, such as boxes, are no labels."""
     records = []
     for line, text in enumerate(_lines(_read_text(path)), 1):
         try:
-            records += [{**json.loads(text)}] if text.strip() else []
+            records += [_flat_record({**json.loads(text)})] if text.strip() else []
         except (TypeError, ValueError, RecursionError):
             raise InputError(f'{path}: line {line} is not a JSON object such as {{"file_name": "a.jpg"}}.') from None
     nested = {name for record in records for name, cell in record.items() if isinstance(cell, list | dict)}
@@ -65,6 +65,11 @@ def json_cells(path: Path) -> Cells:
     if not header:
         raise InputError(f"{path} is empty. It needs a JSON object on each line.")
     return header, _columns(([_cell_text(record.get(name)) for name in header] for record in records), len(header))
+
+
+def _flat_record(record: dict[str, object]) -> dict[str, object]:
+    inner = {name: cell for name, cell in record.items() if isinstance(cell, dict)}
+    return record | {f"{name}.{field}": value for name, cell in inner.items() for field, value in cell.items()}
 
 
 def _read_text(path: Path) -> str:

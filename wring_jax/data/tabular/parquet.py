@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ import pandas as pd
 import pyarrow as pa
 
 from wring_jax import limits
+from wring_jax.data.names import column_key
 from wring_jax.data.tabular.defects import FAIRFACE_AGES, TEXT, first_bytes
 from wring_jax.errors import InputError
 from wring_jax.files import check_checksum
@@ -20,6 +22,7 @@ from wring_jax.files import check_checksum
 BLANK_CHECKSUM = {"wring_jax.sha256": "0" * 64}
 
 _CHECKSUM_KEY = b"wring_jax.sha256"
+_IMAGE_NAME = re.compile(r"jpe?g|png|webp|(image|img)(bytes|data)?")
 _BLOCK = 1 << 20
 _LABEL_BYTES = 256  # binary cells that are longer on average are images or sound
 # The order of the Hub's FairFace, for files that have lost their metadata. Its authors' classifier uses another.
@@ -51,9 +54,14 @@ def parquet_file(path: Path) -> Iterator[Any]:
 
 
 def image_column(schema: pa.Schema) -> str | None:
-    """The first column of images, as the Hugging Face Hub stores them."""
-    structs = (field for field in schema if pa.types.is_struct(field.type))
-    return next((field.name for field in structs if field.type.get_field_index("bytes") >= 0), None)
+    """The first column of images: records with the field `bytes`, as on the Hub, or bare bytes, as img2dataset's."""
+    for field in schema:
+        if pa.types.is_struct(field.type):
+            if "bytes" in field.type.names:
+                return field.name
+        elif field.type in (pa.binary(), pa.large_binary()) and _IMAGE_NAME.fullmatch(column_key(field.name)):
+            return field.name
+    return None
 
 
 def flat_columns(file: Any) -> pd.DataFrame:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from functools import reduce
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -87,14 +88,20 @@ def find_column(frame: pd.DataFrame, name: str, where: str) -> str:
     if name in frame.columns:
         return name
     key = column_key(name)
-    for wanted in (key, *(_COLOUR if key in _COLOUR else ())):
-        found = [column for column in frame.columns if column_key(column) == wanted]
-        if len(found) > 1:
-            raise InputError(f"{where}: {name!r} could be {' or '.join(map(repr, found))}. Spell it exactly.")
-        if found:
-            return found[0]
-    unlabelled = f"It has no labels: pass --labels, or let the model guess with --pseudo-label {name}=GROUP,GROUP."
-    remedy = choices(name, map(str, frame.columns)) if len(frame.columns) else unlabelled
+    spellings = [(column, column_key(column)) for column in frame.columns]
+    fields = [(column, spelling.rpartition(".")[2]) for column, spelling in spellings]  # gender, of metadata.gender
+    for candidates, wanted in product((spellings, fields), (key, *(_COLOUR if key in _COLOUR else ()))):
+        matches = [column for column, spelling in candidates if spelling == wanted]
+        if len(matches) > 1:
+            raise InputError(f"{where}: {name!r} could be {' or '.join(map(repr, matches))}. Spell it exactly.")
+        if matches:
+            return matches[0]
+    remedy = choices(name, map(str, frame.columns))
+    unlabelled = f"pass `labels`, or let the model guess with --pseudo-label {name}=GROUP,GROUP."
+    if frame.columns.empty:
+        remedy = f"It has no labels: {unlabelled}"
+    elif list(frame.columns) == ["folder"]:
+        remedy = f"It has no table of labels, only the names of its subfolders in 'folder': {unlabelled}"
     raise InputError(f"{where} has no column {name!r}. {remedy}")
 
 

@@ -36,15 +36,15 @@ def open_documents(
     table = read_labels(source)
     column = find_column(table, text_column, name)
     if pd.api.types.infer_dtype(table[column]) not in ("string", "categorical") or table.empty:
-        raise InputError(f"{name}: {column!r} does not hold text. Choose another --text-column.")
-    texts = table[column].astype(TEXT).str.strip().fillna("")
+        raise InputError(f"{name}: {column!r} does not hold text. Choose another `text_column`.")
+    texts = table[column].astype(TEXT).str.replace("\xa0", " ").str.strip().fillna("")
     refuse_image_paths(texts.iloc[:1000].tolist(), f"{name}: {column!r}")
     if id_column_of(table.drop(columns=column)) is None and column != "id":
         table = table.drop(columns="id", errors="ignore").assign(id=texts.str[:_ID_CHARACTERS])
     store = from_parts(Parts(np.ones((len(table), 1), np.float32), table), name, labels, id_column)
     kept = np.flatnonzero(texts != "")
     if not len(kept):
-        raise InputError(f"{name}: {column!r} is empty. Choose another --text-column.")
+        raise InputError(f"{name}: {column!r} is empty. Choose another `text_column`.")
     if blank := len(table) - len(kept):
         warn(f"{file_name(name)}: {blank:,} rows have no {column!r}, and are left out.")
     own = store.labels.iloc[kept].reset_index(drop=True)

@@ -9,7 +9,7 @@ import pandas as pd
 from wring_jax import limits
 from wring_jax.data.concepts import RARE
 from wring_jax.data.labels import Labels, read_labels
-from wring_jax.data.names import column_key, label_key, some
+from wring_jax.data.names import column_key, label_key, some, tidy
 from wring_jax.data.tabular.tables import column_named, find_column
 from wring_jax.data.text.grammar import rewrite, with_article
 from wring_jax.data.text.mentions import named_groups
@@ -167,7 +167,7 @@ def _read_given(given: Labels, where: str) -> pd.DataFrame:
     if concept := column_named(table.columns, "concept"):
         columns["concept"] = concept
     table = pd.DataFrame(
-        {name: ["" if pd.isna(cell) else str(cell).strip() for cell in table[own]] for name, own in columns.items()},
+        {name: ["" if pd.isna(cell) else tidy(str(cell)) for cell in table[own]] for name, own in columns.items()},
         dtype=object,
     )
     if (blank := (table["group"] == "") | (table["prompt"] == "")).any():

@@ -23,10 +23,11 @@ from wring_jax.data.text.grammar import fill
 from wring_jax.errors import InputError, choices, file_name, warn
 
 QUERY_SETS = ("demo", "dogs", "fashion", "people", "products", "vocabulary")
+QUERY_COLUMNS = ("query", "queries", "text", "prompt")
 
 _PREFIX = "queries:"
-_QUERY_COLUMNS = ("query", "queries", "text", "prompt")
-_WRITTEN_VECTOR = re.compile(rb"\[(\s*-?\d+\.\d*(e[+-]?\d+)?[,\s]){12}")
+# Twelve numbers in brackets or braces. A decimal point sets them apart from token ids.
+_WRITTEN_VECTOR = re.compile(r"[\[{(](?=[^.]{0,60}\.\d)(\s*-?\d+(\.\d*)?(e[+-]?\d+)?[,\s]){12}", re.IGNORECASE)
 
 
 def is_query_source(source: Any) -> bool:
@@ -83,8 +84,13 @@ def read_queries(source: Any) -> pd.DataFrame:
     if where.startswith(_PREFIX):
         table = _built_in(where.removeprefix(_PREFIX))
     elif isinstance(source, pd.DataFrame) or Path(where).suffix.lower() in TABLE_SUFFIXES:
-        _refuse_written_vectors(source)
-        table = _from_table(read_labels(source), where)
+        if not isinstance(source, pd.DataFrame):  # JSON's lists, and cells with no quotes, are lost in reading
+            _refuse_written_vectors(first_bytes(Path(source), 1 << 16).decode(errors="replace"), where)
+        table = read_labels(source)
+        _refuse_written_vectors(
+            " ".join(cell for cell in table.iloc[:5].to_numpy().flat if isinstance(cell, str)), where
+        )
+        table = _from_table(table, where)
     elif isinstance(source, str | os.PathLike):
         table = pd.DataFrame({"query": _lines(Path(source))})
     elif isinstance(source, Mapping):
@@ -105,11 +111,11 @@ def read_queries(source: Any) -> pd.DataFrame:
     return table
 
 
-def _refuse_written_vectors(source: Any) -> None:
+def _refuse_written_vectors(text: str, where: str) -> None:
     """Embedding such a table's text again would put another model's vectors in place of the user's."""
-    if isinstance(source, str | os.PathLike) and _WRITTEN_VECTOR.search(first_bytes(Path(source), 1 << 16)):
+    if _WRITTEN_VECTOR.search(text):
         raise InputError(
-            f"{source} has vectors written as text, which are not read. Save it as Parquet, with each vector as a "
+            f"{where} has vectors written as text, which are not read. Save it as Parquet, with each vector as a "
             "list of numbers, or save the vectors with numpy.save."
         )
 
@@ -121,10 +127,10 @@ def _lines(path: Path) -> list[str]:
 
 
 def _from_table(table: pd.DataFrame, where: str) -> pd.DataFrame:
-    if (column := column_named(table.columns, *_QUERY_COLUMNS)) is None:
+    if (column := column_named(table.columns, *QUERY_COLUMNS)) is None:
         raise InputError(
             f"{where} has no column 'query', only {some(list(map(repr, table.columns)))}. Add that header, or save "
-            "the queries as .txt, one a line. If it is a table of texts to be searched, name their --text-column. "
+            "the queries as .txt, one a line. If it is a table of texts to be searched, name their `text_column`. "
             "Embeddings need one column that holds each whole vector, or an array of their own."
         )
     found = {"query": column} | {name: column_named(table.columns, name) for name in ("set", "relevant")}

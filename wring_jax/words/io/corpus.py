@@ -78,6 +78,6 @@ def cooccurrence(corpus: Corpus, window: int, min_count: int, vocabulary: int) -
     if not both.nnz:
         raise InputError(
             f"No line of the corpus has two words that occur {min_count} times or more. "
-            "Pass more text, with a sentence or a paragraph on each line, or lower --min-count."
+            "Pass more text, with a sentence or a paragraph on each line, or lower `min_count`."
         )
     return Cooccurrence([seen[number] for number in kept], both.row, both.col, both.data.astype(np.float32))

@@ -29,7 +29,10 @@ def open_folder(folder: Path) -> ImageSet | None:
             own_table(place) for place in (folder, *(root / split for split in expected)) if place.is_dir()
         ):
             if "fairface" in root.absolute().name.lower():
-                raise InputError(f"{folder} has FairFace's images but no {missing}. {DOWNLOAD} Or pass --labels.")
+                raise InputError(
+                    f"{folder} has FairFace's images but no {missing}. {DOWNLOAD} Or pass `labels`; or, for images "
+                    "with no labels, give train/ or val/ itself."
+                )
             warn(f"The images are laid out like FairFace's, but there is no {missing}, so they have no labels.")
         return None
     if missing:

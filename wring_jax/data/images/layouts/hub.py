@@ -1,8 +1,10 @@
 """Parquet files with an image column, as the Hugging Face Hub serves them: HuggingFaceM4/FairFace, for one."""
 
+import os
 import re
 import threading
 from bisect import bisect_right
+from collections import defaultdict
 from functools import lru_cache
 from pathlib import Path
 
@@ -11,6 +13,7 @@ import pyarrow as pa
 
 from wring_jax import limits
 from wring_jax.data.images.image_set import ImageSet
+from wring_jax.data.keys import SPLITS
 from wring_jax.data.labels import as_ids, without_bookkeeping
 from wring_jax.data.tabular.known import with_known_names
 from wring_jax.data.tabular.parquet import flat_columns, image_column, parquet_file
@@ -18,16 +21,25 @@ from wring_jax.errors import InputError, file_name, warn
 
 
 def find_shards(folder: Path) -> list[list[Path]]:
-    """The Parquet files of images in `folder`, and those in each of its subfolders."""
-    places = [folder, *sorted(path for path in folder.iterdir() if path.is_dir() and not path.name.startswith("."))]
-    return [paths for place in places if (paths := list(filter(has_images, sorted(place.glob("[!.]*.parquet")))))]
+    """The sets of Parquet files of images, in `folder` and in each subfolder. A set's splits may have a folder each."""
+    sets = defaultdict(list)
+    for pattern in ("[!.]*.parquet", "[!.]*/[!.]*.parquet", "[!.]*/[!.]*/[!.]*.parquet"):
+        for path in sorted(folder.glob(pattern)):
+            place = path.parent.parent if path.parent != folder and _in_split_folder(path) else path.parent
+            if folder in (place, place.parent) and has_images(path):
+                sets[place].append(path)
+    return list(sets.values())
+
+
+def _in_split_folder(path: Path) -> bool:
+    return path.parent.name.removeprefix("partial-") in SPLITS
 
 
 def open_folder(folder: Path) -> ImageSet | None:
     """The first set of shards: any others are other crops of the same images."""
     shards = find_shards(folder)
     if len(shards) > 1:
-        first = file_name(shards[0][0].parent)
+        first = file_name(os.path.commonpath([path.parent for path in shards[0]]))
         warn(f"{file_name(folder)} holds several sets of Parquet files. Reading {first}; name another to read it.")
     return open_shards(shards[0], str(folder)) if shards else None
 
@@ -38,9 +50,10 @@ def has_images(path: Path) -> bool:
 
 
 def open_shards(paths: list[Path], name: str) -> ImageSet:
-    """Ids are "<file's stem>/<row>". Images are read a row group at a time."""
+    """Ids are "<file's stem>/<row>", after any folder of the split. A row group is read at a time."""
     tables, ids, starts, row_groups = [], [], [0], []
-    splits = [re.sub(r"-\d+-of-.*", "", path.stem) for path in paths]
+    in_folders = len({path.parent for path in paths}) > 1
+    splits = [path.parent.name if in_folders else re.sub(r"(-|^)\d+(-of-.*|$)", "", path.stem) for path in paths]
     for path, split in zip(paths, splits, strict=True):
         with parquet_file(path) as file:
             limits.check_rows(starts[-1] + file.metadata.num_rows, name)
@@ -49,7 +62,8 @@ def open_shards(paths: list[Path], name: str) -> ImageSet:
                 row_groups.append((path.absolute(), group))
                 starts.append(starts[-1] + file.metadata.row_group(group).num_rows)
         tables.append(labels.assign(split=split) if len(set(splits)) > 1 else labels)
-        ids += [f"{path.stem}/{row}" for row in range(len(labels))]
+        prefix = f"{split}/{path.stem}" if in_folders else path.stem
+        ids += [f"{prefix}/{row}" for row in range(len(labels))]
 
     @lru_cache(maxsize=2)
     def images_of(position: int) -> pa.ChunkedArray:
@@ -63,8 +77,9 @@ def open_shards(paths: list[Path], name: str) -> ImageSet:
         position = bisect_right(starts, row) - 1
         with lock:
             image = images_of(position)[row - starts[position]].as_py()
-        if not image or not image["bytes"]:
+        data = image["bytes"] if isinstance(image, dict) else image
+        if not data:
             raise InputError(f"{name}: row {ids[row]} holds no image. Download the files again.")
-        return image["bytes"]
+        return data
 
     return ImageSet(as_ids(ids), with_known_names(pd.concat(tables, ignore_index=True)), name, read)

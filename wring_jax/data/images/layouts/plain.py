@@ -42,7 +42,7 @@ def _named_by(labels: Labels, folder: Path, files: list[str], id_column: str | N
         return images
     raise InputError(
         f"{labels_name(labels)}: no column names the images in {folder}, such as {files[0]}. "
-        "Give it a header and a column 'file' of paths from that folder, or name the column with --id-column."
+        "Give it a header and a column 'file' of paths from that folder, or name the column with `id_column`."
     )
 
 

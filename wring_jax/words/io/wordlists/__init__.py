@@ -16,6 +16,7 @@ from wring_jax.words.io.corpus import corpus_lines
 PADDING = ' ",;\t\r\n'
 # What a spreadsheet puts above and below a list. These are words of most vocabularies, so no error would follow.
 _HEADING = re.compile(r"(words?|terms?|tokens?|first|word_?1)(\W+(second|word_?2))?", re.IGNORECASE)
+_TITLE = re.compile(r"\w+( \w+)+")
 _TOTAL = re.compile(r"(grand )?totals?[\W\d]*", re.IGNORECASE)
 
 
@@ -27,12 +28,15 @@ def _lists() -> dict[str, list[Any]]:
 
 def saved_list(path: Path) -> list[str]:
     """The lines of a file of words or pairs that are not empty."""
-    lines = [kept for line in corpus_lines(path) if (kept := line.strip(PADDING))]
+    rows = [line.strip(PADDING) for line in corpus_lines(path)]
+    lines = list(filter(None, rows))
     if not lines:
         raise InputError(f"{path} has no words. Put one word, or one pair, on each line.")
     for pattern, line, what in [(_HEADING, lines[0], "heading"), (_TOTAL, lines[-1], "row of totals")]:
         if len(lines) > 1 and pattern.fullmatch(line):
             raise InputError(f"{path}: {line!r} looks like a {what}. Remove it or, if it is one of the words, move it.")
+    if len(lines) > 2 and _TITLE.fullmatch(lines[0]) and not any(map(_TITLE.fullmatch, lines[1:])) and not rows[1]:
+        raise InputError(f"{path}: {lines[0]!r} looks like a title. Remove it, or else the empty line under it.")
     return lines
 
 
