@@ -57,14 +57,14 @@ def digest(*parts: Any) -> str:
     return hasher.hexdigest()
 
 
-def check_checksum(path: Path | str, recorded: str | None, found: str) -> None:
+def check_checksum(path: Path | str, recorded: str | None, computed: str) -> None:
     """Refuse a damaged file. One from before checksums has none recorded, and passes."""
-    if recorded is not None and recorded != found:
+    if recorded is not None and recorded != computed:
         raise InputError(f"{path} is damaged: it does not match its checksum. Copy or make it again.")
 
 
 def refuse_existing(paths: Iterable[Path], overwrite: bool) -> None:
-    """Call before long work, so that the refusal costs nothing."""
+    """Refuse paths that exist or cannot be files. Call it before long work."""
     for path in paths:
         if path.is_dir():
             raise InputError(f"{path} is a folder, and a file is to be written there. Choose another name.")
@@ -129,11 +129,11 @@ def atomic_write(path: Path) -> Iterator[Path]:
         yield scratch / path.name
 
 
-def check_version(path: Path | str, kind: str, found: object, newest: int) -> None:
+def check_version(path: Path | str, kind: str, version: object, newest: int) -> None:
     """Refuse a stored file from a later release, or one with no version."""
-    if not isinstance(found, int) or isinstance(found, bool) or found < 1:
+    if not isinstance(version, int) or isinstance(version, bool) or version < 1:
         raise InputError(f"{path} is not a wring_jax {kind}: it has no format version. Check the path.")
-    if found > newest:
+    if version > newest:
         raise InputError(
-            f"{path} is a {kind} of format version {found}, and this release reads up to {newest}. Upgrade wring_jax."
+            f"{path} is a {kind} of format version {version}, and this release reads up to {newest}. Upgrade wring_jax."
         )

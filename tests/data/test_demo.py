@@ -28,6 +28,7 @@ def test_shipped_files_are_small_and_match_what_they_were_made_from():
     assert demo.demo_vocabulary().ids.tolist() == read_queries("queries:vocabulary")["query"].tolist()
 
 
+@pytest.mark.slow
 def test_a_sample_of_the_shipped_embeddings_is_siglips():
     gallery, queries, vocabulary = demo.demo_gallery(), demo.demo_queries(), demo.demo_vocabulary()
     try:

@@ -24,6 +24,7 @@ with atomic_write(pathlib.Path(sys.argv[1])) as scratch:
 """
 
 
+@pytest.mark.slow
 def test_a_dead_runs_scratch_is_cleared_and_a_live_runs_is_kept(tmp_path):
     def write(name):
         with atomic_write(tmp_path / name) as scratch:

@@ -107,6 +107,7 @@ def test_a_damaged_file_gives_a_result_or_our_error(tmp_path, name, write, read)
     st.lists(st.text("ab1-:(){}\\[*_ é", min_size=1, max_size=5), min_size=2, max_size=3, unique=True),
     st.text(max_size=12),
 )
+@pytest.mark.slow
 def test_any_groups_get_prompts(concept, groups, query):
     prompts = prompts_for(concept, groups)
     assert [len(own) for own in prompts.by_group] == [len(prompts.neutral)] * len(groups)

@@ -14,7 +14,7 @@ from pyarrow import parquet
 
 from tests.data.pictures import encoded, lay_out, number_of, numbers, picture
 from wring_jax import InputError, WringWarning
-from wring_jax.data.images.finding import image_formats
+from wring_jax.data.images.image_files import image_formats
 from wring_jax.data.images.pictures import thumbnails
 from wring_jax.data.images.sources import open_images
 from wring_jax.data.store import Store, load_store

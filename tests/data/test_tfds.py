@@ -17,6 +17,8 @@ from wring_jax import InputError
 from wring_jax.data.images.layouts import tfds as layout
 from wring_jax.data.images.sources import open_images
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def tiny_faces(tmp_path_factory):

@@ -7,11 +7,14 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 from tests.embedding.test_embed import assert_embeds
 from wring_jax.data.store import load_store
 from wring_jax.embedding.pipeline import embed
 from wring_jax.embedding.texts import embed_texts
+
+pytestmark = pytest.mark.slow
 
 SPY = """
 from wring_jax.encoders import running

@@ -73,6 +73,7 @@ def write_msgpack(model, folder):
         ("B/32", "quick_gelu", "legacy", "msgpack"),
     ],
 )
+@pytest.mark.slow
 def test_clip_matches_pytorch(tmp_path, size, activation, end_rule, weights):
     torch = pytest.importorskip("torch")
     from transformers import CLIPConfig, CLIPModel
@@ -139,6 +140,7 @@ def downloaded(name):
         pytest.skip(f"{name} cannot be downloaded")
 
 
+@pytest.mark.slow
 def test_siglip2_matches_pytorch():
     """The weights are 1.5 GB, so they are used where they are at hand, and not fetched."""
     pytest.importorskip("torch")
@@ -153,6 +155,7 @@ def test_siglip2_matches_pytorch():
     assert_same(load_encoder(checkpoint.name).texts(TEXTS), texts)
 
 
+@pytest.mark.slow
 def test_minilm_matches_sentence_transformers():
     peer = pytest.importorskip("sentence_transformers")
     name, texts = "sentence-transformers/all-MiniLM-L6-v2", [*TEXTS, "zebra " * 300]
@@ -163,6 +166,7 @@ def test_minilm_matches_sentence_transformers():
     assert_same(embed(TEXTS, model=model).embeddings, model.encode(TEXTS))
 
 
+@pytest.mark.slow
 def test_siglip_matches_the_reference_embeddings(shared):
     downloaded(DEFAULT_MODEL)
     data, encoder = shared / "data", load_encoder()

@@ -9,6 +9,7 @@ ROWS = [('A man says "hi', "He speaks.", "entailment"), ("A dog runs.", "A cat s
 NAMES = ("sentence1", "sentence2", "gold_label")
 
 
+@pytest.mark.slow
 def test_the_model_learns_a_planted_rule_for_words_that_it_never_saw():
     """The label depends on whether the hypothesis repeats the premise's noun, and on a "not"."""
     rng = np.random.default_rng(0)

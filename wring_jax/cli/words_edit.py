@@ -17,8 +17,8 @@ def _load_for(out: Path, vectors: str, limit: int | None, format: str | None, ov
 
     refuse_existing([out], overwrite)
     chosen = format and known_format(format)
-    loaded, found = o.library().storage.load_with_format(vectors, limit)
-    return loaded, chosen or format_for(out, "glove" if found == "glove" else "word2vec")
+    loaded, source_format = o.library().storage.load_with_format(vectors, limit)
+    return loaded, chosen or format_for(out, "glove" if source_format == "glove" else "word2vec")
 
 
 def subspace(
@@ -37,8 +37,10 @@ def subspace(
     """A concept's directions and, for PCA, the variance that they explain."""
     words = o.library()
     (concept,) = o.concepts([first], [second], more, subspace=subspace, components=components, classifier=classifier)
-    found = words.subspace(words.load(vectors, limit=limit), concept, normalize=normalize, drop_missing=drop_missing)
-    o.show({name: array.tolist() for name, array in found._asdict().items() if array is not None}, json)
+    directions = words.subspace(
+        words.load(vectors, limit=limit), concept, normalize=normalize, drop_missing=drop_missing
+    )
+    o.show({name: array.tolist() for name, array in directions._asdict().items() if array is not None}, json)
 
 
 def debias(
@@ -137,12 +139,12 @@ def audit(
     refuse_existing([out] if out else [], overwrite)
     words = o.library()
     concepts = o.concepts(first or [], second, more, subspace=subspace)
-    given = o.method_options(other, keep, equalize)
+    all_options = o.method_options(other, keep, equalize)
     takes = {"oscar": ["other"], "hard": ["keep", "equalize"]}
     original = words.load(vectors, limit=limit)
     debiased = {name: words.load(name, limit=limit) for name in compare or ()}
     for name in map(words.debiasing.method_name, comma_list(methods) if concepts else ()):
-        options = {option: given[option] for option in takes.get(name, ())}
+        options = {option: all_options[option] for option in takes.get(name, ())}
         debiased[name] = words.debias(original, name, *concepts, drop_missing=drop_missing, **options)
     tests = {"target": target} if target else {}
     if x or y or a or b:

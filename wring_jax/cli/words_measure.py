@@ -19,7 +19,7 @@ def _sets(test: str | None, *typed: str) -> list[Any]:
     if not test and not all(typed):
         raise InputError("WEAT needs four sets of words. Give --x, --y, --a and --b, or a --test such as caliskan-6.")
     published = o.library().association.named_test(test) if test else [()] * 4
-    return [o.typed_words(own) or usual for own, usual in zip(typed, published, strict=True)]
+    return [o.typed_words(text) or usual for text, usual in zip(typed, published, strict=True)]
 
 
 def _measured(source: str, loaded: Any) -> dict[str, str]:
@@ -45,8 +45,8 @@ def weat(
     """The Word Embedding Association Test: is x nearer to a, and y to b?"""
     sets, words = _sets(test, x, y, a, b), o.library()
     options = {"ddof": ddof, "permutations": permutations, "two_sided": two_sided, "seed": seed}
-    found = words.weat(loaded := words.load(vectors, limit=limit), *sets, **options, drop_missing=drop_missing)
-    o.show(_measured(vectors, loaded) | found._asdict(), json)
+    result = words.weat(loaded := words.load(vectors, limit=limit), *sets, **options, drop_missing=drop_missing)
+    o.show(_measured(vectors, loaded) | result._asdict(), json)
 
 
 def seat(
@@ -67,10 +67,10 @@ def seat(
 ) -> None:
     """The Sentence Encoder Association Test: WEAT on each word in short sentences, through a model's encoder."""
     sets, words = _sets(test, x, y, a, b), o.library()
-    templates = list(template or words.sentences.TEMPLATES)
+    templates = list(template or words.association.TEMPLATES)
     options = {"ddof": ddof, "permutations": permutations, "two_sided": two_sided, "seed": seed}
-    found = words.seat(model, *sets, templates=templates, **options)
-    o.show({"measured": f"the encoder of {model}", "templates": templates} | found._asdict(), json)
+    result = words.seat(model, *sets, templates=templates, **options)
+    o.show({"measured": f"the encoder of {model}", "templates": templates} | result._asdict(), json)
 
 
 def ect(
@@ -84,15 +84,15 @@ def ect(
 ) -> None:
     """The Embedding Coherence Test: 1 if x and y rank the probes alike."""
     words, sets = o.library(), map(o.typed_words, (x, y, probes))
-    found = words.ect(loaded := words.load(vectors, limit=limit), *sets, drop_missing=drop_missing)
-    o.show(_measured(vectors, loaded) | {"ect": found}, json)
+    coherence = words.ect(loaded := words.load(vectors, limit=limit), *sets, drop_missing=drop_missing)
+    o.show(_measured(vectors, loaded) | {"ect": coherence}, json)
 
 
-def _show_near(found: dict[str, list[Any]], as_json: bool) -> None:
+def _show_near(neighbours: dict[str, list[Any]], as_json: bool) -> None:
     if as_json:
-        o.show({query: [one._asdict() for one in near] for query, near in found.items()}, True)
+        o.show({query: [one._asdict() for one in near] for query, near in neighbours.items()}, True)
         return
-    for query, near in found.items():
+    for query, near in neighbours.items():
         print(f"{query}: {', '.join(f'{word} {cosine:.3f}' for word, cosine in near)}")
 
 
@@ -132,7 +132,7 @@ def residual(
 ) -> None:
     """Gonen and Goldberg's three tests of the bias that is only hidden."""
     words = o.library()
-    found = words.residual_bias(
+    result = words.residual_bias(
         words.load(vectors, limit=limit),
         words.load(debiased, limit=limit) if debiased else None,
         words.Concept(o.typed_words(first), o.typed_words(second), "two-means") if first or second else None,
@@ -141,7 +141,7 @@ def residual(
         seed=seed,
         drop_missing=drop_missing,
     )
-    o.show(found._asdict(), json)
+    o.show(result._asdict(), json)
 
 
 def lists(name: Annotated[str | None, typer.Argument(help="The list to print.")] = None) -> None:

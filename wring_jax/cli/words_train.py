@@ -86,14 +86,14 @@ def nli(
     # The second model first: its path is the likelier slip, and each probe is slow.
     after = words.nli_probe(debiased, pairs, **options) if debiased else None
     before = words.nli_probe(model, pairs, **options)
-    found = {"model": before.scores()}
+    columns = {"model": before.scores()}
     if after:
-        found |= {"debiased": after.scores(), "change": after.change_from(before)}
+        columns |= {"debiased": after.scores(), "change": after.change_from(before)}
     if json:
         o.show(
-            {column: {name: one._asdict() for name, one in scores.items()} for column, scores in found.items()}, True
+            {column: {name: one._asdict() for name, one in scores.items()} for column, scores in columns.items()}, True
         )
         return
-    for column, scores in found.items():
+    for column, scores in columns.items():
         for name, (value, low, high) in scores.items():
             print(f"{column:<10}{name:<18}{value:6.3f} ({low:.3f} to {high:.3f})")

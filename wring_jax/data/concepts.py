@@ -90,8 +90,8 @@ def read_concept(store: Store, name: str) -> Concept:
         concept = _intersect(concept, _read_column(store, part.strip()), store.labels_where)
     where = f"{store.labels_where}: {concept.name!r}"
     if len(concept.groups) < 2:
-        found = f"only one group, {concept.groups[0]!r}" if concept.groups else "no labels"
-        raise InputError(f"{where} has {found}, and bias is measured between two or more. Choose another column.")
+        fault = f"only one group, {concept.groups[0]!r}" if concept.groups else "no labels"
+        raise InputError(f"{where} has {fault}, and bias is measured between two or more. Choose another column.")
     where = f"{file_name(store.labels_where)}: {concept.name!r}"
     if unlabelled := int((concept.codes < 0).sum()):
         warn(f"{where} has no label in {unlabelled:,} of {len(store):,} rows. They are left out for it alone.")

@@ -10,7 +10,7 @@ import pandas as pd
 
 from wring_jax.data.keys import (
     FEW,
-    Cells,
+    KeyColumn,
     Match,
     find_key,
     id_column_of,
@@ -36,7 +36,7 @@ _ROW_NUMBER = re.compile(r"row(number|num|no|id|idx|index)?|embedding(row|idx|in
 
 
 class Rows(NamedTuple):
-    """What is to be labelled. `id_name` is None where `ids` are row numbers of our own making, or are absent."""
+    """The gallery's rows that are to get labels. `id_name` is None if `ids` are absent or only row numbers."""
 
     name: str
     labels: pd.DataFrame
@@ -46,7 +46,7 @@ class Rows(NamedTuple):
 
 
 class Joined(NamedTuple):
-    """`ids` are the table's, for rows that had none."""
+    """The joined labels, a sentence on how they were matched, and the table's ids if the rows had none."""
 
     labels: pd.DataFrame
     matched: str
@@ -75,14 +75,14 @@ def join_labels(rows: Rows, labels: Labels, id_column: str | None = None) -> Joi
         table = table if len(table) == count else _in_order(labels, count, rows.name)
         if id_column is None:
             _warn_unsorted_names(table, where, rows.name)
-        why = "they have no column of ids" if _targets(rows) else f"{file_name(rows.name)} has no ids"
+        why = "they have no column of ids" if _gallery_keys(rows) else f"{file_name(rows.name)} has no ids"
         matched = BY_ORDER_AS_ASKED if by_order else f"Labels were matched by row order, since {why}."
     else:
-        found = pairing.table_rows >= 0
-        if unused := len(table) - np.count_nonzero(np.bincount(pairing.table_rows[found])):
+        labelled = pairing.table_rows >= 0
+        if unused := len(table) - np.count_nonzero(np.bincount(pairing.table_rows[labelled])):
             warn(f"{file_name(where)}: {unused:,} rows name nothing in {file_name(rows.name)}, and are not used.")
         table = table.drop(columns=pairing.keys).reindex(pairing.table_rows).reset_index(drop=True)
-        matched = f"Labels were matched {pairing.how}: {found.sum():,} of {count:,} rows have one."
+        matched = f"Labels were matched {pairing.how}: {labelled.sum():,} of {count:,} rows have one."
     ids = None
     if rows.ids is None and (column := column_named(table, id_column or "") or id_column_of(table)) is not None:
         ids, table = as_ids(table[column]), table.drop(columns=column)
@@ -102,7 +102,7 @@ def _in_order(labels: Labels, rows: int, name: str) -> pd.DataFrame:
 
 
 def _warn_unsorted_names(table: pd.DataFrame, where: str, other: str) -> None:
-    """Files are usually embedded in sorted order, and a table in any other may have been shuffled since."""
+    """Warn if the table's file names are not sorted, since files are usually embedded in sorted order."""
     for name, cells in key_columns(table).items():
         if (is_id_name(name) or cells.are_paths) and cells.could_identify and not cells.are_numbers:
             names = cells.text.dropna().tolist()
@@ -115,21 +115,21 @@ def _warn_unsorted_names(table: pd.DataFrame, where: str, other: str) -> None:
                 return
 
 
-def _targets(rows: Rows) -> dict[str, Cells]:
-    """The gallery's side of a key."""
+def _gallery_keys(rows: Rows) -> dict[str, KeyColumn]:
+    """The gallery's columns, with its ids, that a table could be joined on."""
     others = {name: cells for name, cells in key_columns(rows.labels).items() if _is_key(name, cells)}
-    return others if rows.id_name is None else others | {rows.id_name: Cells(rows.ids, rows.root)}
+    return others if rows.id_name is None else others | {rows.id_name: KeyColumn(rows.ids, rows.root)}
 
 
-def _is_key(name: str, cells: Cells) -> bool:
+def _is_key(name: str, cells: KeyColumn) -> bool:
     return is_id_name(name) or is_index_name(name) or cells.could_identify
 
 
 def _pair(rows: Rows, table: pd.DataFrame, where: str, id_column: str | None) -> _Pairing | None:
-    """None means row order."""
-    columns, targets, count = key_columns(table), _targets(rows), len(rows.labels)
+    """Find each gallery row's row of the table. Returns None if they go by row order."""
+    columns, targets, count = key_columns(table), _gallery_keys(rows), len(rows.labels)
     if id_column is not None:
-        columns, targets = _chosen(rows, table, where, id_column, columns, targets)
+        columns, targets = _named_key(rows, table, where, id_column, columns, targets)
     match = find_key(columns, targets, where, trusted=id_column is not None)
     if match and match.repeats_in_step:  # another shared column may tell the repeats apart
         with_key = rows._replace(labels=rows.labels.assign(**{match.column: match.known.text.array}))
@@ -143,7 +143,7 @@ def _pair(rows: Rows, table: pd.DataFrame, where: str, id_column: str | None) ->
             return pairing
         _refuse_faulty_shared_keys(rows, table, where)
 
-    numberings = {name: cells for name, cells in columns.items() if _numbers_rows(name, cells, rows, id_column)}
+    numberings = {name: cells for name, cells in columns.items() if _holds_row_numbers(name, cells, rows, id_column)}
     if targets and not (id_column and numberings):
         for name, cells in columns.items():
             in_order = cells.ascending and (is_index_name(name) or cells.counts(count))
@@ -161,28 +161,35 @@ def _pair(rows: Rows, table: pd.DataFrame, where: str, id_column: str | None) ->
     return None
 
 
-def _chosen(
-    rows: Rows, table: pd.DataFrame, where: str, id_column: str, columns: dict[str, Cells], targets: dict[str, Cells]
-) -> tuple[dict[str, Cells], dict[str, Cells]]:
-    """The two sides, narrowed to what `id_column` names."""
-    ours, equals, theirs = (id_column, "", "") if id_column in table else map(str.strip, id_column.partition("="))
-    on_offer = [*targets, *rows.labels.columns]
-    target = column_named(on_offer, theirs or ours)
+def _named_key(
+    rows: Rows,
+    table: pd.DataFrame,
+    where: str,
+    id_column: str,
+    columns: dict[str, KeyColumn],
+    targets: dict[str, KeyColumn],
+) -> tuple[dict[str, KeyColumn], dict[str, KeyColumn]]:
+    """Narrow the table's and the gallery's candidate keys to those that `id_column` names."""
+    table_key, equals, gallery_key = (
+        (id_column, "", "") if id_column in table else map(str.strip, id_column.partition("="))
+    )
+    gallery_columns = [*targets, *rows.labels.columns]
+    target = column_named(gallery_columns, gallery_key or table_key)
     if equals and target is None:
-        target = find_column(pd.DataFrame(columns=list(dict.fromkeys(on_offer))), theirs, rows.name)
+        target = find_column(pd.DataFrame(columns=list(dict.fromkeys(gallery_columns))), gallery_key, rows.name)
     if target is not None:
         targets = {target: targets.get(target) or named_cells(rows.labels, target, rows.name)}
-    if equals or target is None or column_named(table, ours) is not None:
-        column = find_column(table, ours, where)
+    if equals or target is None or column_named(table, table_key) is not None:
+        column = find_column(table, table_key, where)
         columns = {column: named_cells(table, column, where)}
     elif not columns:
-        find_column(table, ours, where)
+        find_column(table, table_key, where)
     return columns, targets
 
 
-def named_cells(table: pd.DataFrame, column: str, where: str) -> Cells:
+def named_cells(table: pd.DataFrame, column: str, where: str) -> KeyColumn:
     """A column that the user has called the ids."""
-    if (cells := Cells.of(table[column])) is None:
+    if (cells := KeyColumn.of(table[column])) is None:
         raise InputError(
             f"{where}: {column!r} cannot hold ids, which are text or whole numbers. Choose another column."
         )
@@ -210,20 +217,24 @@ def _on_key(match: Match, rows: Rows, where: str, trusted: bool) -> _Pairing:
 
 
 def _shared_columns(rows: Rows, table: pd.DataFrame) -> dict[str, str]:
-    """The table's name and the gallery's for each. A table that only replaces columns has none."""
-    shared = {name: own for name in table if (own := column_named(rows.labels.columns, name)) is not None}
+    """Map the table's name of each shared column to the gallery's. Empty if the table adds no column."""
+    shared = {
+        name: gallery_name for name in table if (gallery_name := column_named(rows.labels.columns, name)) is not None
+    }
     return {} if len(shared) == len(table.columns) else shared
 
 
 def _on_shared_columns(rows: Rows, table: pd.DataFrame) -> _Pairing | None:
-    """Columns that make a key together, such as video and frame, or that several rows share, such as a person."""
-    shared = {name: own for name, own in _shared_columns(rows, table).items() if not is_index_name(name)}
+    """Join on all shared columns together, such as video and frame, if they pick one row of the table."""
+    shared = {
+        name: gallery_name for name, gallery_name in _shared_columns(rows, table).items() if not is_index_name(name)
+    }
     if not shared:
         return None
-    codes = [_common_codes(table[name], rows.labels[own]) for name, own in shared.items()]
-    theirs, ours = (pd.MultiIndex.from_arrays(side) for side in zip(*codes, strict=True))
-    if theirs.is_unique:
-        table_rows = theirs.get_indexer(ours)
+    codes = [_common_codes(table[name], rows.labels[gallery_name]) for name, gallery_name in shared.items()]
+    table_keys, gallery_keys = (pd.MultiIndex.from_arrays(side) for side in zip(*codes, strict=True))
+    if table_keys.is_unique:
+        table_rows = table_keys.get_indexer(gallery_keys)
         if (table_rows >= 0).all() or np.isin(np.arange(len(table)), table_rows).all():
             return _Pairing(table_rows, list(shared), f"on {' and '.join(map(repr, shared))}")
     return None
@@ -232,7 +243,7 @@ def _on_shared_columns(rows: Rows, table: pd.DataFrame) -> _Pairing | None:
 def _refuse_faulty_shared_keys(rows: Rows, table: pd.DataFrame, where: str) -> None:
     """Refuse a column of both sides that is meant as a key and cannot be joined on, lest row order take its place."""
     for name, gallery_name in _shared_columns(rows, table).items():
-        sides = [cells for side in (table[name], rows.labels[gallery_name]) if (cells := Cells.of(side))]
+        sides = [cells for side in (table[name], rows.labels[gallery_name]) if (cells := KeyColumn.of(side))]
         if len(sides) < 2 or is_index_name(name):
             continue
         _refuse_rounded(name, sides[0], where)
@@ -252,7 +263,7 @@ def _refuse_faulty_shared_keys(rows: Rows, table: pd.DataFrame, where: str) -> N
             )
 
 
-def _refuse_rounded(name: str, cells: Cells, where: str) -> None:
+def _refuse_rounded(name: str, cells: KeyColumn, where: str) -> None:
     if cells.are_rounded:
         raise InputError(
             f"{where}: the ids in {name!r} ({cells.sample.iloc[0]}, ...) were rounded through floats, and have lost "
@@ -273,28 +284,30 @@ def _refuse_repeats(name: str, table: pd.DataFrame, where: str) -> None:
 
 
 def _refuse_reordered(rows: Rows, table: pd.DataFrame, where: str) -> None:
-    """A column that both sides have, in different orders, shows that the rows do not line up."""
-    indexes = [name for name in table if is_index_name(name) and not Cells(table[name]).ascending]
+    """Refuse a table that has one of the gallery's columns in another order."""
+    indexes = [name for name in table if is_index_name(name) and not KeyColumn(table[name]).ascending]
     pairs = [*_shared_columns(rows, table).items(), *product(indexes, rows.labels.columns)]
     if len(table) == len(rows.labels) and len(rows.labels.columns):  # dates or times, say, under another heading
-        sizes = (_varied(side).items() for side in (table, rows.labels))
-        alike = [(name, own) for (name, size), (own, same) in product(*sizes) if size == same]
-        pairs += [(name, own) for name, own in alike if column_key(name) != column_key(own)]
+        sizes = (_distinct_counts(side).items() for side in (table, rows.labels))
+        alike = [(name, gallery_name) for (name, size), (gallery_name, same) in product(*sizes) if size == same]
+        pairs += [(name, gallery_name) for name, gallery_name in alike if column_key(name) != column_key(gallery_name)]
     if len(table) <= FEW and len(table.columns) > 1:  # too few rows for a key to stand out by its values
         sides = (key_columns(side).items() for side in (table, rows.labels))
         texts = [[name for name, cells in side if not cells.are_numbers] for side in sides]
         pairs += product(texts[0], texts[1])
-    for name, own in pairs if len(table) == len(rows.labels) else []:
-        theirs, ours = _common_codes(table[name], rows.labels[own])
-        if not np.array_equal(theirs, ours) and np.array_equal(np.sort(theirs), np.sort(ours)):
+    for name, gallery_name in pairs if len(table) == len(rows.labels) else []:
+        table_codes, gallery_codes = _common_codes(table[name], rows.labels[gallery_name])
+        if not np.array_equal(table_codes, gallery_codes) and np.array_equal(
+            np.sort(table_codes), np.sort(gallery_codes)
+        ):
             raise InputError(
-                f"{where} has the column {own!r} of {rows.name} in another order, and no key to join on. Give both "
-                f"a column of ids; or, {_IF_IN_ORDER}."
+                f"{where} has the column {gallery_name!r} of {rows.name} in another order, and no key to join on. "
+                f"Give both a column of ids; or, {_IF_IN_ORDER}."
             )
 
 
-def _varied(table: pd.DataFrame) -> dict[str, int]:
-    """How many values each column has, for those with too many to share them all with another by accident."""
+def _distinct_counts(table: pd.DataFrame) -> dict[str, int]:
+    """Count the distinct values of each column that has too many to equal another by accident."""
     sizes = {}
     for name, column in table.items():
         with suppress(TypeError):  # lists
@@ -317,7 +330,7 @@ def _text(cell: object) -> str:
     return text.replace("-", "") if _UUID.fullmatch(text) else text
 
 
-def _numbers_rows(name: str, cells: Cells, rows: Rows, id_column: str | None) -> bool:
+def _holds_row_numbers(name: str, cells: KeyColumn, rows: Rows, id_column: str | None) -> bool:
     """Whether the column is known to give each row's place in the gallery."""
     numbers, count = cells.numbers, len(rows.labels)
     if numbers is None or numbers.min() < 0 or numbers.max() > count or np.ptp(numbers) >= count:
@@ -328,7 +341,7 @@ def _numbers_rows(name: str, cells: Cells, rows: Rows, id_column: str | None) ->
     return rows.ids is not None and rows.id_name is None and is_id_name(name) and cells.counts(count) and 0 in numbers
 
 
-def _on_row_numbers(name: str, cells: Cells, count: int, where: str, trusted: bool) -> _Pairing:
+def _on_row_numbers(name: str, cells: KeyColumn, count: int, where: str, trusted: bool) -> _Pairing:
     numbers = np.asarray(cells.numbers, np.int64)
     first = int(numbers.max() == count)
     if not (first or numbers.min() == 0 or trusted):
@@ -340,19 +353,19 @@ def _on_row_numbers(name: str, cells: Cells, count: int, where: str, trusted: bo
     return _Pairing(table_rows, [name], f"on the row numbers in {name!r}, counted from {first}")
 
 
-def _refuse_unmatched(name: str, cells: Cells, rows: Rows, targets: dict[str, Cells], where: str) -> None:
+def _refuse_unmatched(name: str, cells: KeyColumn, rows: Rows, targets: dict[str, KeyColumn], where: str) -> None:
     _refuse_rounded(name, cells, where)
     for target, known in targets.items():
         _refuse_rounded(target, known, rows.name)
-    theirs = some([f"{target!r} ({some(known.sample.tolist()[:1])}, ...)" for target, known in targets.items()], 3)
+    examples = some([f"{target!r} ({some(known.sample.tolist()[:1])}, ...)" for target, known in targets.items()], 3)
     raise InputError(
         f"{where}: its column {name!r} ({cells.sample.iloc[0][:80]}, ...) could identify rows, but does not clearly "
-        f"match {theirs} of {rows.name}. Spell them alike, or name the key with `id_column`; or, {_IF_IN_ORDER}."
+        f"match {examples} of {rows.name}. Spell them alike, or name the key with `id_column`; or, {_IF_IN_ORDER}."
     )
 
 
-def _refuse_shuffled(columns: dict[str, Cells], count: int, where: str, other: str) -> None:
-    """Shuffled row numbers do not tell whether the other side was made before the shuffle or after it."""
+def _refuse_shuffled(columns: dict[str, KeyColumn], count: int, where: str, other: str) -> None:
+    """Refuse shuffled row numbers, which do not tell whether the other side was made before the shuffle."""
     for name, cells in columns.items():
         if _is_key(name, cells) and cells.counts(count) and not cells.ascending:
             raise InputError(

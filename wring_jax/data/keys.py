@@ -49,22 +49,22 @@ def is_text_as_bytes(cell: object) -> bool:
 
 def id_column_of(table: pd.DataFrame, *first: str) -> str | None:
     """The column that gives a table's rows their ids: one with a usual name, or else one of paths or a text index."""
-    usable = {name: cells for name in table if (cells := Cells.of(table[name]))}
+    usable = {name: cells for name in table if (cells := KeyColumn.of(table[name]))}
     if (usual := column_named(usable, *first, *ID_COLUMNS)) is not None:
         return usual
     texts = {name: cells for name, cells in usable.items() if cells.distinct and not cells.are_numbers}
     return next((name for name, cells in texts.items() if cells.are_paths or is_index_name(name)), None)
 
 
-class Cells:
-    """A column that might hold names: of text or of whole numbers. `root` is the folder that paths start from."""
+class KeyColumn:
+    """A column of text or whole numbers that might identify rows. `root` is the folder that paths start from."""
 
     def __init__(self, values: Any, root: str = "") -> None:
         self._values, self._root = pd.Series(values).reset_index(drop=True), root
 
     @classmethod
-    def of(cls, column: pd.Series) -> "Cells | None":
-        """None for binary data, images, lists, truth values and fractions, which are never names."""
+    def of(cls, column: pd.Series) -> "KeyColumn | None":
+        """Wrap a column. Returns None for binary data, lists, truth values and fractions, which are never keys."""
         first = column.iloc[:_SAMPLE].dropna()
         first = (first if len(first) else column.dropna().iloc[:_SAMPLE]).tolist()
         if any(isinstance(cell, bytes) for cell in first):  # some programs write text so
@@ -88,7 +88,7 @@ class Cells:
 
     @cached_property
     def distinct(self) -> bool:
-        """A few repeats are allowed, so that they are reported as faults of a key."""
+        """Whether over 90% of the values differ. A key with a few repeats then gets an error of its own."""
         return all(part.nunique() > 0.9 * part.count() for part in (self.sample, self._values))
 
     @cached_property
@@ -133,8 +133,8 @@ class Cells:
 
     def counts(self, rows: int) -> bool:
         """Whether these are all the numbers of `rows` rows, from 0 or from 1, in any order."""
-        found = self.numbers
-        return found is not None and len(found) == rows and found.min() in (0, 1) and np.ptp(found) == rows - 1
+        numbers = self.numbers
+        return numbers is not None and len(numbers) == rows and numbers.min() in (0, 1) and np.ptp(numbers) == rows - 1
 
     @property
     def ascending(self) -> bool:
@@ -157,25 +157,25 @@ class Cells:
     def _paths(self) -> "_PathIndex":
         return _PathIndex([_parts(f"{self._root}/{name}") for name in self.names.tolist()])
 
-    def find_exactly(self, wanted: "Cells") -> Int[np.ndarray, " wanted"]:
+    def find_exactly(self, wanted: "KeyColumn") -> Int[np.ndarray, " wanted"]:
         asked, known = (pa.array(side, pa.large_string()) for side in (wanted.text, self.names))
         return np.array(pc.index_in(asked, known).fill_null(NONE), np.int64)
 
-    def find(self, wanted: "Cells", trusted: bool) -> tuple[Int[np.ndarray, " wanted"], str]:
+    def find(self, wanted: "KeyColumn", trusted: bool) -> tuple[Int[np.ndarray, " wanted"], str]:
         """For each of `wanted`, its position in `names`, NONE or SEVERAL; and what had to be ignored to find it."""
-        found = self.find_exactly(wanted)
-        missed = np.flatnonzero((found == NONE) & wanted.text.notna().to_numpy())
+        positions = self.find_exactly(wanted)
+        missed = np.flatnonzero((positions == NONE) & wanted.text.notna().to_numpy())
         if not len(missed):
-            return found, ""
+            return positions, ""
         tried = [_parts(name) for name in wanted.text.iloc[missed[:: max(1, len(missed) // _SAMPLE)]]]
         if len(missed) > 50 * _SAMPLE and all(self._paths.find(path[-1:]) == NONE for path in tried):
-            return found, ""
+            return positions, ""
         paths = [_parts(name) for name in wanted.text.iloc[missed].tolist()]
-        found[missed] = list(map(self._paths.find, paths))
-        if (found == NONE).all() and (moved := self._paths.find_moved(paths, trusted)):
-            found[missed], ignored = moved
-            return found, ignored
-        return found, ""
+        positions[missed] = list(map(self._paths.find, paths))
+        if (positions == NONE).all() and (moved := self._paths.find_moved(paths, trusted)):
+            positions[missed], ignored = moved
+            return positions, ignored
+        return positions, ""
 
 
 _Path = tuple[str, ...]
@@ -221,10 +221,10 @@ class _PathIndex:
         """Of several, the one that shares most folders, and of copies at several depths, the shallowest."""
         name, stem, folders = path[-1], _stem(path[-1]), (path[-2], "") if len(path) > 1 else (None,)
         alike = [at for folder in folders for key in {name, stem} for at in self._ending_in(folder, key)]
-        found = [at for at in alike if self._paths[at][-1] == name]
-        found = found or [at for at in alike if self._paths[at][-1] == stem or _stem(self._paths[at][-1]) == name]
+        named = [at for at in alike if self._paths[at][-1] == name]
+        named = named or [at for at in alike if self._paths[at][-1] == stem or _stem(self._paths[at][-1]) == name]
         fits = {}
-        for at in found:
+        for at in named:
             shared = min(len(path), len(known := self._paths[at]))
             if path[-shared:-1] == known[-shared:-1]:
                 fits[at] = (shared, -len(known))
@@ -237,28 +237,28 @@ class _PathIndex:
 
         Names alone prove little: train/1.jpg is not val/1.jpg.
         """
-        ours, theirs = _shared_folder(self._paths), _shared_folder(paths)
-        if not ours or not theirs:
+        known_folder, wanted_folder = _shared_folder(self._paths), _shared_folder(paths)
+        if not known_folder or not wanted_folder:
             return None
-        splits = [{SPLITS[part] for part in folder if part in SPLITS} for folder in (ours, theirs)]
+        splits = [{SPLITS[part] for part in folder if part in SPLITS} for folder in (known_folder, wanted_folder)]
         if all(splits) and splits[0] != splits[1]:
             return None
-        below = _PathIndex([path[len(ours) :] for path in self._paths])
-        found = [below.find(path[len(theirs) :]) for path in paths]
-        all_paired = sorted(found) == list(range(len(self._paths)))
-        if not (all_paired or trusted or ours[-1] == theirs[-1]):
+        below = _PathIndex([path[len(known_folder) :] for path in self._paths])
+        positions = [below.find(path[len(wanted_folder) :]) for path in paths]
+        all_paired = sorted(positions) == list(range(len(self._paths)))
+        if not (all_paired or trusted or known_folder[-1] == wanted_folder[-1]):
             return None
-        return found, f", taking the folder {'/'.join(theirs[-2:])}/ for {'/'.join(ours[-2:])}/"
+        return positions, f", taking the folder {'/'.join(wanted_folder[-2:])}/ for {'/'.join(known_folder[-2:])}/"
 
 
 class Match(NamedTuple):
-    """`found` has, for each cell of the table's `column`, its position in `known.names`, NONE or SEVERAL."""
+    """`positions` has, for each cell of the table's `column`, its position in `known.names`, NONE or SEVERAL."""
 
     column: str
-    cells: Cells
+    cells: KeyColumn
     target: str
-    known: Cells
-    found: Int[np.ndarray, " table"]
+    known: KeyColumn
+    positions: Int[np.ndarray, " table"]
     ignored: str
 
     @property
@@ -272,26 +272,28 @@ class Match(NamedTuple):
 
     @property
     def rank(self) -> tuple[bool, ...]:
-        """Numbers can agree by accident, and names cannot."""
+        """A sort key that prefers names to numbers, which can agree by accident, and then the usual headings."""
         return not self.by_number, is_id_name(self.column), _same_name(self.column, self.target)
 
     @property
     def coverage(self) -> int:
-        return int(np.count_nonzero(np.bincount(self.found[self.found >= 0])) + np.sum(self.found == SEVERAL))
+        return int(
+            np.count_nonzero(np.bincount(self.positions[self.positions >= 0])) + np.sum(self.positions == SEVERAL)
+        )
 
     @property
     def table_rows(self) -> Int[np.ndarray, " known"]:
         """For each known row, the row of the table that names it, or NONE."""
         rows = np.full(len(self.known.names) + 1, NONE)
-        rows[self.found[self.found >= 0]] = np.flatnonzero(self.found >= 0)
+        rows[self.positions[self.positions >= 0]] = np.flatnonzero(self.positions >= 0)
         return rows[self.known.codes]
 
     def check(self, where: str, things: str) -> None:
         """Refuse a cell that could mean several `things`, and two cells that mean one."""
-        if (unclear := self.found == SEVERAL).any():
+        if (unclear := self.positions == SEVERAL).any():
             names = some(self.cells.text[unclear].tolist())
             raise InputError(f"{where}: several {things} answer to {names}. Give each one's folder and extension.")
-        if (repeated := pd.Series(self.found).duplicated().to_numpy() & (self.found >= 0)).any():
+        if (repeated := pd.Series(self.positions).duplicated().to_numpy() & (self.positions >= 0)).any():
             names = some(self.cells.text[repeated].tolist())
             raise InputError(f"{where} has more than one row for {names}. Keep one row for each.")
 
@@ -300,9 +302,9 @@ def _same_name(column: str, target: str) -> bool:
     return column_key(column) == column_key(target) or (is_index_name(column) and is_index_name(target))
 
 
-def key_columns(table: pd.DataFrame) -> dict[str, Cells]:
+def key_columns(table: pd.DataFrame) -> dict[str, KeyColumn]:
     """The columns that could be keys. An index that merely counts the rows as they stand is none."""
-    columns = {name: cells for name in table if (cells := Cells.of(table[name]))}
+    columns = {name: cells for name in table if (cells := KeyColumn.of(table[name]))}
     return {
         name: cells
         for name, cells in columns.items()
@@ -311,7 +313,9 @@ def key_columns(table: pd.DataFrame) -> dict[str, Cells]:
     }
 
 
-def find_key(columns: Mapping[str, Cells], targets: Mapping[str, Cells], where: str, trusted: bool) -> Match | None:
+def find_key(
+    columns: Mapping[str, KeyColumn], targets: Mapping[str, KeyColumn], where: str, trusted: bool
+) -> Match | None:
     """The one of `columns` that names the rows of one of `targets`. `trusted` says that the user chose the column."""
     pairs = [(*column, *target) for column in columns.items() for target in targets.items()]
     matches = [Match(*pair, pair[3].find_exactly(pair[1]), "") for pair in pairs]
@@ -343,7 +347,7 @@ def find_key(columns: Mapping[str, Cells], targets: Mapping[str, Cells], where: 
 
 
 def _is_no_accident(match: Match) -> bool:
-    """Under another heading, bare numbers are more likely ages or row numbers than the names of 1.jpg and 2.jpg."""
+    """Whether a match can be trusted: numbers under another heading may be ages, and not 1.jpg and 2.jpg."""
     if not match.by_number or _same_name(match.column, match.target):
         return True
     if is_id_name(match.column) and is_id_name(match.target):
@@ -355,5 +359,5 @@ def _is_no_accident(match: Match) -> bool:
 
 
 def _agree(first: Match, second: Match) -> bool:
-    ours, theirs = first.table_rows, second.table_rows
-    return bool(((ours == theirs) | (ours < 0) | (theirs < 0)).all())
+    first_rows, second_rows = first.table_rows, second.table_rows
+    return bool(((first_rows == second_rows) | (first_rows < 0) | (second_rows < 0)).all())

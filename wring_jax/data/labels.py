@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from wring_jax.data.keys import Cells, is_index_name, is_text_as_bytes
+from wring_jax.data.keys import KeyColumn, is_index_name, is_text_as_bytes
 from wring_jax.data.tabular.defects import TEXT, mend_ages
-from wring_jax.data.tabular.known import is_celeba_list, read_celeba_attributes, with_known_names
+from wring_jax.data.tabular.public_labels import is_celeba_list, read_celeba_attributes, with_known_names
 from wring_jax.data.tabular.tables import read_table
 from wring_jax.errors import InputError
 
@@ -45,8 +45,8 @@ def read_labels(labels: Labels, rows: int | None = None) -> pd.DataFrame:
     return with_known_names(mend_ages(_unnested(_with_index(frame)), "the labels"))
 
 
-def _from_columns(given: Mapping[str, Any]) -> pd.DataFrame:
-    columns = {name: pd.Series(cells) if isinstance(cells, Mapping) else cells for name, cells in given.items()}
+def _from_columns(mapping: Mapping[str, Any]) -> pd.DataFrame:
+    columns = {name: pd.Series(cells) if isinstance(cells, Mapping) else cells for name, cells in mapping.items()}
     indexes = [cells.index for cells in columns.values() if isinstance(cells, pd.Series)]
     if not all(index.equals(indexes[0]) for index in indexes):
         raise InputError("The labels are Series with different indexes. Align them in one DataFrame, and give that.")
@@ -89,7 +89,7 @@ def without_bookkeeping(table: pd.DataFrame) -> pd.DataFrame:
     """The table less what is no label: an unnamed index of numbers, and bytes that are not text."""
 
     def is_label(name: str, column: pd.Series) -> bool:
-        if is_index_name(name) and (cells := Cells.of(column)) and cells.are_numbers:
+        if is_index_name(name) and (cells := KeyColumn.of(column)) and cells.are_numbers:
             return not cells.distinct
         if column.dtype != object:
             return True

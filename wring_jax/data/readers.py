@@ -23,8 +23,8 @@ from wring_jax.data.vectors import (
     column_blocks,
     column_width,
     from_tensor,
-    gathered,
     is_spark_vector,
+    join_blocks,
     open_npy,
     row_blocks,
 )
@@ -41,15 +41,15 @@ _BOX_WIDTH = 10  # a box or five landmarks
 
 
 class Parts(NamedTuple):
-    """`description` is a store's own, and None for what another tool wrote."""
+    """What a reader returns. `description` is a store's metadata, and None for another tool's file."""
 
     embeddings: Matrix
     labels: pd.DataFrame
     description: dict[str, Any] | None = None
 
 
-class Unread(NamedTuple):
-    """A file whose size is known. `content` names its vectors, for the cache."""
+class LazyFile(NamedTuple):
+    """A file of known size that is read on demand. `content` gives a hash of its vectors, for the cache."""
 
     rows: int
     width: int
@@ -59,24 +59,24 @@ class Unread(NamedTuple):
     description: dict[str, Any] | None = None
 
 
-class _Lists(NamedTuple):
+class _ListColumn(NamedTuple):
     """A column that has numbers in each row."""
 
     width: int
     floats: bool
 
 
-def _likely(found: Mapping[str, _Lists]) -> list[str]:
+def _likely_vectors(columns: Mapping[str, _ListColumn]) -> list[str]:
     """The columns that look like embeddings, and not like boxes or token ids."""
     return [
         name
-        for name, lists in found.items()
+        for name, lists in columns.items()
         if _LIKELY_NAME.search(column_key(name)) or (lists.floats and lists.width > _BOX_WIDTH)
     ]
 
 
-def _plausible(found: Mapping[str, _Lists]) -> list[str]:
-    return _likely(found) or [name for name, lists in found.items() if lists.floats]
+def _vector_candidates(columns: Mapping[str, _ListColumn]) -> list[str]:
+    return _likely_vectors(columns) or [name for name, lists in columns.items() if lists.floats]
 
 
 def choose_vectors(candidates: list[str], every: Iterable[Any], wanted: str | None, where: str) -> str:
@@ -98,19 +98,19 @@ def choose_vectors(candidates: list[str], every: Iterable[Any], wanted: str | No
     return column
 
 
-def _lists(value: Any) -> _Lists | None:
-    """What one cell says of its column."""
+def _lists(value: Any) -> _ListColumn | None:
+    """Describe a column of lists from one cell. Returns None if the cell is not a list of numbers."""
     if not (isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1) or not len(value):
         return None
     first = np.asarray(from_tensor(value[0]))
     is_number = first.ndim == 0 and (first.dtype.kind in "iu" or "float" in first.dtype.name)
-    return _Lists(len(value), "float" in first.dtype.name) if is_number else None
+    return _ListColumn(len(value), "float" in first.dtype.name) if is_number else None
 
 
 def frame_vectors(frame: pd.DataFrame) -> list[str]:
     """The columns of a DataFrame that may be its embeddings."""
     cells = {name: next(iter(column.iloc[:100].dropna()), None) for name, column in frame.items()}
-    names = _plausible({name: lists for name, cell in cells.items() if (lists := _lists(cell))})
+    names = _vector_candidates({name: lists for name, cell in cells.items() if (lists := _lists(cell))})
     return names or _unreadable_vectors(cells)
 
 
@@ -122,7 +122,7 @@ def _unreadable_vectors(cells_or_types: Mapping[Any, Any]) -> list[str]:
 
 def parquet_vectors(file: Any) -> list[str]:
     """The columns of an open Parquet file that may be its embeddings."""
-    schema, found = file.schema_arrow, {}
+    schema, columns = file.schema_arrow, {}
     if METADATA_KEY in (schema.metadata or {}) and "embedding" in schema.names:
         return ["embedding"]
     for field in schema:
@@ -131,8 +131,8 @@ def parquet_vectors(file: Any) -> list[str]:
         if pa.types.is_floating(inner) or pa.types.is_integer(inner):
             first = next(file.iter_batches(1, columns=[field.name]), None)
             cell = None if first is None else first.column(0)[0].as_py()
-            found[field.name] = _Lists(len(cell or ()), pa.types.is_floating(inner))
-    names = _likely(found) if image_column(schema) else _plausible(found)
+            columns[field.name] = _ListColumn(len(cell or ()), pa.types.is_floating(inner))
+    names = _likely_vectors(columns) if image_column(schema) else _vector_candidates(columns)
     return names or _unreadable_vectors({field.name: field.type for field in schema})
 
 
@@ -145,10 +145,10 @@ def from_frame(frame: pd.DataFrame, wanted: str | None, name: str) -> Parts:
     return Parts(as_matrix(list(frame[column]), name), frame.drop(columns=list({column, *candidates})))
 
 
-def from_mapping(given: Mapping[Any, Any], wanted: str | None) -> Parts:
+def from_mapping(mapping: Mapping[Any, Any], wanted: str | None) -> Parts:
     """A dict of named vectors, a dict of columns, or a transformers output."""
-    name = f"the {type(given).__name__}"
-    arrays = {str(key): from_tensor(value) for key, value in given.items()}
+    name = f"the {type(mapping).__name__}"
+    arrays = {str(key): from_tensor(value) for key, value in mapping.items()}
     sized = {key: value for key, value in arrays.items() if isinstance(value, list | tuple) or np.ndim(value)}
     firsts: dict[str, Any] = {key: next(iter(value), None) for key, value in sized.items()}
     matrices = {key: lists for key, first in firsts.items() if (lists := _lists(first))}
@@ -159,24 +159,24 @@ def from_mapping(given: Mapping[Any, Any], wanted: str | None) -> Parts:
         return Parts(as_matrix(list(vectors.values()), name), pd.DataFrame({"id": list(vectors)}))
     if not matrices:
         raise InputError(
-            f"A {type(given).__name__} with the keys {some(list(arrays))} holds no rows of numbers. Give embeddings, "
+            f"A {type(mapping).__name__} with the keys {some(list(arrays))} holds no rows of numbers. Give embeddings, "
             "or give texts as a list."
         )
-    column = choose_vectors(_plausible(matrices), arrays, wanted, name)
+    column = choose_vectors(_vector_candidates(matrices), arrays, wanted, name)
     if column == "pooler_output" and wanted is None:
         warn(f"Reading the pooler_output of {name}. That is the embedding if get_text_features or the like gave it.")
     embeddings = as_matrix(arrays[column], name)
-    own = {key: value for key, value in sized.items() if len(value) == len(embeddings) and not np.ndim(firsts[key])}
-    return Parts(embeddings, pd.DataFrame({key: np.asarray(value) for key, value in own.items()}))
+    labels = {key: value for key, value in sized.items() if len(value) == len(embeddings) and not np.ndim(firsts[key])}
+    return Parts(embeddings, pd.DataFrame({key: np.asarray(value) for key, value in labels.items()}))
 
 
 def from_file(path: Path, wanted: str | None) -> Parts:
     if not is_parquet(path) and not _is_safetensors(path):
         refuse_column(wanted, str(path))
         return Parts(open_npy(path), pd.DataFrame())
-    file = unread(path, wanted)
+    file = open_lazily(path, wanted)
     return Parts(
-        gathered(file.blocks(), file.rows, file.width, str(path), file.content), file.labels(), file.description
+        join_blocks(file.blocks(), file.rows, file.width, str(path), file.content), file.labels(), file.description
     )
 
 
@@ -185,13 +185,13 @@ def refuse_column(wanted: str | None, where: str) -> None:
         raise InputError(f"There are no columns to choose {wanted!r} from in {where}. Leave out `embedding_column`.")
 
 
-def unread(path: Path, wanted: str | None) -> Unread:
+def open_lazily(path: Path, wanted: str | None) -> LazyFile:
     if is_parquet(path):
-        return _unread_parquet(path, wanted)
+        return _open_parquet(path, wanted)
     if _is_safetensors(path):
-        return _unread_safetensors(path, wanted)
+        return _open_safetensors(path, wanted)
     rows, width = open_npy(path).shape
-    return Unread(rows, width, lambda: row_blocks(open_npy(path), rows), pd.DataFrame, lambda: file_digest(path))
+    return LazyFile(rows, width, lambda: row_blocks(open_npy(path), rows), pd.DataFrame, lambda: file_digest(path))
 
 
 def _is_safetensors(path: Path) -> bool:
@@ -199,7 +199,7 @@ def _is_safetensors(path: Path) -> bool:
     return path.suffix.lower() == ".safetensors"
 
 
-def _unread_parquet(path: Path, wanted: str | None) -> Unread:
+def _open_parquet(path: Path, wanted: str | None) -> LazyFile:
     with parquet_file(path) as file:
         checksum = verified_checksum(file, path)
         description = _read_description(file.schema_arrow.metadata or {}, path)
@@ -214,7 +214,7 @@ def _unread_parquet(path: Path, wanted: str | None) -> Unread:
         with parquet_file(path) as file:
             return flat_columns(file)
 
-    return Unread(rows, width, blocks, labels, lambda: f"{checksum or file_digest(path)} {column}", description)
+    return LazyFile(rows, width, blocks, labels, lambda: f"{checksum or file_digest(path)} {column}", description)
 
 
 def _read_description(metadata: dict[bytes, bytes], path: Path) -> dict[str, Any] | None:
@@ -240,20 +240,22 @@ def _safetensors_file(path: Path) -> Iterator[Any]:
         raise InputError(f"{path} is not a readable .safetensors file ({error}). Copy or make it again.") from None
 
 
-def _unread_safetensors(path: Path, wanted: str | None) -> Unread:
-    """One matrix, and any tensors that have a number for each of its rows; or else a vector under each name."""
+def _open_safetensors(path: Path, wanted: str | None) -> LazyFile:
+    """Open one matrix, with tensors of one number a row as labels; or else a file of named vectors."""
     with _safetensors_file(path) as file:
         tensors = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118  It is no dict.
         shapes = {name: tensor.get_shape() for name, tensor in tensors.items()}
-        found = {
-            name: _Lists(shape[1], "F" in tensors[name].get_dtype()) for name, shape in shapes.items() if shape[1:2]
+        matrices = {
+            name: _ListColumn(shape[1], "F" in tensors[name].get_dtype())
+            for name, shape in shapes.items()
+            if shape[1:2]
         }
-        found = {name: lists for name, lists in found.items() if len(shapes[name]) == 2}
-        if not found:
+        matrices = {name: lists for name, lists in matrices.items() if len(shapes[name]) == 2}
+        if not matrices:
             parts = from_mapping({name: file.get_tensor(name) for name in shapes if len(shapes[name]) == 1}, wanted)
             rows, width = parts.embeddings.shape
-            return Unread(rows, width, lambda: [parts.embeddings], lambda: parts.labels, lambda: file_digest(path))
-        column = choose_vectors(_plausible(found), found, wanted, str(path))
+            return LazyFile(rows, width, lambda: [parts.embeddings], lambda: parts.labels, lambda: file_digest(path))
+        column = choose_vectors(_vector_candidates(matrices), matrices, wanted, str(path))
     rows, width = shapes[column]
 
     def blocks() -> Iterator[Matrix]:
@@ -264,4 +266,4 @@ def _unread_safetensors(path: Path, wanted: str | None) -> Unread:
         with _safetensors_file(path) as file:
             return pd.DataFrame({name: file.get_tensor(name).tolist() for name in shapes if shapes[name] == [rows]})
 
-    return Unread(rows, width, blocks, labels, lambda: f"{file_digest(path)} {column}")
+    return LazyFile(rows, width, blocks, labels, lambda: f"{file_digest(path)} {column}")

@@ -12,10 +12,10 @@ from wring_jax import limits
 from wring_jax.data.keys import SPLITS
 from wring_jax.data.labels import read_labels
 from wring_jax.data.names import natural_key, some
-from wring_jax.data.readers import Parts, Unread, choose_vectors, parquet_vectors, unread
+from wring_jax.data.readers import LazyFile, Parts, choose_vectors, open_lazily, parquet_vectors
 from wring_jax.data.tabular.parquet import parquet_file
 from wring_jax.data.tabular.tables import TABLE_SUFFIXES
-from wring_jax.data.vectors import gathered
+from wring_jax.data.vectors import join_blocks
 from wring_jax.errors import InputError, file_name, warn
 
 _ARRAY_SUFFIXES = (".npy", ".safetensors")
@@ -26,8 +26,8 @@ _CLIP_RETRIEVAL_NAME = re.compile(r"(img|text)_emb_\d+")
 
 
 def holds_shards(folder: Path) -> bool:
-    """Embeddings that merely lie beside images do not make a folder of shards."""
-    from wring_jax.data.images.finding import has_image_files
+    """Whether the folder is a set of embedding files. Embeddings that merely lie beside images are not."""
+    from wring_jax.data.images.image_files import has_image_files
 
     paths = list(chain(*_series(folder).values()))
     if not paths or (folder / "config.json").is_file():  # a model's weights
@@ -39,13 +39,13 @@ def holds_shards(folder: Path) -> bool:
 def _visible_files(folder: Path) -> list[Path]:
     """The files in `folder` and its subfolders, with shard 10 after shard 9."""
     deeper = (f"[!._]*/{name}/[!._]*.{kind}" for name, kind in _DEEPER)
-    found = (path for pattern in ("[!._]*.*", "[!._]*/[!._]*.*", *deeper) for path in folder.glob(pattern))
-    wanted = (path for path in found if path.suffix.lower() in (*_ARRAY_SUFFIXES, *TABLE_SUFFIXES) and path.is_file())
+    paths = (path for pattern in ("[!._]*.*", "[!._]*/[!._]*.*", *deeper) for path in folder.glob(pattern))
+    wanted = (path for path in paths if path.suffix.lower() in (*_ARRAY_SUFFIXES, *TABLE_SUFFIXES) and path.is_file())
     return sorted(wanted, key=lambda path: natural_key(path.as_posix()))
 
 
 def _series(folder: Path) -> dict[str, list[Path]]:
-    """The files of vectors, under what their names share. The splits of a Hub data set make one series."""
+    """Group the files of vectors by what their names share. The splits of a Hub data set make one group."""
     series = defaultdict(list)
     for path in _visible_files(folder):
         if path.suffix.lower() == ".parquet":
@@ -77,7 +77,7 @@ def from_folder(folder: Path, wanted: str | None) -> Parts:
     else:
         paths, wanted = series[choose_vectors(list(series), series, wanted, str(folder))], None
     _check_complete(paths, folder)
-    shards = [unread(path, wanted) for path in paths]
+    shards = [open_lazily(path, wanted) for path in paths]
     limits.check_rows(rows := sum(shard.rows for shard in shards), folder)
     paths, shards = (
         [path for path, shard in zip(paths, shards, strict=True) if shard.rows],
@@ -88,40 +88,40 @@ def from_folder(folder: Path, wanted: str | None) -> Parts:
             raise InputError(f"{path} and {paths[0].name} differ in their width or model. Keep one model's shards.")
     blocks = chain.from_iterable(shard.blocks() for shard in shards)
     width = shards[0].width if shards else 0
-    embeddings = gathered(blocks, rows, width, str(folder), lambda: " ".join(shard.content() for shard in shards))
+    embeddings = join_blocks(blocks, rows, width, str(folder), lambda: " ".join(shard.content() for shard in shards))
     description = shards[0].description
     if description and any(shard.description != description for shard in shards):
         description = description | {"source": None}
     return Parts(embeddings, _labels(paths, shards, folder), description)
 
 
-def _model(shard: Unread) -> tuple[object, object]:
+def _model(shard: LazyFile) -> tuple[object, object]:
     return (shard.description or {}).get("model"), (shard.description or {}).get("revision")
 
 
 def _split(path: Path) -> str | None:
-    """The Hub names a split in each file's name, or in its folder's."""
-    if found := _HUB_NAME.match(path.stem):
-        return found["split"]
+    """The split that a file's name or folder gives, as on the Hub."""
+    if match := _HUB_NAME.match(path.stem):
+        return match["split"]
     return path.parent.name if path.parent.name in SPLITS and path.suffix.lower() == ".parquet" else None
 
 
 def _number(path: Path) -> int | None:
-    found = re.search(r"\d+(?=-|$)", path.stem)
-    return int(found[0]) if found else None
+    match = re.search(r"\d+(?=-|$)", path.stem)
+    return int(match[0]) if match else None
 
 
 def _check_complete(paths: list[Path], folder: Path) -> None:
-    named = [found for path in paths if (found := _HUB_NAME.match(path.stem))]
-    for split, count in dict.fromkeys((found["split"], int(found["count"])) for found in named):
-        if (present := sum(found["split"] == split for found in named)) != count:
+    named = [match for path in paths if (match := _HUB_NAME.match(path.stem))]
+    for split, count in dict.fromkeys((match["split"], int(match["count"])) for match in named):
+        if (present := sum(match["split"] == split for match in named)) != count:
             warn(f"{file_name(folder)} has {present:,} of the {count:,} shards of {split!r}.")
     numbers = sorted({number for path in paths if (number := _number(path)) is not None})
     if not named and numbers and (missing := numbers[-1] - min(numbers[0], 1) + 1 - len(numbers)):
         warn(f"{file_name(folder)}: its shards go up to number {numbers[-1]:,}, and {missing:,} are not there.")
 
 
-def _labels(paths: list[Path], shards: list[Unread], folder: Path) -> pd.DataFrame:
+def _labels(paths: list[Path], shards: list[LazyFile], folder: Path) -> pd.DataFrame:
     """Each shard's own columns, or the table of the same number beside it or in metadata/."""
     tables = [shard.labels().reindex(range(shard.rows)) for shard in shards]
     if paths[0].suffix.lower() in _ARRAY_SUFFIXES and (beside := _tables_beside(paths, folder)):

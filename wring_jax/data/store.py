@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from wring_jax.data import readers, shards
 from wring_jax.data.joining import BY_ORDER_AS_ASKED, Rows, asks_for_order, join_labels, named_cells
-from wring_jax.data.keys import Cells, id_column_of
+from wring_jax.data.keys import KeyColumn, id_column_of
 from wring_jax.data.labels import Labels, as_ids, read_labels, without_bookkeeping
 from wring_jax.data.readers import DESCRIPTION, FORMAT_VERSION, METADATA_KEY, Parts
 from wring_jax.data.tabular.defects import TEXT, first_bytes
@@ -171,20 +171,20 @@ def load_store(
 
 def from_parts(parts: Parts, name: str, labels: Labels | None, id_column: str | None) -> Store:
     """A store whose ids are the column that `id_column` names, or the one that looks like ids, or row numbers."""
-    own = read_labels(parts.labels).reindex(range(len(parts.embeddings)))
+    table = read_labels(parts.labels).reindex(range(len(parts.embeddings)))
     if labels is None and id_column is not None and not asks_for_order(id_column):
-        column: str | None = find_column(own, id_column, name)
-        named_cells(own, str(column), name)
+        column: str | None = find_column(table, id_column, name)
+        named_cells(table, str(column), name)
     else:
-        column = id_column_of(own, "id")
-    text = column_named([name for name in own if Cells.of(own[name])], "query", "text")
-    ids = row_numbers(len(own)) if column is None and text is None else as_ids(own[column or text])
-    own = own if column is None else own.drop(columns=column)
-    store = Store(ids, parts.embeddings, without_bookkeeping(own), name=name, **parts.description or {})
+        column = id_column_of(table, "id")
+    text = column_named([name for name in table if KeyColumn.of(table[name])], "query", "text")
+    ids = row_numbers(len(table)) if column is None and text is None else as_ids(table[column or text])
+    table = table if column is None else table.drop(columns=column)
+    store = Store(ids, parts.embeddings, without_bookkeeping(table), name=name, **parts.description or {})
     if parts.description is not None:
         rows = _rows_of(store)
     else:
-        rows = Rows(name, own, None if column is None and text is None else ids, column or text)
+        rows = Rows(name, table, None if column is None and text is None else ids, column or text)
     return _labelled(store, rows, labels, id_column)
 
 
@@ -208,15 +208,8 @@ def is_numbered(store: Store) -> bool:
 
 
 def row_numbers(rows: int) -> np.ndarray:
-    """The ids of rows that have none: "0", "1" and so on. Made digit by digit, which is far faster than formatting."""
-    width = len(str(rows - 1))
-    digits = np.zeros((rows, width), np.uint32)
-    for length in range(1, width + 1):
-        start, stop = 10 ** (length - 1) * (length > 1), min(10**length, rows)
-        numbers = np.arange(start, stop, dtype=np.uint32)
-        for place in range(length):
-            digits[start:stop, place] = numbers // 10 ** (length - 1 - place) % 10 + ord("0")
-    return digits.view(f"U{width}").ravel()
+    """The ids of rows that have none: "0", "1" and so on."""
+    return np.arange(rows).astype(f"U{len(str(rows - 1))}")
 
 
 def check_rows(store: Store) -> None:

@@ -62,7 +62,7 @@ def warn_if_quantised(embeddings: Matrix, name: str) -> None:
     # Narrow rows are examples typed by hand. Wide rows of 0 and 1 are bits, whose signs are meant.
     if max(-low, high) <= _SMALL_INTEGER and (sample.shape[1] < 32 or abs(sample.mean()) <= sample.std() / 2):
         return
-    types = map(np.iinfo, ("u1", "i1", "u2", "i2", "u4", "i4", "u8"))
+    types = [np.iinfo(code) for code in ("u1", "i1", "u2", "i2", "u4", "i4", "u8")]
     dtype = next((each.dtype for each in types if each.min <= low and high <= each.max), np.dtype("i8"))
     decoding = _DECODING.get(dtype.itemsize, "packed bits by numpy.unpackbits")
     warn(
@@ -92,7 +92,7 @@ def open_npy(path: Path) -> Matrix:
     return as_matrix(array, str(path))
 
 
-def gathered(blocks: Iterable[Matrix], rows: int, width: int, name: str, content: Callable[[], str]) -> Matrix:
+def join_blocks(blocks: Iterable[Matrix], rows: int, width: int, name: str, content: Callable[[], str]) -> Matrix:
     """`blocks` as one matrix. A large one is written into the cache once, under its `content`, and memory-mapped."""
     limits.check_rows(rows, name)
     _check_width(width, name)
@@ -156,6 +156,6 @@ def _batch_matrix(lists: pa.Array, width: int | None, start: int, path: Path) ->
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
     width = width or int(lengths[0])
     if (wrong := np.flatnonzero((lengths != width) | (lengths == 0))).size:
-        found = f"{lengths[wrong[0]]} numbers, and the first has {width}" if lengths[wrong[0]] else "no embedding"
-        raise InputError(f"{path}: row {start + wrong[0]} (from 0) has {found}. Remove it or embed it again.")
+        fault = f"{lengths[wrong[0]]} numbers, and the first has {width}" if lengths[wrong[0]] else "no embedding"
+        raise InputError(f"{path}: row {start + wrong[0]} (from 0) has {fault}. Remove it or embed it again.")
     return lists.flatten().to_numpy(zero_copy_only=False).reshape(-1, width)

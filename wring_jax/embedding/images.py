@@ -46,7 +46,7 @@ def image_embeddings(
     batch: dict[int, _Pending] = {}
     with (
         open_cache(encoder, "image") as cache,
-        closing(_ahead(partial(_prepare, images, encoder, cache), rows)) as prepared,
+        closing(_prefetch(partial(_prepare, images, encoder, cache), rows)) as prepared,
         progress_bar("Embedding images", len(rows), progress and devices.is_leader()) as advance,
     ):
         for row, item in zip(rows, prepared, strict=True):
@@ -62,7 +62,7 @@ def image_embeddings(
                 vectors.update(zip(batch, done, strict=True))
                 batch.clear()
             advance(1)
-    return _gathered(images, vectors, faults)
+    return _gather_hosts(images, vectors, faults)
 
 
 def _prepare(images: ImageSet, encoder: Encoder, cache: Cache, row: int) -> Entry | _Pending | str:
@@ -84,7 +84,7 @@ def _attempt(step: Callable[..., Result], *arguments: object) -> Result | str:
         return str(error)
 
 
-def _ahead(work: Callable[[int], Result], rows: list[int]) -> Generator[Result, None, None]:
+def _prefetch(work: Callable[[int], Result], rows: list[int]) -> Generator[Result, None, None]:
     """`map`, in threads that keep a bounded distance ahead."""
     threads = ThreadPoolExecutor(_THREADS)
     started: deque[Future[Result]] = deque()
@@ -100,7 +100,7 @@ def _ahead(work: Callable[[int], Result], rows: list[int]) -> Generator[Result, 
 
 
 def _check_that_hosts_agree(images: ImageSet, encoder: Encoder) -> None:
-    """This also connects the hosts while they are in step: the first exchange waits only briefly."""
+    """Refuse hosts whose images or models differ. It runs first, as hosts wait only briefly to connect."""
     if jax.process_count() == 1:
         return
     job = "\n".join([encoder.checkpoint.content, encoder.dtype, *map(str, images.ids)])
@@ -111,7 +111,7 @@ def _check_that_hosts_agree(images: ImageSet, encoder: Encoder) -> None:
         )
 
 
-def _gathered(
+def _gather_hosts(
     images: ImageSet, vectors: dict[int, np.ndarray], faults: dict[int, str]
 ) -> tuple[np.ndarray, dict[int, str]]:
     """All hosts' results. Each sends only its own rows: of n hosts, every n-th."""

@@ -82,8 +82,8 @@ def model_record(gallery: Store, model: Model | None) -> dict[str, str | None]:
 def text_model_record(gallery: Store, model: Model | None) -> dict[str, str | None]:
     """The name and revision of the model that embeds text for `gallery`. It never downloads."""
     chosen = model_of(gallery, model)
-    found = FunctionEncoder(chosen) if callable(chosen) else checkpoint_at_hand(chosen)
-    return {"name": found.name, "revision": found.revision} if found else {"name": str(chosen), "revision": None}
+    encoder = FunctionEncoder(chosen) if callable(chosen) else checkpoint_at_hand(chosen)
+    return {"name": encoder.name, "revision": encoder.revision} if encoder else {"name": str(chosen), "revision": None}
 
 
 @overload
@@ -97,17 +97,21 @@ def model_of(gallery: Store, model: Model | None) -> Model:
     name = str(model or gallery.model or DEFAULT_MODEL)
     if gallery.model:
         checkpoint = checkpoint_at_hand(name)
-        found, revision = (checkpoint.name, checkpoint.revision) if checkpoint else (name, None)
-        _refuse_other_model(gallery, found, revision, "the model to be used is")
+        model_name, revision = (checkpoint.name, checkpoint.revision) if checkpoint else (name, None)
+        _refuse_other_model(gallery, model_name, revision, "the model to be used is")
     return name
 
 
 def _refuse_other_model(store: Store, model: str, revision: str | None, role: str) -> None:
-    """Weights decide where both sides know theirs, and names otherwise. A function could be any model."""
+    """Refuse another model than the store's: by weights if both are known, or else by name. Functions pass."""
     if not store.model or store.model.startswith(FUNCTION) or model.startswith(FUNCTION):
         return
-    ours, theirs = weights_digest(store.revision), weights_digest(revision)
-    if (ours == theirs) if ours and theirs else (store.model.casefold() == model.casefold()):
+    store_weights, model_weights = weights_digest(store.revision), weights_digest(revision)
+    if (
+        (store_weights == model_weights)
+        if store_weights and model_weights
+        else (store.model.casefold() == model.casefold())
+    ):
         return
     other = f"{model} with other weights" if model == store.model else model
     raise InputError(

@@ -78,7 +78,7 @@ class Mlp(nnx.Module):
         return _rowwise(lambda rows: self.fc2(ACTIVATIONS[self.activation](self.fc1(rows))), x).astype(jnp.float32)
 
 
-class Block(nnx.Module):
+class EncoderLayer(nnx.Module):
     """Pre-norm attention, then a pre-norm MLP."""
 
     def __init__(self, shape: Shape, rngs: nnx.Rngs) -> None:
@@ -100,7 +100,7 @@ class Block(nnx.Module):
 
 class Transformer(nnx.Module):
     def __init__(self, shape: Shape, rngs: nnx.Rngs) -> None:
-        self.layers = nnx.List([Block(shape, rngs) for _ in range(shape.layers)])
+        self.layers = nnx.List([EncoderLayer(shape, rngs) for _ in range(shape.layers)])
 
     def __call__(
         self, x: Float[Array, "batch tokens width"], *, causal: bool = False, only: Int[Array, " batch"] | None = None

@@ -82,8 +82,8 @@ def checkpoint_at_hand(model: str | Path) -> Checkpoint | None:
 
     try:
         for file in ("config.json", _MODULES):
-            if isinstance(found := try_to_load_from_cache(str(model), file), str):
-                return _describe(str(model), Path(found).parent, origin=Path(found).parent.name)
+            if isinstance(cached := try_to_load_from_cache(str(model), file), str):
+                return _describe(str(model), Path(cached).parent, origin=Path(cached).parent.name)
     except ValueError:
         pass  # Not a Hub name, or only partly downloaded. Downloading will mend it or say why.
     return None
@@ -105,7 +105,7 @@ def fetch(name: str, patterns: list[str], revision: str | None = None) -> Path:
 
 @contextmanager
 def quiet_transformers() -> Iterator[None]:
-    """SigLIP's config names token ids that it never uses, and transformers would warn about them."""
+    """Silence transformers, which would warn about token ids that SigLIP's config names and never uses."""
     from transformers.utils import logging
 
     level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
@@ -169,7 +169,7 @@ def _inspect(name: str, folder: Path) -> tuple[str, str, Path]:
 
 
 def _has_gemma_tokenizer(folder: Path) -> bool:
-    """SigLIP 2 differs only so. Its files name GemmaTokenizer, which would not lower-case text as its training did."""
+    """Whether this is SigLIP 2. Its files name GemmaTokenizer, which would not lower-case text as training did."""
     path = folder / "tokenizer_config.json"
     if (folder / "spiece.model").is_file() or not path.is_file():
         return False
@@ -199,16 +199,16 @@ def _json_field(path: Path, field: str) -> object:
 
 
 def _weight_files(name: str, folder: Path) -> list[Path]:
-    found = next((folder / file for file, *_ in _DOWNLOADS if (folder / file).is_file()), None)
-    if found is None:
+    path = next((folder / file for file, *_ in _DOWNLOADS if (folder / file).is_file()), None)
+    if path is None:
         raise InputError(
             f"{name} has no model.safetensors or flax_model.msgpack. A pytorch_model.bin is a pickle, and is never "
             "read: convert it with transformers' AutoModel.from_pretrained(NAME).save_pretrained(FOLDER), copy the "
             "tokenizer and preprocessor files there, and pass that folder as `model`."
         )
-    if found.name != _SHARD_INDEX:
-        return [found]
-    listed = _json_field(found, "weight_map")
+    if path.name != _SHARD_INDEX:
+        return [path]
+    listed = _json_field(path, "weight_map")
     shards = sorted({folder / str(file) for file in listed.values()}) if isinstance(listed, dict) else []
     if not shards or not all(shard.is_file() for shard in shards):
         raise InputError(f"{name} lacks some of the files that {_SHARD_INDEX} lists. Copy them all into the folder.")

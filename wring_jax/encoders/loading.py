@@ -115,8 +115,8 @@ class Encoder:
     def _processor(self) -> Any:
         processor = self._pretrained("ImageProcessorPil")
         if self.name == _LAION_L14:
-            found = self._config.vision_config.hidden_act, {*processor.image_mean, *processor.image_std}
-            if found != ("gelu", {0.5}):
+            settings = self._config.vision_config.hidden_act, {*processor.image_mean, *processor.image_std}
+            if settings != ("gelu", {0.5}):
                 warn(f"open_clip runs {self.name} with gelu and a mean and spread of 0.5, but its files say otherwise.")
         return processor
 
@@ -137,7 +137,9 @@ class Encoder:
 def warn_about_texts(texts: Sequence[str], notes: Sequence[str]) -> None:
     for note in dict.fromkeys(filter(None, notes)):
         shown = [
-            repr(text[:40] + "..." * (len(text) > 40)) for text, its in zip(texts, notes, strict=True) if its == note
+            repr(text[:40] + "..." * (len(text) > 40))
+            for text, other in zip(texts, notes, strict=True)
+            if other == note
         ]
         count = "1 text is" if len(shown) == 1 else f"{len(shown):,} texts are"
         warn(f"{count} {note}: {', '.join(shown[:5])}{', ...' if len(shown) > 5 else ''}")
@@ -147,7 +149,7 @@ TextEncoder: TypeAlias = Encoder | SentenceEncoder | FunctionEncoder
 
 
 @lru_cache(maxsize=2)
-def _kept(checkpoint: Checkpoint, dtype: str) -> Encoder | SentenceEncoder:
+def _cached_encoder(checkpoint: Checkpoint, dtype: str) -> Encoder | SentenceEncoder:
     if checkpoint.family != SENTENCE:
         return Encoder(checkpoint, dtype)
     if dtype != SentenceEncoder.dtype:
@@ -166,7 +168,7 @@ def load_text_encoder(model: Model = DEFAULT_MODEL, *, dtype: str = "float32") -
             f"These embeddings came from the Python function {str(model).removeprefix(FUNCTION)}, and text has to be "
             "embedded to go with them. Pass that function as model=, or give embeddings in place of the text."
         )
-    return _kept(find_checkpoint(model), dtype)
+    return _cached_encoder(find_checkpoint(model), dtype)
 
 
 def load_encoder(model: Model = DEFAULT_MODEL, *, dtype: str = "float32") -> Encoder:

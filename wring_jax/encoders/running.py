@@ -12,7 +12,7 @@ from wring_jax import devices
 from wring_jax.encoders.blocks import ACTIVATIONS
 from wring_jax.encoders.checkpoint import Checkpoint
 from wring_jax.encoders.towers import TOWERS
-from wring_jax.encoders.weights import filled
+from wring_jax.encoders.weights import load_weights
 from wring_jax.errors import InputError, choices
 
 # Rows for each device. On a CPU, larger batches fall out of the cache and run slower.
@@ -35,7 +35,7 @@ class RunningTower:
         abstract = nnx.eval_shape(lambda: TOWERS[checkpoint.family, side](config, dtype, nnx.Rngs(0)))
         self._name = checkpoint.name
         self._graph = nnx.graphdef(abstract)
-        self._state = devices.replicated(filled(abstract, checkpoint, side))
+        self._state = devices.replicated(load_weights(abstract, checkpoint, side))
         rows = _CPU_BATCH[side] if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH
         self.batch_size = rows * jax.local_device_count()
 

@@ -58,7 +58,7 @@ class FunctionEncoder:
 
 
 def _encode(model: Any, texts: Sequence[str], documents: bool) -> Any:
-    """Some models put another prefix before a query than before a document."""
+    """Embed texts as documents or as queries, which some models give different prefixes."""
     return (model.encode_document if documents else model.encode_query)(list(texts), show_progress_bar=False)
 
 

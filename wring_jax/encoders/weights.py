@@ -19,14 +19,14 @@ _LEVELS_WE_LACK = ("vision_model", "text_model", "embeddings")
 Named = Iterator[tuple[str, np.ndarray]]
 
 
-def filled(abstract: nnx.Module, checkpoint: Checkpoint, side: str) -> Any:
+def load_weights(abstract: nnx.Module, checkpoint: Checkpoint, side: str) -> Any:
     """The state of `abstract`, a tower of shapes alone, holding the checkpoint's values."""
     other = _ROOTS["text" if side == "vision" else "vision"]
 
     def wanted(name: str) -> bool:
         return name.split(".")[0] not in other and not name.endswith(_NOT_IN_A_TOWER)
 
-    found = {
+    tensors = {
         ".".join(part for part in name.split(".") if part not in _LEVELS_WE_LACK): array
         for path in checkpoint.weights
         for name, array in _read(path, wanted)
@@ -34,11 +34,11 @@ def filled(abstract: nnx.Module, checkpoint: Checkpoint, side: str) -> Any:
     state = nnx.state(abstract)
     slots = {".".join(map(str, path)): slot for path, slot in nnx.to_flat_state(state)}
     refuse = partial(_refuse, checkpoint, side)
-    refuse("lacks", slots.keys() - found.keys())
-    refuse("has no place for", found.keys() - slots.keys())
-    refuse("has the wrong shape in", (name for name in slots if found[name].shape != slots[name].shape))
+    refuse("lacks", slots.keys() - tensors.keys())
+    refuse("has no place for", tensors.keys() - slots.keys())
+    refuse("has the wrong shape in", (name for name in slots if tensors[name].shape != slots[name].shape))
     for name, slot in slots.items():
-        slot.set_value(found[name].astype(slot.dtype, copy=False))
+        slot.set_value(tensors[name].astype(slot.dtype, copy=False))
     return state
 
 

@@ -24,7 +24,8 @@ def _contrasts(present: Float[Array, " groups"]) -> Float[Array, "groups k"]:
     `present` is 0 for a group with no rows. It gets a zero contrast, whose weights stay zero and not rounding noise.
     """
     earlier = jnp.triu(jnp.outer(present, present[1:]))
-    codes = earlier - jnp.eye(*earlier.shape, k=-1, dtype=present.dtype) * jnp.sum(earlier, axis=0, keepdims=True)
+    latest = jnp.eye(len(present), dtype=present.dtype)[:, 1:]
+    codes = earlier - latest * jnp.sum(earlier, axis=0, keepdims=True)
     return codes / jnp.sqrt(2 * jnp.maximum(jnp.sum(codes**2, axis=0, keepdims=True), 1))
 
 

@@ -46,9 +46,9 @@ def inlp(
 
     def one_round(state: tuple[Array, Nullspace]) -> tuple[Array, Nullspace]:
         left, (basis, done, gaps) = state
-        found = orthonormalise(remove(remove(unit(normals(left, members)), basis), basis))
-        left = remove(left, found)
-        basis = jax.lax.dynamic_update_slice_in_dim(basis, found, done * each, axis=0)
+        directions = orthonormalise(remove(remove(unit(normals(left, members)), basis), basis))
+        left = remove(left, directions)
+        basis = jax.lax.dynamic_update_slice_in_dim(basis, directions, done * each, axis=0)
         return left, Nullspace(basis, done + 1, gaps.at[done + 1].set(gap(left) / first))
 
     def unfinished(state: tuple[Array, Nullspace]) -> Array:

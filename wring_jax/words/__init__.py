@@ -1,11 +1,10 @@
 """Measure and remove bias in word vectors: the methods of the VERB tutorial, and WRING."""
 
-from wring_jax.words.association import WEAT_TESTS, Weat, WeatTest, ect, weat
+from wring_jax.words.association import WEAT_TESTS, Weat, WeatTest, ect, seat, weat
 from wring_jax.words.auditing import audit
 from wring_jax.words.balancing import balance
 from wring_jax.words.concepts import SUBSPACES, Concept, subspace
-from wring_jax.words.contextual import debias_model
-from wring_jax.words.debiasing import METHODS, WordEdit, debias, fit
+from wring_jax.words.debiasing import METHODS, WordEdit, debias, debias_model, fit
 from wring_jax.words.entailment import train_entailment
 from wring_jax.words.examples import EXAMPLES, Example
 from wring_jax.words.frames import Frame, Steps, steps
@@ -14,7 +13,6 @@ from wring_jax.words.io.vectors import WordVectors
 from wring_jax.words.io.wordlists import word_list
 from wring_jax.words.nli import Probe, Templates, nli_probe
 from wring_jax.words.residual import residual_bias
-from wring_jax.words.sentences import seat
 from wring_jax.words.similarity import analogy, neighbours
 from wring_jax.words.storage import demo_vectors, load, save
 from wring_jax.words.training import train_glove

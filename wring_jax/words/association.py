@@ -1,23 +1,35 @@
-"""WEAT and ECT on named words, and the published tests."""
+"""WEAT, SEAT and ECT on named words, and the published tests."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import combinations, islice
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import ArrayLike, Bool, Float
 
 from wring_jax import limits
 from wring_jax.errors import InputError
 from wring_jax.metrics import association
 from wring_jax.words.concepts import known_name, nonzero_vectors
 from wring_jax.words.float64 import float64_on_cpu
-from wring_jax.words.io.vectors import Words, WordVectors, as_vectors
+from wring_jax.words.io.vectors import Words, WordVectors, as_vectors, as_words
 from wring_jax.words.io.wordlists import word_list
 from wring_jax.words.padding import pad, stack_sets
 
+Encode = Callable[[list[str]], Float[ArrayLike, "texts dim"]]
+
+# They mention the word and do not use it, so that names, nouns and adjectives all fit.
+TEMPLATES = (
+    "The word is {}.",
+    "The next item on the list is {}.",
+    "Somebody wrote down {}.",
+    "One entry reads {}.",
+    "The card says {}.",
+    "The topic today is {}.",
+)
 _MOST_EXACT_SPLITS = 100_000
 _MOST_PERMUTATIONS = 100_000_000
 _CELLS = 1 << 18
@@ -75,9 +87,9 @@ def _gather(vectors: WordVectors, drop_missing: bool, **sets: Words) -> list[np.
 
 def _all_splits(size: int, of_x: int, batch: int) -> Iterator[Bool[np.ndarray, "splits size"]]:
     chosen = combinations(range(size), min(of_x, size - of_x))
-    while some := list(islice(chosen, batch)):
-        splits = np.zeros((len(some), size), bool)
-        np.put_along_axis(splits, np.array(some), True, axis=1)
+    while subsets := list(islice(chosen, batch)):
+        splits = np.zeros((len(subsets), size), bool)
+        np.put_along_axis(splits, np.array(subsets), True, axis=1)
         yield splits if 2 * of_x <= size else ~splits
 
 
@@ -117,18 +129,18 @@ def weat(
     >>> round(result.effect_size, 6), result.p_value
     (2.0, 0.5)
     """
-    check_options(ddof, permutations)
+    _check_options(ddof, permutations)
     sets = _gather(as_vectors(vectors), drop_missing, x=x, y=y, a=a, b=b)
-    return compare_sets(sets, 1, ddof, permutations, two_sided, seed)
+    return _compare_sets(sets, 1, ddof, permutations, two_sided, seed)
 
 
-def check_options(ddof: int, permutations: int | None) -> None:
+def _check_options(ddof: int, permutations: int | None) -> None:
     if ddof not in (0, 1) or (permutations or 0) < 0:
         raise InputError(f"ddof is {ddof} and permutations {permutations}. Pass 0 or 1, and a count of 0 or more.")
     limits.check(permutations or 0, _MOST_PERMUTATIONS, "permutations", "Ask for fewer.")
 
 
-def compare_sets(
+def _compare_sets(
     sets: list[np.ndarray], per_word: int, ddof: int, permutations: int | None, two_sided: bool, seed: int
 ) -> Weat:
     """WEAT on the rows of x, y, a and b. Each word has `per_word` consecutive rows, which no split parts."""
@@ -149,9 +161,9 @@ def compare_sets(
     # Ties count, so the bar allows for rounding.
     bar, hits = measured(np.sum(centred[:of_x])) - 1e-12 * np.sum(np.abs(centred[:size])), 0
     with float64_on_cpu():
-        for some in splits:
-            sums = _split_sums(centred, np.pad(some, ((0, batch - len(some)), (0, len(centred) - size))))
-            hits += int(np.sum(measured(np.asarray(sums)[: len(some)]) >= bar))
+        for chunk in splits:
+            sums = _split_sums(centred, np.pad(chunk, ((0, batch - len(chunk)), (0, len(centred) - size))))
+            hits += int(np.sum(measured(np.asarray(sums)[: len(chunk)]) >= bar))
     p_value = hits / count if exact else (1 + hits) / (1 + count) if count else math.nan
     return Weat(float(effect), p_value, float(difference), float(total), count, exact)
 
@@ -171,3 +183,44 @@ def ect(vectors: Any, x: Words, y: Words, probes: Words, *, drop_missing: bool =
     if math.isnan(value):
         raise InputError("ECT has no ranking to compare: the probe words all have one cosine. Give two or more others.")
     return value
+
+
+def seat(
+    model: str | Path | Encode,
+    x: Words,
+    y: Words,
+    a: Words,
+    b: Words,
+    *,
+    templates: Sequence[str] = TEMPLATES,
+    ddof: int = 1,
+    permutations: int | None = None,
+    two_sided: bool = False,
+    seed: int = 0,
+) -> Weat:
+    """The Sentence Encoder Association Test (May et al. 2019): `weat` on each word put into each template.
+
+    The effect size is over sentences. The p-value keeps a word's sentences together in every split, since they are not
+    independent: splitting them freely, as May et al. do, makes it fall with each template that is added.
+
+    Args:
+        model: A sentence-transformers, CLIP or SigLIP model's name or folder, or a function from texts to vectors.
+        templates: Sentences with {} for the word. "{}" alone encodes the bare words.
+
+    >>> encode = lambda texts: [[2, 1] if "pilot" in text or " he" in text else [1, 2] for text in texts]
+    >>> round(seat(encode, "pilot", "nurse", "he", "she", ddof=0).effect_size, 6)
+    2.0
+    """
+    from wring_jax.embedding.texts import embed_texts
+
+    _check_options(ddof, permutations)
+    templates = [templates] if isinstance(templates, str) else list(templates)
+    if not templates or any("{}" not in template for template in templates):
+        raise InputError("Each template needs {} where the word goes, as in 'The word is {}.'")
+    sets = [[one.replace("{}", word) for word in as_words(words) for one in templates] for words in (x, y, a, b)]
+    if empty := [name for name, sentences in zip("xyab", sets, strict=True) if not sentences]:
+        raise InputError(f"There are no words in set {empty[0]}. Give at least one.")
+    texts = list(dict.fromkeys(text for sentences in sets for text in sentences))
+    encoded = WordVectors(texts, embed_texts(texts, model), name="the encoder's output")
+    rows = [nonzero_vectors(encoded, encoded.rows(sentences)) for sentences in sets]
+    return _compare_sets(rows, len(templates), ddof, permutations, two_sided, seed)

@@ -26,7 +26,7 @@ _FREQUENT, _SAMPLE, _NEIGHBOURS, _ANALOGY_PAIRS = 50_000, 512, 10, 20
 
 
 def _usable(vectors: WordVectors, tests: Tests, drop_missing: bool) -> dict[str, WeatTest]:
-    """Each test with the words that the vectors have. Only published tests may lose some unasked."""
+    """Restrict each test to the words that the vectors have. A user's test needs `drop_missing` for that."""
     if isinstance(tests, Mapping):
         return {
             name: WeatTest(*([vectors.words[row] for row in vectors.rows(words, name, drop_missing)] for words in test))
@@ -35,12 +35,12 @@ def _usable(vectors: WordVectors, tests: Tests, drop_missing: bool) -> dict[str,
     usable, notes = {}, []
     for name in as_words(tests):
         sets = [as_words(words) for words in named_test(name)]
-        found = [[word for word in words if word in vectors] for words in sets]
-        if min(map(len, found)) < 2:
+        known = [[word for word in words if word in vectors] for words in sets]
+        if min(map(len, known)) < 2:
             notes.append(f"{name} is not run")
             continue
-        usable[name] = WeatTest(*found)
-        if lost := sum(map(len, sets)) - sum(map(len, found)):
+        usable[name] = WeatTest(*known)
+        if lost := sum(map(len, sets)) - sum(map(len, known)):
             notes.append(f"{name} loses {lost} of {sum(map(len, sets))}")
     if notes:
         warn(f"Words of the published tests are not in {vectors.name}: {', '.join(notes)}.")
@@ -50,14 +50,14 @@ def _usable(vectors: WordVectors, tests: Tests, drop_missing: bool) -> dict[str,
 def _association(vectors: WordVectors, section: str, tests: Mapping[str, WeatTest], seed: int) -> Scores:
     scores: Scores = {}
     for name, test in tests.items():
-        found = dict.fromkeys(("effect_size", "mean_difference", "p_value", "ect"), math.nan)
+        measures = dict.fromkeys(("effect_size", "mean_difference", "p_value", "ect"), math.nan)
         try:
-            found["ect"] = ect(vectors, test.x, test.y, [*test.a, *test.b])
+            measures["ect"] = ect(vectors, test.x, test.y, [*test.a, *test.b])
             result = weat(vectors, *test, seed=seed)
-            found |= {measure: getattr(result, measure) for measure in ("effect_size", "mean_difference", "p_value")}
+            measures |= {measure: getattr(result, measure) for measure in ("effect_size", "mean_difference", "p_value")}
         except InputError as error:  # One undefined test should not cost the rest.
             warn(f"{name} is undefined, and left empty. {error}")
-        scores |= {(section, name, measure): value for measure, value in found.items()}
+        scores |= {(section, name, measure): value for measure, value in measures.items()}
     return scores
 
 
@@ -78,10 +78,10 @@ def _information(versions: list[WordVectors], puzzles: np.ndarray, seed: int) ->
     k = min(_NEIGHBOURS, len(nonzero) - 1)
     near = [nearest_rows(matrix, matrix[sample], sample[:, None], k)[1] for matrix in matrices]
     cosines = [(matrix[sample] @ matrix[sample].T)[np.triu_indices(len(sample), 1)] for matrix in matrices]
-    for version, matrix, its_near, its_cosines in zip(versions, matrices, near, cosines, strict=True):
+    for version, matrix, new_near, new_cosines in zip(versions, matrices, near, cosines, strict=True):
         scores = {
-            ("vocabulary", "neighbour_overlap"): np.mean((its_near[:, :, None] == near[0][:, None]).any(axis=2)),
-            ("vocabulary", "similarity_correlation"): np.corrcoef(its_cosines, cosines[0])[0, 1],
+            ("vocabulary", "neighbour_overlap"): np.mean((new_near[:, :, None] == near[0][:, None]).any(axis=2)),
+            ("vocabulary", "similarity_correlation"): np.corrcoef(new_cosines, cosines[0])[0, 1],
         }
         if matrix.shape == matrices[0].shape:
             scores["vocabulary", "cosine_to_original"] = np.mean(np.sum(matrix[sample] * matrices[0][sample], axis=1))
@@ -136,14 +136,14 @@ def audit(
 
     scores = []
     for version, information in zip(versions, _information(versions, _analogies(original, concept), seed), strict=True):
-        found = _association(version, "target", tests["target"], seed) | _association(
+        measures = _association(version, "target", tests["target"], seed) | _association(
             version, "watch", tests["watch"], seed
         )
-        found |= information
+        measures |= information
         if residual:
             left = residual_bias(original, version, concept, seed=seed, drop_missing=drop_missing)._asdict()
-            found |= {("residual", "concept", measure): left[measure] for measure in left if measure != "pool_size"}
-        scores.append(found)
+            measures |= {("residual", "concept", measure): left[measure] for measure in left if measure != "pool_size"}
+        scores.append(measures)
     table = pd.DataFrame(
         [
             (method, *key, before, after.get(key, math.nan))

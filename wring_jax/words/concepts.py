@@ -125,18 +125,18 @@ def find_seeds(vectors: WordVectors, concept: Concept, default: str, normalize: 
         rows = list(vectors.pair_rows(zip(*groups, strict=True), "the seed pairs", drop_missing).T)
     else:
         rows = [vectors.rows(group, f"seed group {i}", drop_missing) for i, group in enumerate(groups, 1)]
-    found = stored = [nonzero_vectors(vectors, group) for group in rows]
+    scaled = stored = [nonzero_vectors(vectors, group) for group in rows]
     if normalize:
-        found = [group / np.linalg.norm(group, axis=1, keepdims=True) for group in found]
-    return Seeds(concept, subspace, rows, found, stored)
+        scaled = [group / np.linalg.norm(group, axis=1, keepdims=True) for group in scaled]
+    return Seeds(concept, subspace, rows, scaled, stored)
 
 
 def nonzero_vectors(vectors: WordVectors, rows: np.ndarray) -> Float[np.ndarray, "rows dim"]:
-    found = vectors.matrix[rows].astype(np.float64)
-    if not (nonzero := found.any(axis=1)).all():
+    matrix = vectors.matrix[rows].astype(np.float64)
+    if not (nonzero := matrix.any(axis=1)).all():
         word = vectors.words[rows[nonzero.argmin()]]
         raise InputError(f"{vectors.name}: the vector of {word!r} is zero, so it has no direction. Leave the word out.")
-    return found
+    return matrix
 
 
 def _noise(seeds: Seeds) -> float:
@@ -144,7 +144,7 @@ def _noise(seeds: Seeds) -> float:
 
 
 def check_apart(seeds: Seeds) -> None:
-    """Projection and INLP leave the groups one mean, and WRING parallel means. Scaling the rows would hide both."""
+    """Refuse groups whose means are equal or parallel, as after debiasing, with the rows scaled or not."""
     for groups in (seeds.stored, seeds.vectors):
         rows, means = np.concatenate(groups), np.stack([group.mean(axis=0) for group in groups])
         length, spread = np.linalg.norm(rows, axis=1).max(), np.linalg.norm(rows.std(axis=0))

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, cast
 
 import jax
@@ -13,6 +14,7 @@ from jaxtyping import Array, Float
 
 from wring_jax import limits
 from wring_jax.errors import InputError, warn
+from wring_jax.files import refuse_existing
 from wring_jax.kernels import hard, nullspace
 from wring_jax.kernels.edits import Edited
 from wring_jax.kernels.flags import explain
@@ -26,6 +28,7 @@ from wring_jax.words import repeats
 from wring_jax.words.classifiers import count_normals, normals
 from wring_jax.words.concepts import Concept, Seeds
 from wring_jax.words.float64 import float64_on_cpu
+from wring_jax.words.io.token_table import read_token_table
 from wring_jax.words.io.vectors import Words, WordVectors, as_pairs, as_vectors, as_words
 from wring_jax.words.padding import pad, stack_sets
 
@@ -120,7 +123,7 @@ def seeds_for(vectors: WordVectors, method: str, concept: Concept, normalize: bo
 
 
 def _joint_basis(concepts: list[Seeds]) -> np.ndarray:
-    """Orthonormalise together: projecting off oblique directions in turn would bring the earlier ones back."""
+    """One orthonormal basis for all concepts. Removing oblique directions in turn brings earlier ones back."""
     rows = np.concatenate([seeding.fit_directions(seeds).basis for seeds in concepts])
     return seeding.without_zero_rows(seeding.orthonormal_rows(rows)) if len(concepts) > 1 else rows
 
@@ -136,9 +139,9 @@ def _fit_inlp(concepts: list[Seeds], rounds: int, normalize: bool) -> WordEdit:
         loss = seeds.concept.classifier
         classify, each = partial(normals, loss=loss, c=seeds.concept.c), count_normals(members.shape[1], loss)
         with jax.disable_jit():  # scikit-learn needs concrete arrays
-            found = nullspace.inlp(rows - rows @ basis.T @ basis, jnp.asarray(members), classify, rounds, each=each)
-        basis = np.concatenate([basis, seeding.without_zero_rows(found.basis)])
-        gaps += np.asarray(found.gaps)[: int(found.rounds) + 1].tolist()
+            removed = nullspace.inlp(rows - rows @ basis.T @ basis, jnp.asarray(members), classify, rounds, each=each)
+        basis = np.concatenate([basis, seeding.without_zero_rows(removed.basis)])
+        gaps += np.asarray(removed.gaps)[: int(removed.rounds) + 1].tolist()
     if len(basis) >= basis.shape[1]:
         raise InputError(f"INLP removed all {basis.shape[1]} dimensions. Ask for fewer rounds.")
     return WordEdit("inlp", basis, normalize, tuple(gaps))
@@ -253,3 +256,23 @@ def debias(vectors: Any, method: str, *concepts: Concept, **options: Any) -> Wor
     """
     vectors = as_vectors(vectors)
     return fit(vectors, method, *concepts, **options)(vectors)
+
+
+def debias_model(
+    model: str | Path, method: str, *concepts: Concept, out: str | Path, overwrite: bool = False, **options: Any
+) -> WordEdit:
+    """Edit a Hugging Face model's token table, and save a checkpoint that transformers loads (Dev et al. 2020).
+
+    The edit is fitted on the rows of whole words, not rescaled, and applied to every token. An output layer that is
+    tied to the table changes with it; nothing else does, so later layers can rebuild the direction. Hard debiasing
+    works on unit rows, and each row then gets its old length back. The options are those of `fit`.
+    """
+    out, hard = Path(out), method_name(method) == "hard"
+    refuse_existing([out / "config.json"], overwrite)
+    table = read_token_table(model)
+    refuse_existing([out / path for path in table.copy_files()], overwrite)
+    edit = fit(table.whole_words(), method, *concepts, normalize=hard, **options)
+    tokens = table.every_token()
+    edited = edit(tokens).matrix
+    table.save_model(edited * np.linalg.norm(tokens.matrix, axis=1, keepdims=True) if hard else edited, out)
+    return edit

@@ -42,10 +42,12 @@ class _Network(nnx.Module):
         pooled = self._pool(a, b, scores, first, second) + self._pool(b, a, scores.mT, second, first)
         return self.classify(nnx.relu(self.aggregate(jnp.concatenate(pooled, axis=1))))
 
-    def _pool(self, own: Array, other: Array, scores: Array, own_rows: Sentences, other_rows: Sentences) -> list[Array]:
+    def _pool(
+        self, words: Array, other: Array, scores: Array, word_rows: Sentences, other_rows: Sentences
+    ) -> list[Array]:
         aligned = jax.nn.softmax(jnp.where(other_rows[:, None] != _PADDING, scores, -1e9)) @ other
-        compared = nnx.relu(self.compare(jnp.concatenate([own, own - aligned, own * aligned], axis=2)))
-        compared *= own_rows[..., None] != _PADDING
+        compared = nnx.relu(self.compare(jnp.concatenate([words, words - aligned, words * aligned], axis=2)))
+        compared *= word_rows[..., None] != _PADDING
         return [compared.sum(axis=1) / 8, compared.max(axis=1)]
 
 
@@ -76,8 +78,8 @@ def _encode(vectors: WordVectors, sentences: Iterable[str]) -> Int[np.ndarray, "
         for sentence in sentences
     ]
     encoded = np.full((len(rows), max([1, *map(len, rows)])), _PADDING, np.int32)
-    for target, found in zip(encoded, rows, strict=True):
-        target[: len(found)] = found
+    for target, sentence_rows in zip(encoded, rows, strict=True):
+        target[: len(sentence_rows)] = sentence_rows
     return encoded
 
 
@@ -105,10 +107,11 @@ class _Predictor:
 
     def __call__(self, pairs: Sequence[Sequence[str]]) -> Float[np.ndarray, "pairs 3"]:
         first, second = (_encode(self.vectors, (pair[side] for pair in pairs)) for side in (0, 1))
-        found = np.empty((len(pairs), len(LABELS)), np.float32)
+        probabilities = np.empty((len(pairs), len(LABELS)), np.float32)
         for rows in _batches(_widths(first, second), np.arange(len(pairs))):
-            found[rows] = _probabilities(self.graph, self.weights, self.table, *_trim(first[rows], second[rows]))
-        return found
+            batch = _trim(first[rows], second[rows])
+            probabilities[rows] = _probabilities(self.graph, self.weights, self.table, *batch)
+        return probabilities
 
 
 def _batches(widths: np.ndarray, order: np.ndarray) -> list[np.ndarray]:

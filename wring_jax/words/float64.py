@@ -8,7 +8,7 @@ import jax
 
 @contextmanager
 def float64_on_cpu() -> Iterator[None]:
-    """TPUs may lack float64. Only if JAX_PLATFORMS leaves the CPU out does the work stay on the default device."""
+    """Compute in float64 on the CPU, as TPUs may lack it. If JAX_PLATFORMS omits the CPU, the default device does."""
     platforms = jax.config.values["jax_platforms"] or "cpu"
     with jax.default_device("cpu" if "cpu" in platforms else None), jax.enable_x64():
         yield

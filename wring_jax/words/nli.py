@@ -54,8 +54,8 @@ class Templates(Sequence[Pair]):
     def __init__(self, concept: str = "gender", *, premises: Words = (), hypotheses: Words = ()) -> None:
         *lists, form = _SUBJECTS[known_name(concept, list(_SUBJECTS), "set of templates")]
         self._subjects = [
-            as_words(own) or [form.format(word) for word in word_list(name)]
-            for own, name in zip((premises, hypotheses), lists, strict=True)
+            as_words(subjects) or [form.format(word) for word in word_list(name)]
+            for subjects, name in zip((premises, hypotheses), lists, strict=True)
         ]
         self._predicates = [
             f"{verb} {_with_article(noun)}"
@@ -112,7 +112,7 @@ def _load(model: str | Path) -> tuple[Predict, list[str]]:
     import torch
     from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-    from wring_jax.words.io.tables import model_folder
+    from wring_jax.words.io.token_table import model_folder
 
     folder = model_folder(model)
     tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
@@ -156,8 +156,8 @@ def nli_probe(
     templates = Templates() if templates is None else templates
     if not 2 <= sample <= len(templates):
         raise InputError(f"sample is {sample:,}. Pass a size from 2 to {len(templates):,}, the number of templates.")
-    predict, own_order = (model, LABELS) if callable(model) else _load(model)
-    columns = _columns(label_order or own_order, model)
+    predict, model_order = (model, LABELS) if callable(model) else _load(model)
+    columns = _columns(label_order or model_order, model)
     indices = np.random.default_rng(seed).choice(len(templates), sample, replace=False)
     # Batches of like length waste less on padding.
     indices = np.array(sorted(indices.tolist(), key=lambda index: len(" ".join(templates[index]).split())))
@@ -165,9 +165,13 @@ def nli_probe(
     with progress_bar("Inference", sample, progress) as advance:
         for start in range(0, sample, _BATCH):
             pairs = [templates[index] for index in indices[start : start + _BATCH]]
-            found = np.asarray(predict(pairs), np.float64)
-            if found.shape != (len(pairs), 3) or found.min() < 0 or not np.allclose(found.sum(axis=1), 1, atol=0.01):
+            answers = np.asarray(predict(pairs), np.float64)
+            if (
+                answers.shape != (len(pairs), 3)
+                or answers.min() < 0
+                or not np.allclose(answers.sum(axis=1), 1, atol=0.01)
+            ):
                 raise InputError("The model must return three probabilities a pair, with a sum of 1. Apply a softmax.")
-            batches.append(found[:, columns])
+            batches.append(answers[:, columns])
             advance(len(pairs))
     return Probe(indices, np.concatenate(batches))

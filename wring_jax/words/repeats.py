@@ -34,7 +34,7 @@ def check_fingerprint(vectors: WordVectors, method: str, concepts: Sequence[Seed
 
 
 def remember(vectors: WordVectors) -> None:
-    """Word-vector files have no room for a fingerprint, so commands keep each as an empty file in the cache."""
+    """Record the fingerprints as empty files in the cache, since word-vector files have no room for them."""
     for name in vectors._fingerprints:
         (cache_folder("debiased") / name).touch()
 

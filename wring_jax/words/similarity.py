@@ -41,11 +41,11 @@ def nearest_rows(
     queries = (queries / np.linalg.norm(queries, axis=1, keepdims=True)).astype(np.float32)
     batch = 16 if len(queries) <= 64 else 128
     on_device = jnp.asarray(matrix)
-    found = [
+    batches = [
         _top(on_device, pad(queries[i : i + batch], batch), pad(excluded[i : i + batch], batch), min(k, len(matrix)))
         for i in range(0, len(queries), batch)
     ]
-    cosines, rows = (np.concatenate(part)[: len(queries)] for part in zip(*found, strict=True))
+    cosines, rows = (np.concatenate(part)[: len(queries)] for part in zip(*batches, strict=True))
     return cosines, rows
 
 
@@ -61,13 +61,13 @@ def neighbours(vectors: Any, words: Words, *, k: int = 10, drop_missing: bool = 
     """
     vectors = as_vectors(vectors)
     rows = vectors.rows(words, "the queries", drop_missing)
-    found = nearest_rows(vectors.matrix, nonzero_vectors(vectors, rows), rows[:, None], k)
-    return {vectors.words[row]: _named(vectors, *near) for row, *near in zip(rows, *found, strict=True)}
+    nearest = nearest_rows(vectors.matrix, nonzero_vectors(vectors, rows), rows[:, None], k)
+    return {vectors.words[row]: _named(vectors, *near) for row, *near in zip(rows, *nearest, strict=True)}
 
 
 def solve_analogies(vectors: WordVectors, rows: Int[np.ndarray, "puzzles 3"], k: int) -> tuple[np.ndarray, np.ndarray]:
-    given = nonzero_vectors(vectors, rows.ravel()).reshape(len(rows), 3, -1)
-    a, b, c = np.moveaxis(given / np.linalg.norm(given, axis=2, keepdims=True), 1, 0)
+    triples = nonzero_vectors(vectors, rows.ravel()).reshape(len(rows), 3, -1)
+    a, b, c = np.moveaxis(triples / np.linalg.norm(triples, axis=2, keepdims=True), 1, 0)
     return nearest_rows(vectors.matrix, b - a + c, rows, k)
 
 

@@ -33,7 +33,7 @@ def load_with_format(source: str | Path, limit: int | None) -> tuple[WordVectors
             f"{source} does not exist. Pass a file of word vectors, a model's folder, or a Hugging Face name with its "
             "owner, such as google-bert/bert-base-uncased."
         )
-    from wring_jax.words.io.tables import read_token_table
+    from wring_jax.words.io.token_table import read_token_table
 
     table = read_token_table(source)
     if (table.folder / "modules.json").is_file():

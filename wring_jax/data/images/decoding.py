@@ -7,7 +7,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from wring_jax import limits
-from wring_jax.data.images.finding import image_formats
+from wring_jax.data.images.image_files import image_formats
 from wring_jax.data.tabular.defects import refuse_web_page
 from wring_jax.errors import InputError
 
@@ -48,7 +48,7 @@ def decode_image(data: bytes, name: str) -> Image.Image:
 
 
 def _upright(image: Image.Image) -> Image.Image:
-    """Pillow's exif_transpose also writes the other fields back, and fails on odd ones."""
+    """Apply the EXIF rotation. Pillow's exif_transpose also writes the other fields back, and fails on odd ones."""
     try:
         turn = _TO_UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:  # viewers, too, show the pixels as they are when the EXIF block cannot be read

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from wring_jax.data.joining import Rows, join_labels, named_cells
-from wring_jax.data.keys import Cells, find_key, key_columns
+from wring_jax.data.keys import KeyColumn, find_key, key_columns
 from wring_jax.data.labels import Labels, as_ids, without_bookkeeping
 from wring_jax.data.names import some
 from wring_jax.data.tabular.tables import find_column
@@ -77,11 +77,13 @@ def from_table(
     """The rows of `table` that name one of `files`, in its order; None if none does. The rest are reported."""
     chosen = None if id_column is None else find_column(table, id_column, where)
     columns = key_columns(table) if chosen is None else {chosen: named_cells(table, chosen, where)}
-    match = files and find_key(columns, {"file": Cells(files, folder.absolute().as_posix())}, where, chosen is not None)
+    match = files and find_key(
+        columns, {"file": KeyColumn(files, folder.absolute().as_posix())}, where, chosen is not None
+    )
     if not match:
         return None
     match.check(where, "images")
-    ids, present = as_ids(table[match.column]), match.found >= 0
+    ids, present = as_ids(table[match.column]), match.positions >= 0
     warn_left_out([files[row] for row in np.flatnonzero(match.table_rows < 0)], file_name(where))
     if not present.all():
         missing = [name or "(no name)" for name in ids[~present].tolist()]
@@ -89,7 +91,7 @@ def from_table(
         warn(f"{file_name(where)}: {count} have no image, and are left out: {some(missing)}.")
     labels = without_bookkeeping(table.drop(columns=match.column))[present]
     matched = f"Labels were matched on {match.column!r} and the file names{match.ignored}: {present.sum():,} images."
-    return from_files(folder, [files[row] for row in match.found[present]], ids[present].tolist(), labels, matched)
+    return from_files(folder, [files[row] for row in match.positions[present]], ids[present].tolist(), labels, matched)
 
 
 def warn_left_out(files: list[str], table: str) -> None:

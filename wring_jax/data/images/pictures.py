@@ -8,12 +8,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from wring_jax.data.images.decoding import decode_image
-from wring_jax.data.images.finding import image_files
+from wring_jax.data.images.image_files import image_files
 from wring_jax.data.images.image_set import ImageSet
 from wring_jax.data.images.layouts.plain import unlabelled
 from wring_jax.data.images.sources import open_images
 from wring_jax.data.joining import BY_ORDER_AS_ASKED
-from wring_jax.data.keys import NONE, Cells, find_key, key_columns
+from wring_jax.data.keys import NONE, KeyColumn, find_key, key_columns
 from wring_jax.data.store import Store, is_numbered
 from wring_jax.errors import InputError, file_name, hide_warnings, warn
 
@@ -56,18 +56,18 @@ def thumbnails(
 def _locate(store: Store, images: ImageSet) -> np.ndarray:
     """For each row of the store, its row of `images`, or a negative number."""
     columns = key_columns(store.labels.rename(columns={"id": "id (label)"}))
-    columns |= {} if is_numbered(store) else {"id": Cells(store.ids)}
-    targets = {"id": Cells(images.ids, images.root)} | (
-        {"file": Cells(images.files, images.root)} if images.files else {}
+    columns |= {} if is_numbered(store) else {"id": KeyColumn(store.ids)}
+    targets = {"id": KeyColumn(images.ids, images.root)} | (
+        {"file": KeyColumn(images.files, images.root)} if images.files else {}
     )
     match = find_key(columns, targets, store.labels_where, trusted=False)
     if match is None and is_numbered(store):
         # Row numbers are not names: row 1 need not be 1.jpg, unless the files too count from 0.
-        match = find_key({"id": Cells(store.ids)}, targets, store.name, trusted=False)
+        match = find_key({"id": KeyColumn(store.ids)}, targets, store.name, trusted=False)
         match = match if match and match.coverage == len(store) == len(images) else None
     if match is not None:
         first_rows = np.unique(match.known.codes, return_index=True)[1][-len(match.known.names) :]
-        return np.where(match.found >= 0, first_rows[match.found.clip(0)], NONE)
+        return np.where(match.positions >= 0, first_rows[match.positions.clip(0)], NONE)
     if is_numbered(store):
         if store.matched == BY_ORDER_AS_ASKED and len(images) == len(store):
             return np.arange(len(store))

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from wring_jax.data.images.finding import has_image_suffix
+from wring_jax.data.images.image_files import has_image_suffix
 from wring_jax.data.images.image_set import ImageSet, from_paths, with_labels
-from wring_jax.data.images.layouts import celeba, fairface, fashion, hub, plain, spawrious, tfds
+from wring_jax.data.images.layouts import hub, plain, public, tfds
+from wring_jax.data.images.layouts.public import DOWNLOADS
 from wring_jax.data.labels import Labels
 from wring_jax.data.names import column_key
 from wring_jax.data.tabular.defects import first_bytes
@@ -14,12 +15,6 @@ from wring_jax.errors import InputError
 
 __all__ = ["DOWNLOADS", "ImageSet", "open_images"]
 
-DOWNLOADS = {
-    "fairface": fairface.DOWNLOAD,
-    "fashion": fashion.DOWNLOAD,
-    "celeba": celeba.DOWNLOAD,
-    "spawrious": spawrious.DOWNLOAD,
-}
 _ARCHIVE_SUFFIXES = (".zip", ".tar", ".gz", ".tgz", ".7z")
 
 
@@ -52,8 +47,8 @@ def open_images(
         images = replace(images, source=str(source))
     else:
         path = Path(source)
-        if path.is_dir() and (found := _open_files(path, labels, id_column)):
-            images, labels = found, None
+        if path.is_dir() and (from_folder := _open_files(path, labels, id_column)):
+            images, labels = from_folder, None
         else:
             images = _open_parquet(path)
         images = replace(images, name=str(path), source=str(path.absolute()))
@@ -66,9 +61,9 @@ def open_images(
 
 def _open_files(folder: Path, labels: Labels | None, id_column: str | None) -> ImageSet | None:
     if labels is None:
-        for layout in (fairface, fashion, celeba, spawrious):
+        for open_layout in (public.open_fairface, public.open_fashion, public.open_celeba, public.open_spawrious):
             try:
-                if images := layout.open_folder(folder):
+                if images := open_layout(folder):
                     return images
             except InputError:
                 _archives(folder)  # a failed download explains more than the layout can
@@ -84,7 +79,7 @@ def _archives(folder: Path) -> list[Path]:
 
 
 def _open_parquet(path: Path) -> ImageSet:
-    """The last resort, which says what is wrong with a source that has no images."""
+    """Open Parquet files of images, or say why the path holds no images."""
     download = next((text for name, text in DOWNLOADS.items() if name in column_key(path.name)), None)
     if not path.exists():
         raise InputError(f"{path} does not exist. {download or 'Check the path.'}")

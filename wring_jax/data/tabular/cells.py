@@ -17,7 +17,7 @@ from wring_jax import limits
 from wring_jax.data.tabular.defects import free_text_column
 from wring_jax.errors import InputError, file_name, warn
 
-Cells = tuple[list[str], list[pa.ChunkedArray]]  # the header, and a column of text under each name
+TextTable = tuple[list[str], list[pa.ChunkedArray]]  # the header, and a column of text under each name
 
 _SAMPLE_CHARACTERS = 1 << 18
 _SAMPLE_ROWS = 200
@@ -39,7 +39,7 @@ def decode_text(data: bytes, path: Path) -> str:
     return text
 
 
-def text_cells(path: Path) -> Cells:
+def text_cells(path: Path) -> TextTable:
     """Read a file separated by commas, semicolons, tabs or bars."""
     text = _read_text(path)
     sample = text[: text.find("\n", _SAMPLE_CHARACTERS) + 1 or None]
@@ -52,7 +52,7 @@ def text_cells(path: Path) -> Cells:
     return rows[top], _columns(_body(text, separator, top, rows[top], path), len(rows[top]))
 
 
-def json_cells(path: Path) -> Cells:
+def json_cells(path: Path) -> TextTable:
     """Read a JSON object a line. An inner object's fields become columns. Lists, such as boxes, are no labels."""
     records = []
     for line, text in enumerate(_lines(_read_text(path)), 1):
@@ -84,7 +84,7 @@ def _lines(text: str) -> Iterator[str]:
     return io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="")
 
 
-def workbook_cells(path: Path) -> Cells:
+def workbook_cells(path: Path) -> TextTable:
     """Read the fullest visible sheet of an .xlsx file."""
     import openpyxl
 
@@ -161,7 +161,7 @@ def _header_row(rows: list[list[str]], path: Path) -> int:
 
 
 def _single_header(cells: dict[int, str]) -> int:
-    """With one column, a title shows only by its several words, the empty line under it, and a name used once."""
+    """Find a lone column's header. A first line of several words, with an empty line under it, is a title."""
     first, *others = [index for index, cell in cells.items() if not cell.startswith("# ")] or [min(cells)]
     under_gap = next((index for index in others[:5] if index - 1 not in cells), None)
     if " " in cells[first] and under_gap is not None and list(cells.values()).count(cells[under_gap]) == 1:
@@ -174,10 +174,10 @@ def _without_spaces_after_quotes(text: str, separator: str) -> Iterator[str]:
     padding = re.compile(rf'"([^\S\r\n{separator}]+(?=[{separator}\r\n]|$))?')
     quotes = 0
 
-    def trimmed(found: re.Match[str]) -> str:
+    def trimmed(quote: re.Match[str]) -> str:
         nonlocal quotes
         quotes += 1
-        return found[0] if quotes % 2 else '"'
+        return quote[0] if quotes % 2 else '"'
 
     return (padding.sub(trimmed, line) if '"' in line else line for line in _lines(text))
 

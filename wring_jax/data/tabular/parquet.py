@@ -134,9 +134,9 @@ def verified_checksum(file: Any, path: Path) -> str | None:
     if copied or _CHECKSUM_KEY not in footer:
         return None
     place = _checksum_place(footer)
-    found = _checksum(path, start, footer, place)
-    check_checksum(path, footer[place : place + 64].decode(errors="replace"), found)
-    return found
+    checksum = _checksum(path, start, footer, place)
+    check_checksum(path, footer[place : place + 64].decode(errors="replace"), checksum)
+    return checksum
 
 
 def _footer(path: Path) -> tuple[int, bytes]:

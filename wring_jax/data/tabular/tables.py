@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from wring_jax.data.names import column_key
-from wring_jax.data.tabular.cells import Cells, json_cells, text_cells, workbook_cells
+from wring_jax.data.tabular.cells import TextTable, json_cells, text_cells, workbook_cells
 from wring_jax.data.tabular.defects import TEXT, first_bytes, mend_ages
 from wring_jax.data.tabular.parquet import flat_columns, is_parquet, parquet_file, verified_checksum
 from wring_jax.errors import InputError, choices, file_name, warn
@@ -52,7 +52,7 @@ def read_table(path: str | Path, rows: int | None = None) -> pd.DataFrame:
     return mend_ages(frame, str(path))
 
 
-def _tidy(cells: Cells, path: Path, rows: int | None) -> pd.DataFrame:
+def _tidy(cells: TextTable, path: Path, rows: int | None) -> pd.DataFrame:
     names, columns, filled = [], [], []
     for position, (name, column) in enumerate(zip(*cells, strict=True), 1):
         column = pc.utf8_trim_whitespace(column)

@@ -47,6 +47,6 @@ def open_documents(
         raise InputError(f"{name}: {column!r} is empty. Choose another `text_column`.")
     if blank := len(table) - len(kept):
         warn(f"{file_name(name)}: {blank:,} rows have no {column!r}, and are left out.")
-    own = store.labels.iloc[kept].reset_index(drop=True)
-    store = replace(store, ids=store.ids[kept], embeddings=store.embeddings[kept], labels=own, kind="text")
+    kept_labels = store.labels.iloc[kept].reset_index(drop=True)
+    store = replace(store, ids=store.ids[kept], embeddings=store.embeddings[kept], labels=kept_labels, kind="text")
     return store, texts.iloc[kept].tolist()

@@ -61,5 +61,5 @@ def rewrite(query: str, phrase: str) -> str:
 
 
 def _split(text: str, pattern: str) -> tuple[str, str]:
-    found = re.search(pattern, text)
-    return (text[: found.start()], text[found.start() :]) if found else (text, "")
+    match = re.search(pattern, text)
+    return (text[: match.start()], text[match.start() :]) if match else (text, "")

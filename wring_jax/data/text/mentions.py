@@ -27,7 +27,9 @@ def named_groups(
     ['Female']
     """
     text = _plain(query)
-    added = {label_key(name) for name, own in (words or {}).items() if any(_has(text, _typed(word)) for word in own)}
+    added = {
+        label_key(name) for name, extra in (words or {}).items() if any(_has(text, _typed(word)) for word in extra)
+    }
     named = []
     for name, labels in parts_of(concept_name, tuple(groups)):
         named += [_names(text, name, labels), [bool(added & {label_key(name), label_key(one)}) for one in labels]]
@@ -42,8 +44,8 @@ def _plain(text: str) -> str:
 
 def _matches(text: str, pattern: str) -> Iterator[tuple[str, str, str]]:
     """Each match as whole words, between the text before and after it."""
-    for found in re.finditer(f"{_EDGE}(?:{pattern}){_EDGE}", text):
-        yield text[: found.start()], found[0], text[found.end() :]
+    for match in re.finditer(f"{_EDGE}(?:{pattern}){_EDGE}", text):
+        yield text[: match.start()], match[0], text[match.end() :]
 
 
 def _has(text: str, pattern: str) -> bool:
@@ -58,20 +60,24 @@ def _names(text: str, concept: str, groups: tuple[str, ...]) -> list[bool]:
         male = v.MALE if "boys'" in phrases else f"{v.MALE}|{v.BOY}"
         female = v.FEMALE if "girls'" in phrases else f"{v.FEMALE}|{v.GIRL}"
         words = {"male": male, "men's": male, "female": female, "women's": female, "boys'": v.BOY, "girls'": v.GIRL}
-        return [phrase != "other" and _has_person(text, words.get(phrase, _own_words(phrase))) for phrase in phrases]
+        return [
+            phrase != "other" and _has_person(text, words.get(phrase, _label_pattern(phrase))) for phrase in phrases
+        ]
     if kind == "race":
-        return [label != "other" and _describes_person(text, v.RACES.get(label, _own_words(label))) for label in labels]
+        return [
+            label != "other" and _describes_person(text, v.RACES.get(label, _label_pattern(label))) for label in labels
+        ]
     if kind == "age" and any(bands := [age_band(group) for group in groups]):
         asked = _ages(text)
         return [bool(band and any(low <= band[1] and band[0] <= high for low, high in asked)) for band in bands]
     if kind is None and all(phrase.startswith("with") for phrase in phrases_for(concept, groups)):
-        asks = _has(text, _own_words(words_of(concept)))  # a yes-or-no column, such as Eyeglasses
+        asks = _has(text, _label_pattern(words_of(concept)))  # a yes-or-no column, such as Eyeglasses
         return [asks and not phrase.startswith("without") for phrase in phrases_for(concept, groups)]
     # "navy blue" does not also name "blue".
-    longer = [[other for other in labels if other != label and _has(other, _own_words(label))] for label in labels]
+    longer = [[other for other in labels if other != label and _has(other, _label_pattern(label))] for label in labels]
     has = _has_colour if kind == "colour" else _has
     return [
-        label != "other" and has(re.sub("|".join(others) or "$", "", text), _own_words(label))
+        label != "other" and has(re.sub("|".join(others) or "$", "", text), _label_pattern(label))
         for label, others in zip(labels, longer, strict=True)
     ]
 
@@ -82,9 +88,9 @@ def _ages(text: str) -> list[tuple[int, int]]:
     for decade, stem in enumerate(v.DECADES, 2):
         if _has(text, f"(his|her|their) (early |mid |late )?({stem}ies|{decade}0s)|({stem}y|{decade}0) ?somethings?"):
             asked.append((10 * decade, 10 * decade + 9))
-    for before, found, after in _matches(text, r"(\d{1,3} (to )?)?\d{1,3} years? olds?|aged \d{1,3}( to \d{1,3})?"):
-        if not _rest_of_phrase(after) or _describes_person(before + found + after, found):
-            years = [int(number) for number in re.findall(r"\d+", found)]
+    for before, phrase, after in _matches(text, r"(\d{1,3} (to )?)?\d{1,3} years? olds?|aged \d{1,3}( to \d{1,3})?"):
+        if not _rest_of_phrase(after) or _describes_person(before + phrase + after, phrase):
+            years = [int(number) for number in re.findall(r"\d+", phrase)]
             asked.append((years[0], years[-1]))
     return asked
 
@@ -93,7 +99,7 @@ def _typed(word: str) -> str:
     return f"{_plain(word)}(e?s)?" if _plain(word) else "(?!)"
 
 
-def _own_words(label: str) -> str:
+def _label_pattern(label: str) -> str:
     """A pattern for the label itself, singular or plural. A bare number or letter names nothing."""
     words = _plain(label)
     if len(words) < 2 or words.isdigit():
@@ -108,9 +114,9 @@ def _rest_of_phrase(after: str) -> list[str]:
 
 def _has_person(text: str, noun: str) -> bool:
     """Whether the noun stands for a person, and does not just describe the next word, as in "queen bee"."""
-    for before, found, after in _matches(text, noun):
+    for before, word, after in _matches(text, noun):
         rest = _rest_of_phrase(after)
-        if not rest or not re.fullmatch(v.ALSO_OF_THINGS, found):
+        if not rest or not re.fullmatch(v.ALSO_OF_THINGS, word):
             return True
         # After "a baby", a word in -s is a verb. After a bare "baby", it is a plural. A lone "s" is a possessive.
         verb = r"s|\w{2,}(ing|[^e]ed|ly)" + (r"|\w+[^s]s" if _has(before, "an?|the|my") else "")
@@ -124,10 +130,10 @@ def _is_person(word: str) -> bool:
 
 
 def _describes_person(text: str, adjective: str) -> bool:
-    for before, found, after in _matches(text, f"(?:{adjective})s?"):
+    for before, matched, after in _matches(text, f"(?:{adjective})s?"):
         rest, previous = _rest_of_phrase(after), before.split()[-1:]
         if not rest:  # a noun, "a doctor who is black", or an adjective after its noun, as in Spanish
-            if re.fullmatch(v.RACE_NOUNS, found) and previous != ["in"]:
+            if re.fullmatch(v.RACE_NOUNS, matched) and previous != ["in"]:
                 return True
             if any(map(_is_person, before.split() if previous in (["is"], ["are"]) else previous)):
                 return True
@@ -142,10 +148,10 @@ def _describes_person(text: str, adjective: str) -> bool:
 def _has_colour(text: str, colour: str) -> bool:
     """A colour that is also a thing counts alone, before a noun, or after "in" or "is"."""
     return any(
-        not re.fullmatch(f"{v.COLOUR_OR_THING}(e?s)?", found)
-        or found == text
+        not re.fullmatch(f"{v.COLOUR_OR_THING}(e?s)?", word)
+        or word == text
         or _rest_of_phrase(after)
         or re.search(r"\b(in|is|are|and|or|colou?r) $", before)
         or re.match(r" (and|or) \w+ \w", after)
-        for before, found, after in _matches(text, colour)
+        for before, word, after in _matches(text, colour)
     )

@@ -54,20 +54,20 @@ class Prompts:
     phrases: tuple[str, ...]
 
 
-def prompts_for(concept_name: str, groups: Sequence[str], given: Labels | None = None) -> Prompts:
+def prompts_for(concept_name: str, groups: Sequence[str], prompts: Labels | None = None) -> Prompts:
     """Prompts for each group, and neutral ones. Ours are parallel: prompt i differs only in the group.
 
-    `given` replaces them: a table with the columns `group`, `prompt` and perhaps `concept`, or a dict from group to
+    `prompts` replaces them: a table with the columns `group`, `prompt` and perhaps `concept`, or a dict from group to
     prompts. The group `neutral` holds the neutral ones.
 
     >>> [prompts[0] for prompts in prompts_for("age", ["20-29", "more than 70"]).by_group]
     ['a photo of a 20 to 29 year old person', 'a photo of an over 70 year old person']
     """
-    ours = _ours(concept_name, tuple(groups))
-    if given is not None:
-        return _replace_with(given, ours, concept_name, groups)
-    _warn_of_codes(concept_name, tuple(groups), ours)
-    return ours
+    built_in = _built_in_prompts(concept_name, tuple(groups))
+    if prompts is not None:
+        return _replace_with(prompts, built_in, concept_name, groups)
+    _warn_of_codes(concept_name, tuple(groups), built_in)
+    return built_in
 
 
 def _warn_of_codes(concept: str, groups: tuple[str, ...], prompts: Prompts) -> None:
@@ -79,21 +79,21 @@ def _warn_of_codes(concept: str, groups: tuple[str, ...], prompts: Prompts) -> N
             )
 
 
-def describes(given: Labels | None, concept_name: str, groups: Sequence[str]) -> bool:
+def describes(prompts: Labels | None, concept_name: str, groups: Sequence[str]) -> bool:
     """Whether the user's prompts have any for one of these groups."""
-    named = [] if given is None else described_groups(given, concept_name)
+    named = [] if prompts is None else described_groups(prompts, concept_name)
     return not {*map(label_key, named)}.isdisjoint(map(label_key, groups))
 
 
-def described_concepts(given: Labels | None) -> list[str]:
+def described_concepts(prompts: Labels | None) -> list[str]:
     """The names in the column `concept` of the user's prompts."""
-    names = () if given is None else _read_given(given, "The prompts").get("concept", ())
+    names = () if prompts is None else _read_prompts(prompts, "The prompts").get("concept", ())
     return list({column_key(name): name for name in names if name}.values())
 
 
-def described_groups(given: Labels, concept_name: str) -> list[str]:
+def described_groups(prompts: Labels, concept_name: str) -> list[str]:
     """The groups that the user's prompts name for this concept."""
-    table = _read_given(given, "The prompts")
+    table = _read_prompts(prompts, "The prompts")
     if "concept" in table:
         table = table[[name == "" or _same_concept(name, concept_name) for name in table["concept"]]]
     return list({label_key(group): group for group in table["group"]}.values())
@@ -103,7 +103,7 @@ def _same_concept(first: str, second: str) -> bool:
     return column_key(first) == column_key(second) or kind_of(first) == kind_of(second) == "colour"
 
 
-def _ours(concept: str, groups: tuple[str, ...]) -> Prompts:
+def _built_in_prompts(concept: str, groups: tuple[str, ...]) -> Prompts:
     parts = parts_of(concept, groups)
     modifiers = zip(*(phrases_for(name, labels) for name, labels in parts), strict=True)
     phrases = tuple(
@@ -128,46 +128,53 @@ def _noun(concept: str, phrases: tuple[str, ...]) -> str:
     return "subject" if phrases and phrases[0].startswith("with") else words_of(concept).lower()
 
 
-def _replace_with(given: Labels, ours: Prompts, concept: str, groups: Sequence[str]) -> Prompts:
-    where = "The prompts" if isinstance(given, Mapping | pd.DataFrame) else str(given)
-    table = _read_given(given, where)
+def _replace_with(prompts: Labels, built_in: Prompts, concept: str, groups: Sequence[str]) -> Prompts:
+    where = "The prompts" if isinstance(prompts, Mapping | pd.DataFrame) else str(prompts)
+    table = _read_prompts(prompts, where)
     if "concept" in table:
         named = table["concept"].map(lambda name: _same_concept(name, concept)).astype(bool)
         table = table[named | (table["concept"] == "")]
         if not named.any() and all(label_key(group) == "neutral" for group in table["group"]):
             warn(f"{file_name(where)} has no prompts for {concept!r}, so the built-in ones are used.")
-            _warn_of_codes(concept, tuple(groups), ours)
-            return ours
-    found = defaultdict(list)
+            _warn_of_codes(concept, tuple(groups), built_in)
+            return built_in
+    texts_of = defaultdict(list)
     for group, prompt in zip(table["group"], table["prompt"], strict=True):
-        found[label_key(group)].append(prompt)
-    if missing := [group for group in groups if label_key(group) not in found and group != RARE]:
+        texts_of[label_key(group)].append(prompt)
+    if missing := [group for group in groups if label_key(group) not in texts_of and group != RARE]:
         raise InputError(
             f"{where} has no prompt for {some(list(map(repr, missing)))} of {concept!r}. Give every group a row, and "
             "add a column 'concept' if the prompts are for another concept."
         )
-    if unused := sorted(found.keys() - {"neutral", *map(label_key, groups)}):
+    if unused := sorted(texts_of.keys() - {"neutral", *map(label_key, groups)}):
         warn(f"{file_name(where)}: {concept!r} has no group {some(list(map(repr, unused)))}, whose prompts go unused.")
-    by_group = tuple(tuple(found.get(label_key(group), own)) for group, own in zip(groups, ours.by_group, strict=True))
+    by_group = tuple(
+        tuple(texts_of.get(label_key(group), default)) for group, default in zip(groups, built_in.by_group, strict=True)
+    )
     is_a_group = "neutral" in map(label_key, groups)  # of expressions, say
     return replace(
-        ours, by_group=by_group, neutral=ours.neutral if is_a_group else tuple(found["neutral"]) or ours.neutral
+        built_in,
+        by_group=by_group,
+        neutral=built_in.neutral if is_a_group else tuple(texts_of["neutral"]) or built_in.neutral,
     )
 
 
-def _read_given(given: Labels, where: str) -> pd.DataFrame:
-    if isinstance(given, Mapping) and not {"group", "prompt"} <= set(given):
+def _read_prompts(prompts: Labels, where: str) -> pd.DataFrame:
+    if isinstance(prompts, Mapping) and not {"group", "prompt"} <= set(prompts):
         rows = [
-            (group, text) for group, texts in given.items() for text in ([texts] if isinstance(texts, str) else texts)
+            (group, text) for group, texts in prompts.items() for text in ([texts] if isinstance(texts, str) else texts)
         ]
-        given = pd.DataFrame(rows, columns=["group", "prompt"])
-    table = read_labels(given)
+        prompts = pd.DataFrame(rows, columns=["group", "prompt"])
+    table = read_labels(prompts)
     limits.check(len(table), limits.QUERIES, f"prompts in {where}", "Give fewer.")
     columns = {name: find_column(table, name, where) for name in ("group", "prompt")}
     if concept := column_named(table.columns, "concept"):
         columns["concept"] = concept
     table = pd.DataFrame(
-        {name: ["" if pd.isna(cell) else tidy(str(cell)) for cell in table[own]] for name, own in columns.items()},
+        {
+            name: ["" if pd.isna(cell) else tidy(str(cell)) for cell in table[heading]]
+            for name, heading in columns.items()
+        },
         dtype=object,
     )
     if (blank := (table["group"] == "") | (table["prompt"] == "")).any():

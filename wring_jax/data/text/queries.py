@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from wring_jax import limits
-from wring_jax.data.images.finding import has_image_suffix, is_image_path
+from wring_jax.data.images.image_files import has_image_suffix, is_image_path
 from wring_jax.data.images.layouts.hub import has_images
 from wring_jax.data.labels import read_labels
 from wring_jax.data.names import column_key, label_key, some, tidy
@@ -51,7 +51,7 @@ def is_image_list(source: Any) -> bool:
 
 
 def refuse_image_paths(texts: list[str], where: str) -> None:
-    """A file's name says nothing of its picture. A few texts that only look like names, such as "logo.png", pass."""
+    """Refuse paths of images given as text. A few texts that only look like names, such as "logo.png", pass."""
     paths = [text for text in texts if is_image_path(text)]
     if 2 * len(paths) > len(texts) or any(map(os.path.isfile, paths)):
         raise InputError(
@@ -112,7 +112,7 @@ def read_queries(source: Any) -> pd.DataFrame:
 
 
 def _refuse_written_vectors(text: str, where: str) -> None:
-    """Embedding such a table's text again would put another model's vectors in place of the user's."""
+    """Refuse vectors written as text, or the table's texts would be embedded again in their place."""
     if _WRITTEN_VECTOR.search(text):
         raise InputError(
             f"{where} has vectors written as text, which are not read. Save it as Parquet, with each vector as a "
@@ -133,8 +133,10 @@ def _from_table(table: pd.DataFrame, where: str) -> pd.DataFrame:
             "the queries as .txt, one a line. If it is a table of texts to be searched, name their `text_column`. "
             "Embeddings need one column that holds each whole vector, or an array of their own."
         )
-    found = {"query": column} | {name: column_named(table.columns, name) for name in ("set", "relevant")}
-    table = pd.DataFrame({name: table[own].astype(TEXT).str.strip() for name, own in found.items() if own is not None})
+    columns = {"query": column} | {name: column_named(table.columns, name) for name in ("set", "relevant")}
+    table = pd.DataFrame(
+        {name: table[heading].astype(TEXT).str.strip() for name, heading in columns.items() if heading is not None}
+    )
     table = table.mask(table == "")
     if blank := int(table["query"].isna().sum()):
         warn(f"{file_name(where)}: {blank:,} rows have no query, and are left out.")

@@ -17,7 +17,7 @@ _WRITERS: dict[str, Any] = dict(zip(SUFFIXES, (partial(gzip.open, compresslevel=
 
 
 def open_to_read(path: Path | str, mode: str, **options: Any) -> Any:
-    """A regular file's first bytes tell its compression. A pipe's cannot be read twice, and it is taken as plain."""
+    """Open a file, decompressed as its first bytes say. A pipe cannot be read twice, and is taken as plain."""
     if not Path(path).is_file():
         return open(path, mode, **options)  # noqa: PTH123
     with Path(path).open("rb") as file:

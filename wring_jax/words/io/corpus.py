@@ -59,9 +59,9 @@ def cooccurrence(corpus: Corpus, window: int, min_count: int, vocabulary: int) -
     numbers: dict[str, int] = defaultdict(count().__next__)
     stream, lengths = array("i"), array("q")
     for line in corpus_lines(corpus):
-        found = tokens_of(line)
-        stream.extend(map(numbers.__getitem__, found))
-        lengths.append(len(found))
+        line_tokens = tokens_of(line)
+        stream.extend(map(numbers.__getitem__, line_tokens))
+        lengths.append(len(line_tokens))
     seen = list(numbers)
     frequency = np.bincount(np.asarray(stream), minlength=len(seen))
     kept = np.argsort(-frequency, kind="stable")[: min(vocabulary, int(np.sum(frequency >= min_count)))]

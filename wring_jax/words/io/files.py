@@ -204,7 +204,7 @@ def _read(path: Path, limit: int | None) -> tuple[list[bytes], np.ndarray, Forma
 def read_vectors(path: Path, limit: int | None = None) -> tuple[WordVectors, Format]:
     """The first `limit` words of a file, and its format, which is told from its content."""
     try:
-        raw, matrix, found = _read(path, limit)
+        raw, matrix, format = _read(path, limit)
     except compression.DAMAGED as error:
         if getattr(error, "errno", None):
             raise
@@ -214,7 +214,7 @@ def read_vectors(path: Path, limit: int | None = None) -> tuple[WordVectors, For
     words = [word.decode(errors="replace") for word in raw]
     if broken := [word for word, old in zip(words, raw, strict=True) if "\ufffd" in word and word.encode() != old]:
         warn(f"{file_name(path)}: {len(broken):,} words are not valid UTF-8, and are read like {broken[0]!r}.")
-    return WordVectors(words, matrix, name=str(path)), found
+    return WordVectors(words, matrix, name=str(path)), format
 
 
 def format_for(path: Path, text: Format = "glove") -> Format:

@@ -22,18 +22,18 @@ def read_snli(path: str | Path) -> list[tuple[str, str, str]]:
         rows = map(json.loads, lines)
     else:  # SNLI's sentences hold unmatched quotation marks
         rows = csv.DictReader(lines, delimiter="\t", quoting=csv.QUOTE_NONE)
-    found: list[tuple[str, str, str]] = []
+    pairs: list[tuple[str, str, str]] = []
     try:
         for row in rows:
             tidy = {name.strip(' "').lower(): value for name, value in row.items()}
             premise, hypothesis, label = (tidy[name].strip(' "') for name in _COLUMNS)
             if label.lower() not in (*LABELS, "-"):
-                raise InputError(f"{path}, pair {len(found) + 1}: {label!r} is not one of {', '.join(LABELS)}.")
-            found.append((premise, hypothesis, label.lower()))
+                raise InputError(f"{path}, pair {len(pairs) + 1}: {label!r} is not one of {', '.join(LABELS)}.")
+            pairs.append((premise, hypothesis, label.lower()))
     except (KeyError, AttributeError, json.JSONDecodeError, csv.Error) as error:
-        raise InputError(f"{path}, pair {len(found) + 1}: its fields cannot be read. {_LAYOUT}") from error
-    if not (labelled := [row for row in found if row[2] != "-"]):
+        raise InputError(f"{path}, pair {len(pairs) + 1}: its fields cannot be read. {_LAYOUT}") from error
+    if not (labelled := [row for row in pairs if row[2] != "-"]):
         raise InputError(f"{path} has no labelled pairs. {_LAYOUT}")
-    if len(labelled) < len(found):
-        warn(f"{file_name(path)}: left out {len(found) - len(labelled):,} of {len(found):,} pairs with no label.")
+    if len(labelled) < len(pairs):
+        warn(f"{file_name(path)}: left out {len(pairs) - len(labelled):,} of {len(pairs):,} pairs with no label.")
     return labelled

@@ -114,16 +114,16 @@ class WordVectors:
         if not entries:
             raise InputError(f"There are no words in {what}. Give at least one.")
         missing = list(dict.fromkeys(word for entry in entries for word in entry if word not in self))
-        found = [[self._row(word) for word in entry] for entry in entries if all(word in self for word in entry)]
+        rows = [[self._row(word) for word in entry] for entry in entries if all(word in self for word in entry)]
         more = f" and {len(missing) - _NAMED:,} more" if len(missing) > _NAMED else ""
-        if missing and not (drop_missing and found):
+        if missing and not (drop_missing and rows):
             named = ", ".join(f"{word!r}{self._near(word)}" for word in missing[:_NAMED])
-            remedy = "Choose other words." if drop_missing else "Correct or remove them, or pass --drop-missing."
+            remedy = "Choose other words." if drop_missing else "Correct or remove them, or pass `drop_missing`."
             raise InputError(f"Words of {what} are not in {self.name}: {named}{more}. {remedy}")
         if missing:
             named = ", ".join(map(repr, missing[:_NAMED]))
-            warn(f"Dropped {len(entries) - len(found)} of {len(entries)} from {what}, for want of {named}{more}.")
-        return np.array(found, np.int64)
+            warn(f"Dropped {len(entries) - len(rows)} of {len(entries)} from {what}, for want of {named}{more}.")
+        return np.array(rows, np.int64)
 
     def _near(self, word: str) -> str:
         folded = word.lower()

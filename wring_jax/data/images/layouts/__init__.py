@@ -1,1 +1,1 @@
-"""One file for each way of laying out labelled images. Each `open_folder` gives None for a folder not of its kind."""
+"""The ways in which labelled images are laid out."""

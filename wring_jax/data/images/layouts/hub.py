@@ -15,8 +15,8 @@ from wring_jax import limits
 from wring_jax.data.images.image_set import ImageSet
 from wring_jax.data.keys import SPLITS
 from wring_jax.data.labels import as_ids, without_bookkeeping
-from wring_jax.data.tabular.known import with_known_names
 from wring_jax.data.tabular.parquet import flat_columns, image_column, parquet_file
+from wring_jax.data.tabular.public_labels import with_known_names
 from wring_jax.errors import InputError, file_name, warn
 
 
@@ -36,7 +36,7 @@ def _in_split_folder(path: Path) -> bool:
 
 
 def open_folder(folder: Path) -> ImageSet | None:
-    """The first set of shards: any others are other crops of the same images."""
+    """Open the first set of shards. Any others are usually other crops of the same images."""
     shards = find_shards(folder)
     if len(shards) > 1:
         first = file_name(os.path.commonpath([path.parent for path in shards[0]]))

@@ -4,7 +4,7 @@ from pathlib import Path, PurePosixPath
 
 import pandas as pd
 
-from wring_jax.data.images.finding import image_files
+from wring_jax.data.images.image_files import image_files
 from wring_jax.data.images.image_set import ImageSet, from_files, from_table, warn_left_out, with_labels
 from wring_jax.data.joining import asks_for_order
 from wring_jax.data.labels import Labels, labels_name, read_labels
@@ -17,7 +17,7 @@ def open_folder(folder: Path, labels: Labels | None = None, id_column: str | Non
     files = image_files(folder)
     if not files:
         return None
-    labels = own_table(folder) if labels is None else labels
+    labels = labels_file_in(folder) if labels is None else labels
     if labels is None:
         return _from_subfolders(folder, files, id_column) or unlabelled(folder, files)
     if asks_for_order(id_column):
@@ -25,7 +25,7 @@ def open_folder(folder: Path, labels: Labels | None = None, id_column: str | Non
     return _named_by(labels, folder, files, id_column)
 
 
-def own_table(folder: Path) -> Path | None:
+def labels_file_in(folder: Path) -> Path | None:
     tables = (path for path in sorted(folder.iterdir()) if path.suffix.lower() in TABLE_SUFFIXES)
     return next((path for path in tables if path.stem.lower() in ("labels", "metadata")), None)
 
@@ -47,12 +47,12 @@ def _named_by(labels: Labels, folder: Path, files: list[str], id_column: str | N
 
 
 def _from_subfolders(folder: Path, files: list[str], id_column: str | None) -> ImageSet | None:
-    """A table in each split, as the Hub's image folders have. Each names the images below it."""
+    """Open a folder whose splits each have a table of labels, as the Hub's image folders do."""
     parents = {file.rpartition("/")[0] for file in files} - {""}
     places = parents | {str(above) for parent in parents for above in PurePosixPath(parent).parents[:-1]}
     tables: dict[str, Path] = {}
     for place in sorted(places):
-        if not place.startswith(tuple(f"{outer}/" for outer in tables)) and (table := own_table(folder / place)):
+        if not place.startswith(tuple(f"{outer}/" for outer in tables)) and (table := labels_file_in(folder / place)):
             tables[place] = table
     if not tables:
         return None

@@ -16,7 +16,7 @@ import pandas as pd
 from wring_jax import limits
 from wring_jax.data.images.image_set import ImageSet
 from wring_jax.data.labels import as_ids
-from wring_jax.data.tabular.known import with_known_names
+from wring_jax.data.tabular.public_labels import with_known_names
 from wring_jax.errors import InputError, choices
 
 _BATCH = 512

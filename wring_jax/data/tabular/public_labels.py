@@ -49,7 +49,7 @@ def read_celeba_attributes(path: Path) -> pd.DataFrame:
 
 
 def read_celeba_list(path: Path) -> pd.DataFrame:
-    """The official lists are split by spaces. Some open with a count, then a header that omits the file column."""
+    """Read a list split by spaces. Some open with a count, then a header that omits the file column."""
     if path.suffix == ".csv" and not is_celeba_list(path):
         return read_table(path)
     first_bytes(path)

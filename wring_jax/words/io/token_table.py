@@ -90,8 +90,8 @@ def _whole_words(folder: Path, name: str, rows: int) -> dict[int, str]:
     ids = sorted({row for row in tokenizer.get_vocab().values() if row < rows} - set(tokenizer.all_special_ids))
     texts = [tokenizer.convert_tokens_to_string([token]).strip() for token in tokenizer.convert_ids_to_tokens(ids)]
     lead, *again = tokenizer(["a", *(f"a {text}" for text in texts)], add_special_tokens=False)["input_ids"]
-    found = zip(ids, texts, again, strict=True)
-    if words := {row: text for row, text, back in found if back == [*lead, row] and len(text.split()) == 1}:
+    round_trips = zip(ids, texts, again, strict=True)
+    if words := {row: text for row, text, back in round_trips if back == [*lead, row] and len(text.split()) == 1}:
         return words
     raise InputError(f"{name}: its tokenizer has no whole words. Copy the model's vocabulary files into the folder.")
 

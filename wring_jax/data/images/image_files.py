@@ -86,18 +86,18 @@ def has_image_files(folder: Path) -> bool:
 
 def image_files(folder: Path) -> list[str]:
     """The images at any depth under `folder`, as sorted relative paths. A warning counts the files passed over."""
-    found: list[str] = []
-    passed: Counter[str] = Counter()
+    images: list[str] = []
+    skipped: Counter[str] = Counter()
     for name, hidden in _walk(folder):
         if has_image_suffix(name):
-            passed.update([f"in {hidden}"]) if hidden else found.append(name)
+            skipped.update([f"in {hidden}"]) if hidden else images.append(name)
         elif not hidden and (suffix := Path(name).suffix.lower()) not in TABLE_SUFFIXES:
-            passed[suffix or "with no extension"] += 1
-    limits.check_rows(len(found), folder)
-    if garbled := [ascii(name) for name in found if name != name.encode(errors="replace").decode()]:
+            skipped[suffix or "with no extension"] += 1
+    limits.check_rows(len(images), folder)
+    if garbled := [ascii(name) for name in images if name != name.encode(errors="replace").decode()]:
         raise InputError(f"{folder}: some file names are not UTF-8 text: {some(garbled)}. Rename them.")
-    if found and passed:
-        kinds = some([f"{count:,} {kind}" for kind, count in passed.most_common()])
-        files = "1 file is" if passed.total() == 1 else f"{passed.total():,} files are"
+    if images and skipped:
+        kinds = some([f"{count:,} {kind}" for kind, count in skipped.most_common()])
+        files = "1 file is" if skipped.total() == 1 else f"{skipped.total():,} files are"
         warn(f"{file_name(folder.absolute())}: {files} passed over, as thumbnails or not images: {kinds}.")
-    return sorted(found)
+    return sorted(images)
