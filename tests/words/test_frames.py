@@ -86,6 +86,19 @@ def test_the_examples_find_and_test_their_own_concepts(real):
         assert abs(after) < 0.6 * before
 
 
+@pytest.mark.parametrize("number", [3, 4, 8])
+def test_no_axis_is_mirrored_between_the_first_and_last_frames(real, number):
+    frames = words.EXAMPLES[number - 1].steps(real).frames
+    first, last = everything(frames[0]), everything(frames[-1])
+    assert all(np.corrcoef(first[:, axis], last[:, axis])[0, 1] > 0 for axis in (0, 1))
+
+
+def test_inlp_says_when_it_stops_at_its_limit(demo):
+    assert "limit of rounds (1)" in run(demo, "inlp", rounds=1).frames[-1].caption
+    needed = len(run(demo, "inlp").edit.directions)
+    assert "limit" not in run(demo, "inlp", rounds=needed).frames[-1].caption
+
+
 def test_other_seeds_need_no_compilation(demo, caplog):
     def everything_shown(concept, queries):
         for method in words.METHODS:

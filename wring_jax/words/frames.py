@@ -15,7 +15,10 @@ from wring_jax.words.io.vectors import Words, WordVectors, as_vectors, as_words
 from wring_jax.words.padding import stack_sets
 
 Rows = Float[np.ndarray, "words dim"]
+Points = Float[np.ndarray, "words 2"]
 Arrows = dict[str, Float[np.ndarray, " dim"]]
+
+_INLP_TOLERANCE = 1e-3  # the gap at which `nullspace.inlp` stops
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,23 +63,29 @@ class _Scene(NamedTuple):
     camera_only: bool = True
 
 
-def _widest(rows: Rows) -> Float[np.ndarray, "2 dim"]:
+def _widest(rows: Rows, like: Points | None = None) -> Float[np.ndarray, "2 dim"]:
+    """The first two principal axes. Their signs are arbitrary, so each takes the one that agrees with `like`."""
     padded, members = stack_sets([rows])
     axes = np.asarray(principal_axes(padded, members[:, 0]).axes)[:2]
-    return np.pad(axes, ((0, 2 - len(axes)), (0, 0)))
+    axes = np.pad(axes, ((0, 2 - len(axes)), (0, 0)))
+    if like is None:
+        return axes
+    agreement = np.sum((rows @ axes.T) * (like - like.mean(axis=0)), axis=0)
+    return np.where(agreement[:, None] < 0, -axes, axes)
 
 
 def _without(rows: Rows, basis: np.ndarray) -> Rows:
     return rows - rows @ basis.T @ basis
 
 
-def _aligned(rows: Rows, basis: np.ndarray) -> Float[np.ndarray, "2 dim"]:
+def _aligned(rows: Rows, basis: np.ndarray, start: Points) -> Float[np.ndarray, "2 dim"]:
     """The first direction across, and upwards the words' widest spread outside the subspace."""
-    return np.stack([basis[0], _without(_widest(_without(rows, basis))[:1], basis)[0]])
+    upwards = _widest(_without(rows, basis), like=start[:, ::-1])[:1]
+    return np.stack([basis[0], _without(upwards, basis)[0]])
 
 
-def _projection(edit: WordEdit, before: Rows, after: Rows, paired: np.ndarray) -> Iterator[_Scene]:
-    view, arrows = _aligned(before, edit.directions), {"concept": edit.directions[0]}
+def _projection(edit: WordEdit, before: Rows, after: Rows, paired: np.ndarray, start: Points) -> Iterator[_Scene]:
+    view, arrows = _aligned(before, edit.directions, start), {"concept": edit.directions[0]}
     yield _Scene(before, view, arrows, "The view turns, so that the concept's direction points to the right.")
     if edit.method == "projection":
         yield _Scene(after, view, arrows, "Every word loses its part along the direction, and lands on x = 0.", False)
@@ -87,11 +96,19 @@ def _projection(edit: WordEdit, before: Rows, after: Rows, paired: np.ndarray) -
     yield _Scene(after, view, arrows, caption if paired.any() else "No pairs were given, so none is equalised.", False)
 
 
-def _inlp(edit: WordEdit, rows: Rows) -> Iterator[_Scene]:
+def inlp_limit_note(edit: WordEdit) -> str:
+    """A sentence for an INLP that ran out of rounds before the groups' means met, and otherwise nothing."""
+    if not edit.gaps or edit.gaps[-1] <= _INLP_TOLERANCE:
+        return ""
+    rounds, gap = len(edit.gaps) - 1, edit.gaps[-1]
+    return f"INLP stopped at its limit of rounds ({rounds}), with the means at {gap:.1%} of their first distance."
+
+
+def _inlp(edit: WordEdit, rows: Rows, start: Points) -> Iterator[_Scene]:
     rounds = len(edit.gaps) - 1
     for number, normals in enumerate(np.array_split(edit.directions, rounds), 1):
         title, arrows = f"Round {number} of {rounds}: ", {"normal": normals[0]}
-        widest, view = _widest(rows), _aligned(rows, normals)
+        widest, view = _widest(rows, start), _aligned(rows, normals, start)
         if number > 1:
             yield _Scene(rows, widest, {}, title + "the view returns to the widest spread of what is left.")
         yield _Scene(rows, widest, arrows, title + "a classifier learns to tell the groups apart. Its normal is shown.")
@@ -127,16 +144,19 @@ def _wring(edit: WordEdit, before: Rows, after: Rows) -> Iterator[_Scene]:
 
 
 def _scenes(edit: WordEdit, before: Rows, after: Rows, paired: np.ndarray) -> Iterator[_Scene]:
-    yield _Scene(before, _widest(before), {}, "The words before debiasing, on their first two principal components.")
+    view = _widest(before)
+    start = before @ view.T
+    yield _Scene(before, view, {}, "The words before debiasing, on their first two principal components.")
     if edit.method == "inlp":
-        yield from _inlp(edit, before)
+        yield from _inlp(edit, before, start)
     elif edit.method == "oscar":
         yield from _oscar(edit, before, after)
     elif edit.method.startswith("wring"):
         yield from _wring(edit, before, after)
     else:
-        yield from _projection(edit, before, after, paired)
-    yield _Scene(after, _widest(after), {}, "The debiased words, on their own first two principal components.")
+        yield from _projection(edit, before, after, paired, start)
+    caption = f"The debiased words, on their own first two principal components. {inlp_limit_note(edit)}"
+    yield _Scene(after, _widest(after, start), {}, caption.strip())
 
 
 def _shown(vectors: WordVectors, lists: dict[str, list[str]]) -> dict[str, list[int]]:
