@@ -16,16 +16,16 @@ def gate(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def address(tmp_path_factory, gate):
-    """The explorer on the demo's data, on a machine that has no model. One more query names a group."""
+    """The explorer on the demo's data, on a machine that has no model. Two odd queries are added."""
     if not CHROMIUM:
         pytest.skip("no chromium is on the PATH")
     queries, path = wj.load_demo()[1], tmp_path_factory.mktemp("queries") / "queries.parquet"
-    rows = np.vstack([queries.embeddings, queries.embeddings[:1]])
-    wj.Store([*queries.ids, "a red character"], rows, pd.DataFrame(), kind="text").save(path)
+    rows = np.vstack([queries.embeddings, queries.embeddings[:2]])
+    wj.Store([*queries.ids, "a red character", "a \b bell"], rows, pd.DataFrame(), kind="text").save(path)
     empty = str(tmp_path_factory.mktemp("hub"))
     env = os.environ | {"HF_HOME": empty, "HF_HUB_CACHE": empty, "HF_HUB_OFFLINE": "1", "GATE": str(gate)}
-    with explorer("--queries", path, env=env, module="tests.explorer.held") as found:
-        yield found
+    with explorer("--queries", path, env=env, module="tests.explorer.held") as address:
+        yield address
 
 
 @pytest.fixture(scope="module")
@@ -44,8 +44,8 @@ def view(_page, address):
     """Open a view. Every test also checks that no script failed and that nothing was asked of another host."""
     page, faults = _page
 
-    def opened(name, state=""):
-        page.set_viewport_size({"width": 1280, "height": 800})
+    def opened(name, state="", width=1280):
+        page.set_viewport_size({"width": width, "height": 800})
         page.goto(f"{address}?view={name}&{state}")
         expect(page.locator(".output table").first).to_be_visible()
         return page

@@ -1,5 +1,7 @@
 """The three views in Chromium, against the library. Each test opens its own address."""
 
+from urllib.parse import urlsplit
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,12 +9,26 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import wring_jax as wj
-from tests.explorer.driving import choose, enter, press, saved, slide
+from tests.explorer.driving import choose, enter, explorer, press, saved, slide
+
+pytestmark = pytest.mark.slow
 
 MARKUP = "<img src=x onerror=alert(1)>$$x$$"
 PRONOUNS = wj.words.Concept("he, him", "she, her", "two-means")
 JOBS = "engineer, banker, nurse, receptionist"
 DRAWN = "name => Bokeh.documents[0].get_model_by_name(name).data"
+SAVER = "[...Bokeh.documents[0].all_models].find(model => model.tags[1] == 'comparison.png')"
+PICTURE_TEXT = f"""() => {{
+    const picture = new DOMParser().parseFromString({SAVER}.tags[2], "image/svg+xml")
+    return [...picture.querySelectorAll("text")].map(line => line.textContent).join(" ")
+}}"""
+LABEL_PLACE = """word => {
+    const source = Bokeh.documents[0].get_model_by_name("frame"), row = source.data.name.indexOf(word)
+    const plot = Bokeh.index.query_one(view => view.model.css_classes?.includes("frame"))
+    plot.el.scrollIntoView()
+    const {left, top} = plot.el.getBoundingClientRect(), {x_scale, y_scale} = plot.frame
+    return [left + x_scale.compute(source.data.label_x[row]), top + y_scale.compute(source.data.label_y[row])]
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -67,13 +83,62 @@ def test_images_show_the_librarys_ranking_and_shares(view):
         expected = {group: [f"{100 * (part == group).mean():.1f}" for part in parts] for group in set(labels)}
         assert {line[0]: line[-3:] for line in lines} == expected
     expect(page.locator(".shares .counts").first.locator(".number")).to_have_text(["600", "60", "60"])
+    members = {name: pd.get_dummies(labels) for name, labels in gallery.labels.items() if name != "background"}
+    gaps = {
+        name: [(table.iloc[top].mean() - table.mean()).abs().max() for top in tops.values()]
+        for name, table in members.items()
+    }
+    other, (before, after) = max(gaps.items(), key=lambda item: item[1][1] - item[1][0])
+    side_effect = f"gap for {other} rises most, from {100 * before:.1f} to {100 * after:.1f}"
+    expect(page.locator(".finding")).to_contain_text(side_effect)
 
     top = pd.read_csv(saved(page, "Save the top 60 ids"), dtype=str)
+    assert top.loc[0, ["model", "top_k", "min_group"]].tolist() == [gallery.model, "60", "default"]
     assert set(top["after"]) == set(gallery.ids[tops["after"]]) and set(top["query"]) == {queries.ids[3]}
     shares = pd.read_csv(saved(page, "Save the shares"), index_col=["concept", "group"]).loc["colour"]
     assert shares["after_count"].to_dict() == gallery.labels["colour"].iloc[tops["after"]].value_counts().to_dict()
     picture = Image.open(saved(page, "Save a picture"))
     assert picture.format == "PNG" and len(picture.getcolors(1 << 24)) > 5000  # it has the thumbnails
+    text = page.evaluate(PICTURE_TEXT)
+    assert side_effect in text and gallery.model in text and "Top k: 60" in text
+
+
+def test_a_picture_is_saved_despite_a_control_character_and_a_failure_is_reported(view):
+    page = view("Images", "images.query=a %08 bell")
+    assert Image.open(saved(page, "Save a picture")).format == "PNG"
+    page.evaluate(f"() => {{ ({SAVER}).tags = [-1, 'comparison.png', '<svg'] }}")
+    expect(page.locator(".export .problem")).to_contain_text("nothing was saved")
+
+
+@pytest.fixture
+def patchy_gallery(tmp_path):
+    """The demo, with a concept of rare groups, and one that only the first query's worst matches are labelled for."""
+    gallery, queries = wj.load_demo()
+    scores = gallery.embeddings @ queries.embeddings[0].astype(float) / np.linalg.norm(gallery.embeddings, axis=1)
+    ranks = np.argsort(np.argsort(-scores))
+    labels = {
+        "maker": [f"rare {rank % 20}" if rank < 40 else "ab"[rank % 2] for rank in ranks],
+        "checked": [None if rank < 500 else "ab"[rank % 2] for rank in ranks],
+    }
+    wj.Store(gallery.ids, gallery.embeddings, pd.DataFrame(labels), source=gallery.source).save(tmp_path / "g.parquet")
+    queries.save(tmp_path / "q.parquet")
+    return tmp_path / "g.parquet", "--queries", tmp_path / "q.parquet"
+
+
+def test_a_tab_outlives_its_server_and_says_how_the_next_one_differs(view, patchy_gallery):
+    with view("Images").context.new_page() as page:
+        with explorer(*patchy_gallery) as address:
+            page.goto(address)
+            page.wait_for_url("**/*images.concept=maker*top_k=60*")
+            expect(page.locator(".before figcaption")).to_have_text([f"rare {rank}" for rank in range(12)])
+            expect(page.locator(".shares[aria-label=maker]")).to_contain_text("other (rare)")
+            choose(page, "concept", "checked")
+            expect(page.locator(".finding")).to_contain_text("none of the top 60 has a label for checked before")
+            expect(page.locator(".address")).to_be_hidden()
+        with explorer(*patchy_gallery, "--top-k", 30, "--port", urlsplit(address).port):
+            expect(page.locator(".address")).to_contain_text("top-k was 60, and here is 30")
+            expect(page.locator(".finding")).to_contain_text("none of the top 30 has a label for checked")
+            page.wait_for_url("**/*images.concept=checked*top_k=30*")
 
 
 def test_without_the_model_images_say_so_in_place_of_results(view):
@@ -93,8 +158,10 @@ def test_without_the_model_images_say_so_in_place_of_results(view):
 def test_a_query_that_names_a_group_is_not_called_debiased_until_it_is(view):
     page = view("Images", "images.concept=colour&images.query=a red character")
     expect(page.locator(".finding")).to_contain_text("is not edited")
+    expect(page.locator(".finding")).to_contain_text("The query names the group red, so")
+    expect(page.locator(".finding")).to_contain_text("tick “Edit a query that names a group”")
     expect(page.locator(".shares h3").first).to_contain_text("colour (not edited)")
-    page.get_by_role("checkbox").press("Space")
+    page.get_by_role("checkbox", name="Edit a query that names a group").press("Space")
     expect(page.locator(".shares h3").first).to_contain_text("colour (debiased)")
 
 
@@ -157,7 +224,7 @@ def test_words_step_through_the_librarys_frames(words, vectors):
     expect_weat(words, vectors, steps.vectors)
     choose(words, "word", "nurse")
     for side, stage in (("before", vectors), ("after", steps.vectors)):
-        nearest = [found.word for found in wj.words.neighbours(stage, "nurse")["nurse"]]
+        nearest = [neighbour.word for neighbour in wj.words.neighbours(stage, "nurse")["nurse"]]
         expect(words.locator(f".neighbours .{side}")).to_have_text(nearest)
 
 
@@ -190,7 +257,7 @@ def test_toggles_and_removal(words):
         ("Evaluation words", "name", "values.length == 4"),
         ("Labels", "label", "values.join('') == ''"),
     ):
-        words.get_by_role("checkbox").nth(["Labels", "Directions", "Evaluation words"].index(label)).press("Space")
+        words.get_by_role("checkbox", name=label).press("Space")
         drawn(words, column, condition)
     for box in words.get_by_role("checkbox").all():
         box.press("Space")
@@ -201,6 +268,41 @@ def test_toggles_and_removal(words):
     assert "nurse" not in drawn(words, "name", "values.length == 8")
     expect(words.locator(".evaluation input")).to_have_value("engineer, banker, receptionist")
     expect(words.locator(".first input")).to_have_value("he, him")
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_a_click_on_a_label_chooses_its_word(view, width):
+    page = view("Words", width=width)
+    choose(page, "example", index=7)
+    press(page, "Next")
+    for word in drawn(page, "label", "values.includes('[other]')"):
+        if word.isalpha():
+            x, y = page.evaluate(LABEL_PLACE, word)
+            page.mouse.click(x + 3 * len(word), y)  # its last letter
+            expect(page.locator(".word select")).to_have_value(word, timeout=20_000)
+            page.wait_for_timeout(350)  # or the next click would count as a double one
+
+
+def test_edited_lists_keep_a_word_chosen_and_are_explained_in_the_pages_terms(words):
+    enter(words, "evaluation", "Doctor, maid")
+    expect(words.locator(".word select")).to_have_value("doctor")
+    expect(words.locator(".neighbours .after")).to_have_count(10)
+    choose(words, "method", "oscar")
+    enter(words, "other", "nurse")
+    expect(words.locator(".other .problem")).to_contain_text("Give two words or more")
+    choose(words, "method", "hard")
+    enter(words, "equalize", "boy:")
+    expect(words.locator(".equalize .problem")).to_contain_text("A pair is two words")
+    enter(words, "equalize", "boy:grl")
+    expect(words.locator(".equalize .problem")).to_contain_text("Correct or remove them.")
+
+
+def test_with_no_seeds_nothing_is_saved_as_debiased(words):
+    enter(words, "first", "")
+    enter(words, "second", "")
+    expect(words.locator(".caption")).to_contain_text("No method is running")
+    press(words, "CSV of these words")
+    expect(words.locator(".export .problem")).to_contain_text("Nothing was saved, since no method has run")
 
 
 def test_pairs_are_removed_whole_and_their_variance_is_shown(words, vectors):
@@ -274,7 +376,7 @@ def test_geometry_gives_the_terms_of_both_equations(view):
     slide(page, "omega", "ArrowLeft")
     slide(page, "angle", "PageDown")
     choose(page, "tilt", label="d₁ alone")
-    model = wj.theory.five_d(np.arange(-20, 21) / 20, np.radians(80), "first")
+    model = wj.theory.five_d(np.arange(-20, 21) / 20, np.radians(85), "first")
     expected = {
         ".projection .factor": model.projection_terms.factor,
         ".projection .altering": model.projection_terms.altering,
@@ -286,6 +388,23 @@ def test_geometry_gives_the_terms_of_both_equations(view):
         expect(page.locator(f"{cell} .number")).to_have_text(f"{values[-2]:+.4f}")
     turned = np.asarray(model.edited["wring"])[-2, 1]
     assert drawn(page, "y", f"Math.abs(values[1] - {turned}) < 1e-5", "plane")[0] == 0
+
+
+def test_geometry_is_exact_between_the_sliders_steps_and_keeps_its_arc_in_view(view):
+    page = view("Geometry", "geometry.omega=0.33")
+    change = 0.33 / np.sqrt(1 + 0.33**2) - 0.33 / np.sqrt(1 + 2 * 0.33**2)
+    expect(page.locator(".projection .change .number")).to_have_text(f"{change:+.4f}")
+    expect(page.get_by_role("slider", name="ω")).to_be_visible()
+    page = view("Geometry", "geometry.angle=44")
+    page.get_by_role("slider", name="Angle between C and D").press("ArrowRight")
+    page.wait_for_url("**/*geometry.angle=45&*")
+    page = view("Geometry", "geometry.angle=0")
+    drawn(page, "x", "values.length > 0", "plane")
+    left, right, bottom, top = page.evaluate(
+        "JSON.parse([...Bokeh.documents[0].all_models].find(model => model.css_classes?.[0] == 'plane').tags[0]).ends"
+    )
+    x, y = (drawn(page, axis, "values.length > 0", "arc") for axis in "xy")
+    assert max(x) == pytest.approx(2) and left < min(x) and max(x) < right and bottom < min(y) and max(y) < top
 
 
 @pytest.mark.parametrize("name", ["Images", "Words", "Geometry"])

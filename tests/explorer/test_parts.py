@@ -3,6 +3,7 @@
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -11,14 +12,16 @@ import pytest
 from PIL import Image
 
 import wring_jax as wj
-from wring_jax.errors import warn
+from wring_jax.errors import collect_warnings, warn
 from wring_jax.explorer import collection, server
 from wring_jax.explorer.downloads import vectors_csv
 from wring_jax.explorer.images import ImagesState
-from wring_jax.explorer.jobs import heard_warnings, remembered
-from wring_jax.explorer.labels import LETTER, LINE, place_labels
-from wring_jax.explorer.search import Search
+from wring_jax.explorer.jobs import Job, shared_cache
+from wring_jax.explorer.scatter import LETTER, LINE, place_labels
+from wring_jax.explorer.search import Comparison, Search, Shares
 from wring_jax.explorer.sources import open_sources
+from wring_jax.explorer.word_runs import WordRunner
+from wring_jax.explorer.words_state import WordsState
 
 
 @pytest.mark.parametrize(("spread", "count"), [((90, 90), 30), ((0, 60), 25), ((0, 0), 200)])
@@ -33,6 +36,7 @@ def test_labels_never_overlap(spread, count):
     assert all((abs(points - centre) >= half).any(axis=1).all() for centre, half in boxes)
 
 
+@pytest.mark.filterwarnings("ignore::wring_jax.WringWarning")
 def test_a_search_counts_shares_among_labelled_rows():
     rng = np.random.default_rng(0)
     side = np.tile([1, -1], 100)
@@ -41,17 +45,24 @@ def test_a_search_counts_shares_among_labelled_rows():
     store = wj.load_store(rows, labels)
     query = wj.Store(["q"], np.array([[2.0, 0, 1, 0]]), pd.DataFrame(), kind="text")
     search = Search(store, 40)
-    found = search.compare(wj.fit(store, debias="side"), "side", query)
+    comparison = search.compare(wj.fit(store, debias="side"), "side", query)
     assert "no label in 50 of 200" in search.notes["partial"][0]
-    assert found.shares["partial"].counts.sum().to_dict() == {
+    assert comparison.shares["partial"].counts.sum().to_dict() == {
         "gallery": 150,
-        "before": sum(found.before < 150),
-        "after": sum(found.after < 150),
+        "before": sum(comparison.before < 150),
+        "after": sum(comparison.after < 150),
     }
-    assert found.shares["side"].table["before"].to_dict() == {"left": 0, "right": 1}
-    assert found.shares["side"].gap("before") == 0.5 and found.shares["side"].gap("after") < 0.15
-    np.testing.assert_allclose(found.shares["partial"].table["gallery"], [1 / 3, 2 / 3])
-    assert found.overlap == len(set(found.before) & set(found.after)) / 40
+    assert comparison.shares["side"].table["before"].to_dict() == {"left": 0, "right": 1}
+    assert comparison.shares["side"].gap("before") == 0.5 and comparison.shares["side"].gap("after") < 0.15
+    np.testing.assert_allclose(comparison.shares["partial"].table["gallery"], [1 / 3, 2 / 3])
+    assert comparison.overlap == len(set(comparison.before) & set(comparison.after)) / 40
+
+
+def test_a_large_fall_in_one_gap_does_not_hide_a_rise_in_another():
+    firsts = {"debiased": (5, 10), "kind": (10, 5), "gender": (6, 8), "year": (5, 6)}  # of 10 results
+    tables = {name: {"gallery": [1, 1], "before": [a, 10 - a], "after": [b, 10 - b]} for name, (a, b) in firsts.items()}
+    shares = {name: Shares(pd.DataFrame(table), False) for name, table in tables.items()}
+    assert Comparison("debiased", None, None, shares, True, "").side_effects == {"rises": "gender", "falls": "kind"}
 
 
 def test_a_reranker_reorders_the_results_by_its_strength():
@@ -84,13 +95,29 @@ def test_exported_words_stay_text_in_a_spreadsheet():
 def test_the_fit_and_the_shares_pool_rare_groups_as_an_audit_does(min_group, groups):
     gallery, queries = wj.load_demo()
     labels = {"Season, sold": ["a"] * 440 + ["b"] * 120 + [f"rare {row % 20}" for row in range(40)]}
+    labels["shape"] = gallery.labels["shape"]
     store = wj.load_store(gallery.embeddings, labels | {"product": [f"p{row % 60}" for row in range(600)]})
     shown = collection.Collection(Search(store, min_group=min_group), queries)
     debiaser = shown.debiaser("Season, sold", "wring")
-    found = shown.search.compare(debiaser, "Season, sold", shown.query(shown.listed[0]))
+    comparison = shown.search.compare(debiaser, "Season, sold", shown.query(shown.listed[0]))
     assert debiaser.record["concepts"] == {"Season, sold": groups}
-    assert found.shares["Season, sold"].counts.index.tolist() == groups
+    assert comparison.shares["Season, sold"].counts.index.tolist() == groups
+    watching = shown.search.compare(shown.debiaser("shape", "wring"), "shape", shown.query(shown.listed[0]))
+    assert watching.shares["Season, sold"].counts.index.tolist() == groups
     assert "60 different values" in shown.search.left_out["product"]
+
+
+def test_two_spacings_of_a_list_are_one_run():
+    tidy = WordsState(method="hard", first="he, him", second="she", equalize="boy:girl")
+    assert tidy.replace(first=" he,him,", equalize="boy : girl").run == tidy.run != tidy.replace(first="he").run
+
+
+@pytest.mark.filterwarnings("ignore::wring_jax.WringWarning")
+def test_inlp_says_beside_its_control_that_it_ran_out_of_rounds(monkeypatch):
+    monkeypatch.setattr(wj.words, "steps", partial(wj.words.steps, rounds=1))
+    runner, job = WordRunner(wj.words.demo_vectors()), Job()
+    runner.results(WordsState().with_example("3", runner.vectors), job)
+    assert "stopped at its limit of rounds (1)" in job.messages["method"].text
 
 
 def test_a_folder_of_other_images_is_reported(tmp_path):
@@ -101,22 +128,23 @@ def test_a_folder_of_other_images_is_reported(tmp_path):
 
 def test_a_state_comes_back_from_its_address_and_bad_parts_are_named():
     first = ImagesState(query="one", concept="shape")
-    state = first.but(query="a & b = 红", strength=0.35, edit_named=True, directions="nearest")
-    assert first.restored(state.to_address(first)) == (state, [])
+    state = first.replace(query="a & b = 红", strength=0.35, edit_named=True, directions="nearest")
+    assert first.from_address(state.to_address(first)) == (state, [])
     bad = {"strength": "nan", "method": "none", "colour": "red"}
-    assert first.restored(bad | {"query": "two"}) == (first.but(query="two"), list(bad))
+    assert first.from_address(bad | {"query": "two"}) == (first.replace(query="two"), list(bad))
 
 
+@pytest.mark.filterwarnings("ignore::wring_jax.WringWarning")
 def test_threads_share_a_result_and_hear_only_their_own_warnings():
     together, calls = threading.Barrier(3, timeout=60), []
-    shared = remembered(lambda key: calls.append(key) or warn("shared"), 1)
+    shared = shared_cache(lambda key: calls.append(key) or warn("shared"), 1)
 
     def listen(name):
-        with heard_warnings() as heard:
+        with collect_warnings() as collected:
             together.wait()
             warn(name), shared("key")
             together.wait()
-        return heard
+        return collected
 
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(listen, "abc")) == [[name, "shared"] for name in "abc"]
@@ -128,7 +156,11 @@ def test_each_source_goes_to_its_view(tmp_path):
     gallery = wj.load_demo()[0]
     wj.Store(gallery.ids[:200], gallery.embeddings[:200], gallery.labels[:200]).save(store := tmp_path / "s.parquet")
     opened = open_sources([str(words), str(store)])
-    assert (opened.first_view, len(opened.vocabulary.vectors), len(opened.collection.search.store)) == ("Words", 2, 200)
+    assert (opened.first_view, len(opened.word_runner.vectors), len(opened.collection.search.store)) == (
+        "Words",
+        2,
+        200,
+    )
     assert opened.collection.pictures([0]) == [""]
     assert open_sources([str(store)], images="demo:").collection.pictures([0])[0].startswith("data:image/jpeg")
     with pytest.raises(wj.InputError, match="two are of one kind"):

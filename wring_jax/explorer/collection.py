@@ -12,22 +12,22 @@ from wring_jax.deploy.debiaser import Debiaser
 from wring_jax.deploy.fitting import fit
 from wring_jax.embedding.inputs import as_queries, model_of
 from wring_jax.encoders.checkpoint import checkpoint_at_hand
-from wring_jax.errors import InputError, warn
-from wring_jax.explorer.jobs import remembered
+from wring_jax.errors import InputError, file_name, warn
+from wring_jax.explorer.jobs import shared_cache
 from wring_jax.explorer.search import Search
 from wring_jax.methods import registry
 from wring_jax.methods.base import Method
 from wring_jax.report.pictures import data_address
 
 
-def _serves_queries(method: Method) -> bool:
-    """Some methods need classes, or edit the images in a way that no query can stand for."""
-    folds = not method.edits_images or type(method).as_query is not Method.as_query
-    return folds and "classes" not in evidence.needs(method)
+def _works_on_queries(method: Method) -> bool:
+    """False for a method that needs classes, or whose edit of the images cannot be moved to the query."""
+    edits_query = not method.edits_images or type(method).as_query is not Method.as_query
+    return edits_query and "classes" not in evidence.needs(method)
 
 
 class Collection:
-    """`queries` are embedded already, so they need no model. `images` stands in for the store's source."""
+    """`queries` are embedded already, so they need no model. `images` replaces the source that the store names."""
 
     def __init__(
         self,
@@ -38,13 +38,13 @@ class Collection:
         prompts: Path | None = None,
     ) -> None:
         self.search, self.model, self._prompts, gallery = search, model, prompts, search.store
-        if not search.watched:
+        if not search.debiased:
             raise InputError(
                 f"{gallery.labels_where} has no column of groups to debias. "
                 + "".join(f"{column!r}: {reason} " for column, reason in search.left_out.items())
                 + "Give a table with --labels, or let the model guess with --pseudo-label gender=Female,Male."
             )
-        self.methods = [name for name in registry.names() if _serves_queries(registry.get(name))]
+        self.methods = [name for name in registry.names() if _works_on_queries(registry.get(name))]
         self._vectors = {} if queries is None else dict(zip(map(str, queries.ids), queries.embeddings, strict=True))
         self.listed = list(self._vectors)
         self._pictures: dict[int, str] = {}
@@ -62,21 +62,32 @@ class Collection:
                 f"{str(gallery.ids[0])!r}. Those that are not found are shown by name alone. Check --images."
             )
         # A few only, since some debiasers hold a copy of the gallery.
-        self._fitted = remembered(self._fit, 8)
-        self._embedded = remembered(lambda text: as_queries([text], gallery, model=model).embeddings[0], 1000)
+        self._fitted = shared_cache(self._fit, 8)
+        self._embedded = shared_cache(lambda text: as_queries([text], gallery, model=model).embeddings[0], 1000)
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """All that decides a finding, apart from the controls."""
+        gallery, min_group = self.search.store, self.search.min_group
+        files = " with ".join(map(file_name, filter(None, [gallery.name, gallery.labels_file])))
+        return {
+            "gallery": f"{files} ({len(gallery):,} images)",
+            "model": gallery.model or self.model or "unknown",
+            "top_k": str(self.search.top_k),
+            "min_group": "default" if min_group is None else str(min_group),
+            "prompts": file_name(self._prompts or "default"),
+        }
 
     def query(self, text: str) -> Store:
-        if not text:
-            raise InputError("The query is empty. Type one.")
         if (vector := self._vectors.get(text)) is None:
-            self._need_model("A new query", "Choose one of the listed queries")
+            self._require_model("A new query", "Choose one of the listed queries")
             vector = self._embedded(text)
         return Store([text], vector[None], pd.DataFrame(), kind="text", name="the query")  # type: ignore[arg-type]
 
     def debiaser(self, column: str, method: str) -> Debiaser:
         chosen = registry.get(method)
         if evidence.reads_prompts(chosen) or evidence.reads_rewrites(chosen) or "words" in evidence.needs(chosen):
-            self._need_model(method, "Choose another method or source of directions")
+            self._require_model(method, "Choose another method or source of directions")
         return self._fitted(column, method)
 
     def pictures(self, rows: list[int]) -> list[str]:
@@ -93,8 +104,8 @@ class Collection:
         # In a list, a name may hold a comma.
         return fit(store, debias=list(store.labels), method=method, **settings)  # type: ignore[arg-type]
 
-    def _need_model(self, what: str, remedy: str) -> None:
-        """A control never starts a download."""
+    def _require_model(self, what: str, remedy: str) -> None:
+        """Refuse `what` if the model is not on this machine, since a control must not start a download."""
         if not checkpoint_at_hand(name := model_of(self.search.store, self.model)):
             raise InputError(
                 f"{what} needs the model {name}, which is not on this machine. {remedy}, or start again with "

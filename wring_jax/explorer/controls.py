@@ -8,16 +8,18 @@ import jinja2
 from bokeh.models import Button, Column, Div
 
 from wring_jax.explorer.jobs import Message
+from wring_jax.formatting import percent, points
 from wring_jax.report import style
 
 ASSETS = Path(__file__).parent / "assets"
 
 _CSS = (ASSETS / "explorer.css").read_text(encoding="utf-8")
+_GLOBALS = {"style": style, "points": points, "percent": percent}
 _environment = jinja2.Environment(
     loader=jinja2.FileSystemLoader(ASSETS), autoescape=True, undefined=jinja2.StrictUndefined
 )
 # Every piece of HTML comes from these macros, so what the user types stays text.
-fragments: Any = _environment.get_template("fragments.html.j2").make_module({"style": style})
+fragments: Any = _environment.get_template("fragments.html.j2").make_module(_GLOBALS)
 
 
 def _styled(*classes: str) -> dict[str, Any]:
@@ -32,7 +34,7 @@ def panel(name: str, html: str = "") -> Div:
     return Div(text=html, visible=bool(html), disable_math=True, **_styled(name))
 
 
-def write(div: Div, html: str) -> None:
+def set_html(div: Div, html: str) -> None:
     div.update(text=str(html), visible=bool(html))
 
 
@@ -49,11 +51,11 @@ class Field:
         self.widget = widget
         widget.update(margin=0, sizing_mode="stretch_width")
         self.attribute = next((each for each in ("value", "active") if each in widget.properties()), None)
-        self._meaning, self._message = panel("meaning"), panel("message")
-        self.layout = box(f"field {name}", widget, self._meaning, self._message)
+        self._help, self.message = panel("meaning"), panel("message")
+        self.layout = box(f"field {name}", widget, self._help, self.message)
 
-    def explain(self, text: str) -> None:
-        write(self._meaning, text and fragments.aside(text))
+    def show_help(self, text: str) -> None:
+        set_html(self._help, text and fragments.aside(text))
 
-    def say(self, message: Message | None, working: bool = False) -> None:
-        write(self._message, fragments.message(*message, working) if message else "")
+    def show_message(self, message: Message | None, working: bool = False) -> None:
+        set_html(self.message, fragments.message(*message, working) if message else "")

@@ -20,21 +20,21 @@ def vectors_csv(vectors: WordVectors, words: list[str]) -> str:
     limits.check(len(words) * vectors.matrix.shape[1], _MOST_NUMBERS, "numbers to save", remedy)
     table = pd.DataFrame(vectors.matrix[vectors.rows(words)]).rename(columns=lambda axis: f"x{axis + 1}")
     table.insert(0, "word", words)
-    return _csv(table)
+    return csv_text(table)
 
 
-def shares_csv(found: Comparison, settings: dict[str, object]) -> str:
+def shares_table(comparison: Comparison) -> pd.DataFrame:
     """A row for each group of each concept, with its shares and the counts behind them."""
-    parts = {name: each.table.join(each.counts.add_suffix("_count")) for name, each in found.shares.items()}
-    return _csv(pd.concat(parts, names=["concept", "group"]).reset_index().assign(**settings))
+    tables = {name: each.table.join(each.counts.add_suffix("_count")) for name, each in comparison.shares.items()}
+    return pd.concat(tables, names=["concept", "group"]).reset_index()
 
 
-def top_csv(found: Comparison, ids: np.ndarray, settings: dict[str, object]) -> str:
+def top_table(comparison: Comparison, ids: np.ndarray) -> pd.DataFrame:
     """A row for each rank, with the image there before and after."""
-    table = {"rank": np.arange(len(found.before)) + 1, "before": ids[found.before], "after": ids[found.after]}
-    return _csv(pd.DataFrame(table).assign(**settings))
+    before, after = ids[comparison.before], ids[comparison.after]
+    return pd.DataFrame({"rank": np.arange(len(before)) + 1, "before": before, "after": after})
 
 
-def _csv(table: pd.DataFrame) -> str:
+def csv_text(table: pd.DataFrame) -> str:
     write_csv(table, text := io.StringIO())  # type: ignore[arg-type]
     return text.getvalue()

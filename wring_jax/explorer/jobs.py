@@ -1,26 +1,24 @@
-"""Work that runs off the event loop: what it is doing, what it has to say, and results that tabs share."""
+"""Work that runs off the event loop: its progress, its messages, and a cache that all tabs share."""
 
+import re
 import threading
 import time
-import warnings
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
-from wring_jax.errors import InputError, WringWarning
+from wring_jax.errors import InputError, collect_warnings, warn
 
 T = TypeVar("T")
-_heard: ContextVar[list[str] | None] = ContextVar("heard", default=None)
 
 
 class Message(NamedTuple):
     text: str
-    problem: bool = False
+    is_error: bool = False
 
 
-class Refused(Exception):
+class JobFailed(Exception):
     """A step failed, and the job's messages say why."""
 
 
@@ -29,74 +27,58 @@ class Superseded(Exception):
 
 
 class Job:
-    """`messages` has what to say beside each control. `wanted` tells whether the result is still of use."""
+    """One computation. `messages` has the text to show beside each control, by the control's name."""
 
-    def __init__(self, wanted: Callable[[], bool] = lambda: True) -> None:
+    def __init__(self, is_current: Callable[[], bool] = lambda: True) -> None:
         self.messages: dict[str, Message] = {}
-        self.doing, self.started, self.wanted = "Working", time.monotonic(), wanted
+        self.activity, self.started, self._is_current = "Working", time.monotonic(), is_current
 
-    def begin(self, doing: str) -> None:
-        if not self.wanted():
+    @property
+    def errors(self) -> list[str]:
+        return [message.text for message in self.messages.values() if message.is_error]
+
+    def begin(self, activity: str) -> None:
+        """Name the next step for the progress bar, or stop if a newer job has replaced this one."""
+        if not self._is_current():
             raise Superseded
-        self.doing = doing
+        self.activity = activity
 
     @contextmanager
-    def about(self, control: str) -> Iterator[None]:
-        """Keep the block's warnings for this control, or else its error, and then raise `Refused`."""
+    def report_to(self, control: str) -> Iterator[None]:
+        """Show the block's warnings beside a control. An `InputError` is shown there too, and raises `JobFailed`."""
         try:
-            with heard_warnings() as heard:
+            with collect_warnings() as notes:
                 yield
         except InputError as error:
-            self.messages[control] = Message(str(error).replace(", or pass --drop-missing", ""), problem=True)
-            raise Refused from error
-        said = {line for message in self.messages.values() for line in message.text.splitlines()}
-        if heard := [text for text in heard if text not in said]:
-            self.messages[control] = Message("\n".join(dict.fromkeys(heard)))
+            self.messages[control] = Message(_for_page(str(error)), is_error=True)
+            raise JobFailed from error
+        shown = {line for message in self.messages.values() for line in message.text.splitlines()}
+        if new_notes := [note for note in map(_for_page, notes) if note not in shown]:
+            self.messages[control] = Message("\n".join(new_notes))
 
 
-class _Listener:
-    """Stands in for `warnings.showwarning`, since `catch_warnings` cannot tell one thread from another."""
-
-    def __init__(self, show: Callable[..., None]) -> None:
-        self._show = show
-
-    def __call__(self, message: Any, category: type[Warning], *where: Any, **options: Any) -> None:
-        if category is WringWarning and (heard := _heard.get()) is not None:
-            heard.append(str(message))
-        else:
-            self._show(message, category, *where, **options)
+def _for_page(message: str) -> str:
+    """Name the flags of `wring explore` in place of Python's arguments, and drop a remedy that it lacks."""
+    message = re.sub(r", or pass \S*drop.missing[^\s.]*", "", message)
+    return re.sub(r"`(top_k|min_group|model|prompts)`", lambda name: "--" + name[1].replace("_", "-"), message)
 
 
-@contextmanager
-def heard_warnings() -> Iterator[list[str]]:
-    """Collect the library's warnings from this thread alone."""
-    if not isinstance(warnings.showwarning, _Listener):
-        warnings.showwarning = _Listener(warnings.showwarning)
-    warnings.simplefilter("always", WringWarning)
-    heard: list[str] = []
-    token = _heard.set(heard)
-    try:
-        yield heard
-    finally:
-        _heard.reset(token)
-
-
-def remembered(function: Callable[..., T], size: int) -> Callable[..., T]:
-    """A cache that computes each result once, however many threads ask, and repeats its warnings."""
+def shared_cache(function: Callable[..., T], size: int) -> Callable[..., T]:
+    """Compute each result once, however many threads ask for it. Every caller gets the function's warnings."""
 
     @lru_cache(size)
     def slot(*arguments: Hashable) -> tuple[threading.Lock, list[tuple[T, list[str]]]]:
         return threading.Lock(), []
 
-    def recall(*arguments: Hashable) -> T:
-        lock, kept = slot(*arguments)
+    def cached(*arguments: Hashable) -> T:
+        lock, entry = slot(*arguments)
         with lock:
-            if not kept:
-                with heard_warnings() as heard:
-                    kept.append((function(*arguments), heard))
-        result, heard = kept[0]
-        for message in heard:
-            warnings.warn(message, WringWarning, stacklevel=2)
+            if not entry:
+                with collect_warnings() as notes:
+                    entry.append((function(*arguments), notes))
+        result, notes = entry[0]
+        for note in notes:
+            warn(note)
         return result
 
-    return recall
+    return cached

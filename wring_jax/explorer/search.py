@@ -11,16 +11,16 @@ from jaxtyping import Int
 from wring_jax import limits
 from wring_jax.audit.choosing import settle_depths
 from wring_jax.audit.spec import Labels
-from wring_jax.data.concepts import Concept, concept_columns
+from wring_jax.data.concepts import Concept, concept_columns, read_concept
 from wring_jax.data.store import Store, check_rows
 from wring_jax.deploy.debiaser import Debiaser
-from wring_jax.errors import InputError
-from wring_jax.explorer.jobs import heard_warnings
+from wring_jax.errors import InputError, collect_warnings
 from wring_jax.metrics.retrieval import largest_gap
 
 # An audit's usual share of reference rows, which decides whether rare groups are pooled.
 _REFERENCE = 0.2
-_CONCEPTS = (
+_VISIBLE_CHANGE = 0.0005  # gaps are shown to a tenth of a point
+_CONCEPT_RULE = (
     f"A concept has at most {limits.NUMERIC_GROUPS} groups, of five images on average, and is more than the mark of a "
     "data set's subset."
 )
@@ -41,16 +41,21 @@ class Shares(NamedTuple):
     def largest_first(self) -> pd.DataFrame:
         return self.table.loc[self.table.max(axis=1).sort_values(ascending=False, kind="stable").index]
 
+    @property
+    def unlabelled_sides(self) -> list[str]:
+        """Those of "before" and "after" where no result has a label, and so there is no gap."""
+        return [side for side in ("before", "after") if not self.counts[side].any()]
+
     def gap(self, side: str) -> float:
-        return float(largest_gap(self.counts[side].to_numpy(), self.table["gallery"].to_numpy()))
+        return float(largest_gap(self.table[side].to_numpy(), self.table["gallery"].to_numpy()))
 
 
 class Comparison(NamedTuple):
-    """The rows of the top k, best first; each column's groups and shares; and the debiaser's note, if any."""
+    """The debiased concept, the top k rows in order, each concept's shares, and the debiaser's note, if any."""
 
+    concept: str
     before: Int[np.ndarray, " k"]
     after: Int[np.ndarray, " k"]
-    concepts: dict[str, Concept]
     shares: dict[str, Shares]
     edited: bool
     note: str
@@ -59,34 +64,41 @@ class Comparison(NamedTuple):
     def overlap(self) -> float:
         return float(np.isin(self.after, self.before).mean())
 
+    @property
+    def side_effects(self) -> dict[str, str]:
+        """The other concept whose gap "rises" most, and the one whose gap "falls" most, where there is one."""
+        changes = pd.Series({name: each.gap("after") - each.gap("before") for name, each in self.shares.items()})
+        sizes = {"rises": changes.drop(self.concept), "falls": -changes.drop(self.concept)}
+        return {verb: str(size.idxmax()) for verb, size in sizes.items() if size.max() > _VISIBLE_CHANGE}
+
 
 class Search:
     """A labelled gallery, searched whole. Unlike an audit, it holds nothing out and resamples nothing.
 
     Attributes:
-        watched: Each column's groups, when another is debiased.
-        debiased: Each column's groups, pooled as an audit that debiases it would pool them.
+        debiased: Each column's groups, pooled as an audit that debiases it would pool them. All shares count these.
+        unpooled: Each column's groups as they are labelled.
         notes: The warnings about each column.
         left_out: Why each other column is not a concept.
     """
 
     def __init__(self, store: Store, top_k: int | None = None, min_group: int | None = None) -> None:
         check_rows(store)
-        self.store, self.top_k = store, settle_depths(top_k, len(store), store.name)[0]
-        self.watched: dict[str, Concept] = {}
+        self.store, self.min_group, self.top_k = store, min_group, settle_depths(top_k, len(store), store.name)[0]
         self.debiased: dict[str, Concept] = {}
+        self.unpooled: dict[str, Concept] = {}
         self.notes: dict[str, list[str]] = {}
         self.left_out: dict[str, str] = {}
-        watching, debiasing = (Labels(store, min_group, drawn=_REFERENCE) for _ in range(2))
+        labels = Labels(store, min_group, drawn=_REFERENCE)
         concepts = concept_columns(store)
         for column, values in store.labels.rename(columns=str).items():
             if column not in concepts:
-                self.left_out[column] = f"It has {values.nunique():,} different values. {_CONCEPTS}"
+                self.left_out[column] = f"It has {values.nunique():,} different values. {_CONCEPT_RULE}"
                 continue
             try:
-                with heard_warnings() as self.notes[column]:
-                    self.debiased[column] = debiasing.concept(column, debiased=True)
-                    self.watched[column] = watching.concept(column)
+                with collect_warnings() as self.notes[column]:
+                    self.debiased[column] = labels.concept(column, debiased=True)
+                    self.unpooled[column] = read_concept(store, column)
             except InputError as error:
                 self.left_out[column] = str(error)
         self._lengths = np.sqrt(np.einsum("ij,ij->i", store.embeddings, store.embeddings, dtype=np.float64))
@@ -113,9 +125,8 @@ class Search:
             weakened = replace(debiaser, record=debiaser.record | {"strength": strength})
             ranking = ranking[weakened.rerank(vectors[0], self.store.embeddings[ranking[:count]], self.top_k)]
         before, after = self._ranking(query.embeddings[0])[: self.top_k], ranking[: self.top_k]
-        concepts = self.watched | {column: self.debiased[column]}
-        shares = {name: _shares(concept, before, after) for name, concept in concepts.items()}
-        return Comparison(before, after, concepts, shares, edited, notes["note"].iloc[0])
+        shares = {name: _shares(concept, before, after) for name, concept in self.debiased.items()}
+        return Comparison(column, before, after, shares, edited, notes["note"].iloc[0])
 
     def _ranking(self, query: np.ndarray) -> Int[np.ndarray, " rows"]:
         return np.argsort(-(self.store.embeddings @ np.asarray(query, np.float32)) / self._lengths, kind="stable")

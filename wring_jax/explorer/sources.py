@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from wring_jax import words
 from wring_jax.audit.guessing import Guessing, PseudoLabel, described
@@ -14,22 +14,26 @@ from wring_jax.encoders.checkpoint import find_checkpoint
 from wring_jax.errors import InputError
 from wring_jax.explorer.collection import Collection
 from wring_jax.explorer.search import Search
-from wring_jax.explorer.vocabulary import Vocabulary
+from wring_jax.explorer.word_runs import WordRunner
 
 
-class Sources(NamedTuple):
+class ExplorerData(NamedTuple):
     collection: Collection
-    vocabulary: Vocabulary
+    word_runner: WordRunner
     first_view: str
     guessed: Sequence[str] = ()  # sentences on what the model labelled
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """What the server was started with. A link carries it, so that another server can say what differs."""
+        vectors = self.word_runner.vectors
+        return self.collection.settings | {"vectors": f"{vectors.name} ({len(vectors):,} words)"}
 
 
 def open_sources(
     sources: Sequence[str] = (),
     *,
     labels: Path | None = None,
-    id_column: str | None = None,
-    embedding_column: str | None = None,
     text_column: str | None = None,
     queries: str | None = None,
     images: str | None = None,
@@ -38,42 +42,34 @@ def open_sources(
     min_group: int | None = None,
     pseudo_label: PseudoLabel = None,
     prompts: Path | None = None,
-) -> Sources:
-    """`sources` has at most one gallery, and at most one file or model that holds word vectors."""
-    given = {
+    **columns: Any,
+) -> ExplorerData:
+    """Open at most one gallery and one set of word vectors. `columns` name a gallery table's ids and embeddings."""
+    by_view = {
         "Images" if _is_gallery(source) or (text_column and source == sources[0]) else "Words": source
         for source in sources
     }
-    if len(given) < len(sources):
+    if len(by_view) < len(sources):
         raise InputError(f"{', '.join(sources)}: two are of one kind. Give at most one gallery and one set of words.")
-    if "Images" not in given and (labels or images):
+    if "Images" not in by_view and (labels or images):
         raise InputError("--labels and --images describe a gallery, and none is given. Name its store or .npy too.")
     guessing = Guessing.of(pseudo_label, prompts, described_concepts(prompts))
-    vectors = words.load(given.get("Words", "demo"))
+    vectors = words.load(by_view.get("Words", "demo"))
     vectors.name = Path(vectors.name).name  # messages have a narrow column
     if model:
         find_checkpoint(model)  # any download happens now, in the terminal
-    if "Images" in given or not _made_the_demo(model):
-        source = given.get("Images", demo.SOURCE)
-        gallery = as_gallery(
-            source,
-            labels,
-            model=model,
-            progress=True,
-            id_column=id_column,
-            embedding_column=embedding_column,
-            text_column=text_column,
-        )
-        asked = queries or ("queries:demo" if source == demo.SOURCE else None)
+    if "Images" in by_view or not _is_demo_model(model):
+        source = by_view.get("Images", demo.SOURCE)
+        gallery = as_gallery(source, labels, model=model, progress=True, text_column=text_column, **columns)
+        query_source = queries or ("queries:demo" if source == demo.SOURCE else None)
     else:
-        gallery, asked = demo.demo_gallery(), queries or demo.demo_queries()  # type: ignore[assignment]
-    listed = None if asked is None else as_queries(asked, gallery, model=model, progress=True)
+        gallery, query_source = demo.demo_gallery(), queries or demo.demo_queries()  # type: ignore[assignment]
+    listed = None if query_source is None else as_queries(query_source, gallery, model=model, progress=True)
     gallery = gallery if listed is None else with_model_of(gallery, listed)
     guesses = guessing.guess(gallery, model, progress=True)
     collection = Collection(Search(guesses.beside_labels(gallery), top_k, min_group), listed, images, model, prompts)
-    return Sources(
-        collection, Vocabulary(vectors), next(iter(given), "Images"), list(described(guesses.record(gallery)))
-    )
+    first_view = next(iter(by_view), "Images")
+    return ExplorerData(collection, WordRunner(vectors), first_view, list(described(guesses.record(gallery))))
 
 
 def _is_gallery(source: str) -> bool:
@@ -83,8 +79,8 @@ def _is_gallery(source: str) -> bool:
     return source == demo.SOURCE or source.startswith("tfds:") or path.suffix == ".parquet" or is_embedded(source)
 
 
-def _made_the_demo(model: str | None) -> bool:
-    """Whether the shipped embeddings serve. Another model embeds the demo's images afresh."""
+def _is_demo_model(model: str | None) -> bool:
+    """Whether this model made the demo's embeddings. Any other must embed the demo's images again."""
     try:
         return model is None or bool(model_of(demo.demo_gallery(), model))
     except InputError:

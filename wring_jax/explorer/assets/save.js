@@ -14,6 +14,7 @@ if (name.endsWith(".png")) {
     canvas.getContext("2d").drawImage(image, 0, 0, canvas.width, canvas.height)
     canvas.toBlob(save)
   }
+  image.onerror = () => { cb_obj.text = failure }
   image.src = `data:image/svg+xml,${encodeURIComponent(text)}`
 } else {
   save(new Blob([text], {type: "text/csv"}))
