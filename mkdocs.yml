@@ -33,6 +33,7 @@ plugins:
 nav:
   - Start: index.md
   - Audit my model:
+      - your-model.md
       - data.md
       - embedding.md
       - audit.md

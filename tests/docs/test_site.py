@@ -42,6 +42,7 @@ def page(site):
         assert not elsewhere
 
 
+@pytest.mark.slow
 def test_the_site_describes_every_public_name(site):
     reference = (site / "api.html").read_text("utf-8")
     modules = (wj, wj.methods, wj.report, wj.theory, wj.words)
@@ -55,18 +56,31 @@ def test_the_navigation_has_every_page():
     assert sorted(listed) == sorted(path.relative_to(ROOT / "docs").as_posix() for path in ROOT.glob("docs/**/*.md"))
 
 
-@pytest.mark.parametrize(("start", "term"), [("index", "--model"), ("formats/store", "wring:text")])
-def test_search_answers_from_the_folder(site, page, start, term):
-    page.goto((site / f"{start}.html").as_uri())
+def first_result(page, start, term):
+    page.goto(start.as_uri())
     page.get_by_role("button", name="Search").first.click()
     page.get_by_role("combobox").fill(term)
     first = page.locator("ol a[href*='.html']:has(mark)").first
     expect(first).to_be_visible(timeout=PATIENCE)
+    return first
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("term", ["own model", "--top-k", "recommended"])
+def test_search_finds_the_guide_before_the_api(site, page, term):
+    assert "your-model.html" in first_result(page, site / "index.html", term).get_attribute("href")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("start", "term"), [("index", "--model"), ("formats/store", "wring:text")])
+def test_search_answers_from_the_folder(site, page, start, term):
+    first = first_result(page, site / f"{start}.html", term)
     with page.expect_navigation():
         first.click()
     expect(page.locator("article")).to_contain_text(term)
 
 
+@pytest.mark.slow
 def test_no_table_is_cut_off_on_a_laptop(site, page):
     pages = "".join(path.read_text("utf-8") for path in site.rglob("*.html"))
     tables = re.findall(r"<table>.*?</table>", pages, re.DOTALL)
