@@ -97,6 +97,8 @@ def test_images_show_the_librarys_ranking_and_shares(view):
     assert set(top["after"]) == set(gallery.ids[tops["after"]]) and set(top["query"]) == {queries.ids[3]}
     shares = pd.read_csv(saved(page, "Save the shares"), index_col=["concept", "group"]).loc["colour"]
     assert shares["after_count"].to_dict() == gallery.labels["colour"].iloc[tops["after"]].value_counts().to_dict()
+    assert shares["gallery"].to_dict() == pytest.approx(gallery.labels["colour"].value_counts(normalize=True).to_dict())
+    assert shares["gallery_name"].str.contains("600 images").all()
     picture = Image.open(saved(page, "Save a picture"))
     assert picture.format == "PNG" and len(picture.getcolors(1 << 24)) > 5000  # it has the thumbnails
     text = page.evaluate(PICTURE_TEXT)

@@ -71,7 +71,7 @@ class Collection:
         gallery, min_group = self.search.store, self.search.min_group
         files = " with ".join(map(file_name, filter(None, [gallery.name, gallery.labels_file])))
         return {
-            "gallery": f"{files} ({len(gallery):,} images)",
+            "gallery_name": f"{files} ({len(gallery):,} images)",
             "model": gallery.model or self.model or "unknown",
             "top_k": str(self.search.top_k),
             "min_group": "default" if min_group is None else str(min_group),
