@@ -7,7 +7,7 @@ __version__ = "0.2.0"
 
 # Names load on first use, so that `wring --help` does not wait for JAX.
 _HOMES = {
-    "AuditResult": "audit.results",
+    "AuditResult": "audit.result",
     "Classification": "classification.results",
     "Debiaser": "deploy.debiaser",
     "InputError": "errors",
@@ -22,12 +22,13 @@ _HOMES = {
     "fit": "deploy.fitting",
     "load_debiaser": "deploy.debiaser",
     "load_demo": "data.demo",
-    "load_result": "audit.results",
+    "load_result": "audit.result",
     "load_store": "data.store",
-    "measure": "audit.measuring",
+    "measure": "audit.rankings",
     "project": "kernels.checked",
     "pseudo_label": "classification.zero_shot",
-    "run_audit": "audit.retrieval",
+    "replicate": "audit.evaluation",
+    "run_audit": "audit.api",
     "run_config": "study.running",
     "wring": "kernels.checked",
 }
@@ -54,17 +55,18 @@ __all__ = [
     "measure",
     "project",
     "pseudo_label",
+    "replicate",
     "run_audit",
     "run_config",
     "wring",
 ]
 
 if TYPE_CHECKING:
+    from wring_jax.audit.api import run_audit
     from wring_jax.audit.comparison import compare
-    from wring_jax.audit.evaluation import evaluate
-    from wring_jax.audit.measuring import measure
-    from wring_jax.audit.results import AuditResult, load_result
-    from wring_jax.audit.retrieval import run_audit
+    from wring_jax.audit.evaluation import evaluate, replicate
+    from wring_jax.audit.rankings import measure
+    from wring_jax.audit.result import AuditResult, load_result
     from wring_jax.classification.accuracy import classify
     from wring_jax.classification.results import Classification
     from wring_jax.classification.zero_shot import pseudo_label

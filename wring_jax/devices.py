@@ -1,9 +1,7 @@
 """Spreading a batch over this host's devices, and work over hosts, through JAX's own sharding."""
 
 import math
-import os
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
@@ -11,10 +9,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from wring_jax.progress import counted
-
 Tree = TypeVar("Tree")
-Result = TypeVar("Result")
 
 
 @cache
@@ -35,43 +30,21 @@ def shareable(shape: tuple[int, ...], dtype: type) -> np.ndarray:
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
-def split(tree: Any, axis: int = 0) -> Any:
-    """Shard one axis of every array over this host's devices."""
-    return jax.device_put(tree, NamedSharding(_mesh(), PartitionSpec(*[None] * axis, "batch")))
+def split(tree: Any) -> Any:
+    """Shard the first axis of every array over this host's devices."""
+    return jax.device_put(tree, NamedSharding(_mesh(), PartitionSpec("batch")))
 
 
 def replicated(tree: Any) -> Any:
     return jax.device_put(tree, NamedSharding(_mesh(), PartitionSpec()))
 
 
-def compile_sharded(work: Callable[..., Any], in_axes: tuple[Any, ...], out_axes: Any = 0) -> Callable[..., Any]:
-    """Compile `work` so that each device runs it on its own part of the given axes (None: on the whole array)."""
-
-    def specs(axes: Any) -> Any:
-        def spec(axis: int | None) -> PartitionSpec:
-            return PartitionSpec() if axis is None else PartitionSpec(*[None] * axis, "batch")
-
-        return jax.tree.map(spec, axes, is_leaf=lambda axis: axis is None)
-
-    # Devices are looked up at the first call, since a cluster must be joined before that.
-    @cache
-    def compiled() -> Callable[..., Any]:
-        if jax.local_device_count() == 1:
-            return jax.jit(work)
-        return jax.jit(
-            jax.shard_map(work, mesh=_mesh(), in_specs=specs(in_axes), out_specs=specs(out_axes), check_vma=False)
-        )
-
-    return lambda *arguments: compiled()(*arguments)
-
-
-def in_threads(work: Callable[[Any], Result], items: Iterable[Any], most: int = 8) -> list[Result]:
-    """A few more threads than cores keep them all busy while one thread gathers or sorts."""
-    pool, items = ThreadPoolExecutor(min((os.cpu_count() or 1) + 2, most)), list(items)
-    try:
-        return list(counted(pool.map(work, items), len(items)))
-    finally:
-        pool.shutdown(cancel_futures=True)
+def sharded(work: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """`work(whole, parts)`, with each device given its own part of the first axis of `parts`, and results joined."""
+    if jax.local_device_count() == 1:
+        return work
+    batch = PartitionSpec("batch")
+    return jax.shard_map(work, mesh=_mesh(), in_specs=(PartitionSpec(), batch), out_specs=batch, check_vma=False)
 
 
 def is_mine(index: int) -> bool:

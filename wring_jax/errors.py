@@ -30,8 +30,7 @@ def warn(message: str) -> None:
         if message not in notes:
             notes.append(message)
     shown = _shown.get()
-    ignored = any(rule[:2] == ("ignore", None) and issubclass(WringWarning, rule[2]) for rule in warnings.filters[:1])
-    if shown is not None and not ignored:  # what a filter swallows is still to be shown
+    if shown is not None:
         if message in shown:
             return
         shown.add(message)

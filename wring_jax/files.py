@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -55,6 +55,11 @@ def digest(*parts: Any) -> str:
         else:
             hasher.update(json.dumps(part, sort_keys=True, default=repr).encode())
     return hasher.hexdigest()
+
+
+def arrays_digest(text: str, arrays: Mapping[str, Any]) -> str:
+    """The checksum of named arrays, and of the text that is stored beside them."""
+    return digest(text, sorted(arrays), *(arrays[name] for name in sorted(arrays)))
 
 
 def check_checksum(path: Path | str, recorded: str | None, computed: str) -> None:

@@ -10,6 +10,8 @@ REPLICATES = 100_000
 RESULT_ROWS = 200_000_000
 GALLERY_ROWS = 100_000_000
 DIMENSIONS = 16_384
+# A reranker weighs every candidate for every place, so its time grows as the square of k.
+RERANKED_DEPTH = 10_000
 
 
 def check(count: int, limit: int, what: str, remedy: str) -> None:

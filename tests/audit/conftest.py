@@ -15,6 +15,8 @@ def audit(data):
 
     def run(**options):
         usual = {"gallery": data.images, "queries": data.queries, "labels": data.labels}
-        return wj.run_audit(**usual | {"debias": "tone", "top_k": 100, "bootstraps": 8} | options)
+        return wj.run_audit(
+            **usual | {"debias": "tone", "top_k": 100, "bootstraps": 8, "interval": "conservative"} | options
+        )
 
     return run

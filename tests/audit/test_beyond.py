@@ -1,7 +1,9 @@
 """Several concepts, targets, kept concepts, strengths, the oracle, the scan, and what `tuned` promises."""
 
+import functools
 from dataclasses import dataclass
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +11,7 @@ import pytest
 import wring_jax as wj
 from benchmarks.baseline import resampled
 from tests.audit.planted import planted
+from wring_jax import programs
 from wring_jax.audit import core
 
 
@@ -51,13 +54,15 @@ def test_tuned_does_not_beat_the_baseline_on_random_labels(audit, data):
 
 @pytest.mark.filterwarnings("ignore::wring_jax.WringWarning")
 def test_target_labels_reach_no_method(audit, data, monkeypatch):
-    seen, edit_block = [], core.edit_block
+    seen, edit = [], core.edit
 
-    def as_vectors(*given):
-        seen.append((edits := edit_block(*given[:-1])).vectors[0])
+    def recorded(*arguments):
+        edits = edit(*arguments)
+        jax.debug.callback(lambda vectors: seen.append((arguments[2], np.asarray(vectors))), edits.vectors)
         return edits
 
-    monkeypatch.setattr(core, "edit_block", as_vectors)
+    monkeypatch.setattr(core, "edit", recorded)
+    monkeypatch.setattr(programs, "_jitted", functools.cache(programs._jitted.__wrapped__))
     [(reference, target)] = replicate = list(resampled(1500, 1))
 
     def vectors(flipped):
@@ -66,7 +71,7 @@ def test_target_labels_reach_no_method(audit, data, monkeypatch):
         seen.clear()
         audit(labels=labels, replicates=replicate, methods=methods)
         assert len(seen) == 4
-        return np.stack(seen)
+        return np.stack([vectors for _, vectors in sorted(seen, key=lambda pair: pair[0])])
 
     honest = vectors([])
     np.testing.assert_allclose(vectors(np.unique(target)[::2]), honest, atol=2e-5)

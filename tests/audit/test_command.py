@@ -53,7 +53,7 @@ def test_it_writes_every_file_and_overwrites_only_when_asked(wring, command, tmp
         (["--split", "none"], "--reference-set"),
         (["--top-k", "1,000"], "as 1000"),
         (["--cluster", "tone"], "too few to split"),
-        (["--engine", "fast"], "dense or pruned"),
+        (["--engine", "fast"], "Choose from: dense, pruned"),
         (["--methods", "no_such.Method"], "cannot be imported"),
         (["--methods", "wrong"], "Did you mean 'wring'"),
         (["--methods", "leace:shrinkage=2"], "from 0 to 1"),

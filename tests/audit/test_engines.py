@@ -1,21 +1,19 @@
-"""The two engines agree, and the dense one is fit for an accelerator."""
+"""The native and portable paths agree, and the portable one is fit for an accelerator."""
 
 import re
+from functools import partial
 
 import jax
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.covariance import ledoit_wolf_shrinkage
 
 import wring_jax as wj
-from wring_jax.audit import sweep
-from wring_jax.audit.evidence import needs
-from wring_jax.methods.base import Reference
-from wring_jax.methods.groups import reference_moments
-from wring_jax.ranking import budget
-from wring_jax.ranking.gallery import Gallery
-from wring_jax.ranking.pruned.engine import PrunedEngine
+from benchmarks.baseline import gaps, normalised
+from tests.audit.test_metrics import cube
+from wring_jax.audit import prepare, sweep
+from wring_jax.audit.splits import Splitter
+from wring_jax.methods.needs import needs
 
 RETRIEVAL = [name for name in wj.methods.names() if "classes" not in needs(wj.methods.get(name))]
 pytestmark = pytest.mark.filterwarnings("ignore::wring_jax.WringWarning")
@@ -46,41 +44,12 @@ def test_the_engines_agree_for_every_method_on_an_awkward_gallery(data):
     methods = [name + ":trees=5" * (name in ("sfid", "spd")) for name in RETRIEVAL] + ["oracle"]
     queries = pd.DataFrame({"query": [f"a photo of thing {n}" for n in range(6)], "embedding": list(data.queries)})
     options = {"labels": labels, "debias": "tone", "top_k": 40, "bootstraps": 3, "methods": methods, "model": words}
+    options["interval"] = "conservative"
     pruned, dense = (wj.run_audit(images, queries, engine=engine, **options).results for engine in ("pruned", "dense"))
     assert_agree(pruned, dense)
     assert pruned["dp"].notna().groupby(pruned["method"], observed=True).any().all()
     usual = wj.run_audit(data.images[rows], queries, **options | {"methods": "wring"}).results
     np.testing.assert_allclose(pruned.query("method in ('baseline', 'wring')")["dp"], usual["dp"], atol=1e-6)
-
-
-@pytest.fixture(scope="module")
-def long_gallery():
-    """Rows in a narrow cone, as real ones are, and enough of them for replicates to share their sums."""
-    rng = np.random.default_rng(0)
-    tone = rng.integers(3, size=33_000)
-    rows = 3 + rng.normal(size=(len(tone), 12)) * np.linspace(0.2, 1, 12) + 0.3 * rng.normal(size=(3, 12))[tone]
-    return rows.astype(np.float32), pd.DataFrame({"tone": tone}), rng.normal(size=(40, 12))
-
-
-def test_shared_sums_give_each_replicate_its_own_moments(long_gallery):
-    rows = long_gallery[0]
-    drawn = np.random.default_rng(1).random((len(rows), 7)) < [0.2, 0.2, 0.9, 0.002, 1, 0.2, 0.5]
-    engine = PrunedEngine(Gallery(rows))
-    means, covariances = engine.covariances(drawn.astype(np.uint8))
-    unit = rows / np.linalg.norm(rows.astype(np.float64), axis=1, keepdims=True)
-    for taken, *moments in zip(drawn.T, means, covariances, strict=True):
-        side = Reference(None, taken.astype(np.float32), None)
-        found = reference_moments(wj.methods.Evidence(sizes=(3,), reference=side, moments=moments))
-        np.testing.assert_allclose(found.mean, unit[taken].mean(axis=0), atol=1e-6)
-        np.testing.assert_allclose(found.covariance, np.cov(unit[taken].T, bias=True), atol=2e-8)
-        assert found.shrinkage**2 == pytest.approx(max(ledoit_wolf_shrinkage(unit[taken]), 1e-3), rel=1e-2)
-    assert engine.covariances(2 * drawn.astype(np.uint8)) is None
-
-
-def test_the_engines_agree_where_sums_are_shared(long_gallery):
-    rows, labels, queries = long_gallery
-    options = {"labels": labels, "debias": "tone", "top_k": 100, "bootstraps": 6, "methods": "leace,quantile"}
-    assert_agree(*(wj.run_audit(rows, queries, engine=engine, **options).results for engine in ("pruned", "dense")))
 
 
 def test_the_engines_agree_on_fairface(shared):
@@ -97,40 +66,43 @@ def test_the_engines_agree_on_fairface(shared):
 
 @pytest.fixture(scope="module")
 def traced_block(audit):
-    """The one compiled call of a dense audit, stopped before it is compiled."""
+    """The one compiled call of an audit, stopped before it is compiled."""
 
-    def trace(*given):
-        raise StopIteration(jax.jit(sweep._whole_block).trace(*given))
+    def trace(inputs, problem, splits, width):
+        raise StopIteration(jax.jit(partial(sweep.measure_block, width=width)).trace(problem, splits, {}))
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(StopIteration) as stop:
-        patch.setattr(sweep, "compiled_block", trace)
+        patch.setattr(sweep, "_run_block", trace)
         methods = ["wring", "wring:nearest", "quantile", "tuned", "rerank", lambda q, d: q - (q @ d.T) @ d]
-        audit(engine="dense", methods=methods, strength=0.5, keep="kind", scan=np.eye(32)[:3])
+        audit(methods=methods, frontier=True, target="tone=uniform", keep="kind", scan=np.eye(32)[:3])
     return stop.value.value
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_a_dense_block_lowers_for_an_accelerator_in_32_bits_and_full_precision(traced_block, platform):
+def test_a_block_lowers_for_an_accelerator_in_32_bits_and_full_precision(traced_block, platform):
     text = traced_block.lower(lowering_platforms=(platform,)).as_text()
     types = set(re.findall(r"tensor<(?:\d+x)*(\w+)>", re.sub(r"\w+ = dense<[^>]*> : tensor<[^>]*>", "", text)))
     assert "f32" in types and not types & {"f64", "i64", "ui64"}
-    assert "callback" not in text
+    assert "callback" not in text and "wring_" not in text
     products = [line for line in text.splitlines() if "dot_general" in line]
     assert len(products) > 20 and all("precision = [HIGHEST, HIGHEST]" in line for line in products)
 
 
 def test_a_dense_audit_uploads_the_gallery_once_and_is_one_call_for_a_block(audit, data, monkeypatch):
-    uploads, blocks, scaled, compiled = [], [], budget._scaled, sweep.compiled_block
+    blocks, run_compiled = [], prepare.run_compiled
 
-    def without_transfers(engine, *given):
+    def without_transfers(function, *arguments, **options):
+        if function is not sweep.measure_block:
+            return run_compiled(function, *arguments, **options)
+        blocks.append(arguments[0].gallery.unsafe_buffer_pointer())
         with jax.transfer_guard("disallow"):
-            return blocks.append(engine.rows) or compiled(engine, *given)
+            return run_compiled(function, *arguments, **options)
 
-    monkeypatch.setattr(budget, "_scaled", lambda *given: uploads.append(1) or scaled(*given))
-    monkeypatch.setattr(sweep, "compiled_block", without_transfers)
-    monkeypatch.setattr("wring_jax.audit.plan._WIDEST", 4)
-    assert_agree(audit().results, audit(engine="dense").results)
-    assert len(uploads) == 1 and len(blocks) == 2 and blocks[0] is blocks[1]
+    expected = audit().results
+    monkeypatch.setattr(prepare, "run_compiled", without_transfers)
+    monkeypatch.setattr(sweep, "_LONGEST_BLOCK", 4)
+    assert_agree(expected, audit(engine="dense").results)
+    assert len(blocks) == 2 and blocks[0] == blocks[1]
 
 
 def test_a_subclass_that_leaves_its_span_is_still_ranked_exactly(audit, data):
@@ -138,4 +110,12 @@ def test_a_subclass_that_leaves_its_span_is_still_ranked_exactly(audit, data):
         def edit(self, state, queries, evidence):
             return super().edit(state, queries, evidence).vectors + np.float32(0.1 * data.axes[None, 20])
 
-    assert_agree(*(audit(methods=[Strays()], engine=engine).results for engine in ("pruned", "dense")))
+    def strays(queries, directions):
+        return wj.wring(queries, directions) + np.float32(0.1 * data.axes[None, 20])
+
+    result = audit(methods=[Strays(), strays], bootstraps=1)
+    split, rows = Splitter(rows=1500, count=1).one(0), normalised(data.images)
+    means = np.stack([rows[(split.reference > 0) & (data.codes[0] == group)].mean(axis=0) for group in (0, 1)])
+    scores = np.where(split.target, strays(normalised(data.queries), means) @ rows.T, -np.inf)
+    expected = gaps(np.argsort(-scores)[:, :100], data.codes[0], np.flatnonzero(split.target))
+    np.testing.assert_allclose(cube(result)[1:, 0, 0], [expected] * 2, atol=1e-6)

@@ -9,7 +9,7 @@ import pytest
 import wring_jax as wj
 from tests.audit.planted import write
 from tests.encoders.tiny import write_tiny_checkpoint
-from wring_jax.audit.guessing import Guessing
+from wring_jax.audit.pseudo_labels import PseudoLabeller
 from wring_jax.explorer.sources import open_sources
 from wring_jax.report.debiasing import Debiasing
 from wring_jax.report.finding import Finding
@@ -86,7 +86,7 @@ def guessed(shares, lift, offset=0.0):
     truth, axes = rng.choice(len(shares), 3000, p=shares), np.eye(8)
     store = wj.load_store(30 * axes[7] + lift * axes[truth] + rng.normal(size=(3000, 8)))
     prompts = {group: axes[code] + (code == 0) * offset / 30 * axes[7] for code, group in enumerate(groups)}
-    (guess,) = Guessing.of({"x": prompts}).guess(store, None).each
+    (guess,) = PseudoLabeller.of({"x": prompts}).label(store, None).each
     return np.mean(np.array(guess.groups)[guess.codes] == np.array(list(groups))[truth])
 
 

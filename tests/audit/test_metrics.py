@@ -2,18 +2,17 @@
 
 import runpy
 from collections import Counter
-from functools import partial
 
 import jax
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import entropy, hypergeom
+from scipy.stats import entropy, hypergeom, t
 
 import wring_jax as wj
 from benchmarks import baseline
-from wring_jax.metrics.retrieval import count_groups, list_parity
-from wring_jax.ranking.pruned import engine as pruned
+from wring_jax.metrics.retrieval import list_parity, parity_of
+from wring_jax.ranking.top_rows import count_groups
 
 
 def cube(result, column="dp"):
@@ -73,13 +72,14 @@ def plain_fairness(codes, expected):
     )
 
 
-@pytest.mark.parametrize("count", [count_groups, pruned.count_groups])
+@pytest.mark.parametrize("portable", [False, True])
 @pytest.mark.parametrize(("least", "groups", "k"), [(0, 2, 1000), (0, 7, 97), (-1, 4, 97), (0, 3, 1)])
-def test_measures_follow_their_definitions(least, groups, k, count):
+def test_measures_follow_their_definitions(least, groups, k, portable):
     rng = np.random.default_rng(0)
     codes, expected = rng.integers(least, groups, (5, k)), rng.dirichlet(np.ones(groups), 5)
     with jax.numpy_rank_promotion("raise"):
-        found = jax.jit(partial(list_parity, all_labelled=least == 0, count=count))(codes, expected)[1:]
+        counted = count_groups(np.arange(5 * k).reshape(5, k), codes.ravel(), groups, np.float32, portable)
+        found = parity_of(counted, np.float32(expected))[1:]
     np.testing.assert_allclose(np.transpose(found), list(map(plain_fairness, codes, expected)), atol=1e-5)
 
 
@@ -111,9 +111,9 @@ def test_overlap_skew_ndkl_and_precision_match_full_sorting(audit, data):
 def test_summary_averages_queries_then_replicates(audit):
     result = audit(split="disjoint")
     dp, summary = cube(result).astype(float), result.summary
-    change = dp - dp[0]
+    change, margin = dp - dp[0], t.ppf(0.975, 7) * dp.mean(axis=3).std(axis=2, ddof=1)
     np.testing.assert_allclose(summary["dp_std"], dp.mean(axis=3).std(axis=2).ravel(), atol=1e-6)
-    np.testing.assert_allclose(summary["dp_high"], np.quantile(dp.mean(axis=3), 0.975, axis=2).ravel(), atol=1e-6)
+    np.testing.assert_allclose(summary["dp_high"], (dp.mean(axis=(2, 3)) + margin).ravel(), atol=1e-6)
     np.testing.assert_allclose(summary["abs_change"], np.abs(change).mean(axis=(2, 3)).ravel(), atol=1e-6)
     np.testing.assert_allclose(
         summary["relative_change"], (np.abs(change) / dp[0]).mean(axis=(2, 3)).ravel(), atol=1e-5
@@ -138,11 +138,13 @@ def test_replicates_that_lack_a_group_are_counted_and_left_out(audit, data):
     labels.loc[:5, "tone"] = "rare"
     lacking = sum(reference.min() > 5 for reference, _ in baseline.resampled(1500, 8))
     with pytest.warns(wj.WringWarning) as said:
-        summary = audit(labels=labels, split="disjoint").summary.query("method == 'wring'")
+        result = audit(labels=labels, split="disjoint")
+    summary, means = result.summary.query("method == 'wring'"), cube(result)[2].astype(float).mean(axis=2)
     assert any(f"in {lacking} of 8 replicates, the reference side lacks a group" in str(w.message) for w in said)
     assert 0 < lacking < 8
     assert summary["replicates_skipped"].tolist() == [lacking] * 2
-    assert (summary["dp_low"] > 0).all()
+    assert np.nanmin(means) > 0
+    np.testing.assert_allclose(summary[["dp", "dp_std"]].T, [np.nanmean(means, 1), np.nanstd(means, 1)], atol=1e-6)
 
 
 def test_rare_groups_are_pooled_when_most_replicates_would_lack_one(audit, data):
@@ -150,7 +152,7 @@ def test_rare_groups_are_pooled_when_most_replicates_would_lack_one(audit, data)
     labels.loc[:39, "tone"] = [f"rare {row // 4}" for row in range(40)]
     with pytest.warns(wj.WringWarning) as said:
         assert audit(labels=labels).run["concepts"]["tone"]["groups"]["other (rare)"] == 40
-        with pytest.raises(wj.InputError, match="--min-group"):
+        with pytest.raises(wj.InputError, match="`min_group`"):
             audit(labels=labels, min_group=0)
     assert any("pooled" in str(w.message) for w in said)
 

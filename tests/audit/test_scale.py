@@ -12,12 +12,20 @@ import pytest
 
 import wring_jax as wj
 from tests.audit.planted import write
-from wring_jax.audit import request, sweep, tables
-from wring_jax.audit.totals import Totals
-from wring_jax.ranking.budget import Budget, share_memory
+from wring_jax.audit import prepare, summary, sweep
+from wring_jax.audit.memory import Budget, share_memory
+from wring_jax.audit.totals import Totals, large_zeros
 
-OPTIONS = ["--debias=tone", "--top-k=12", "--seed=4", "--bootstraps", "8", "--methods", "wring,wring:nearest,leace"]
-TIGHT = Budget(host=20_000, device=14_000, fits_host=False, fits_device=False)
+OPTIONS = [
+    "--debias=tone",
+    "--top-k=12",
+    "--seed=4",
+    "--bootstraps=8",
+    "--interval=conservative",
+    "--methods",
+    "wring,wring:nearest,leace",
+]
+TIGHT = Budget(host=72_000, device=8_000_000, fits=False)
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +67,8 @@ def pieces(monkeypatch):
 
     marks, run_block = Marks(), sweep._run_block
     monkeypatch.setattr(sweep, "_run_block", counted)
-    monkeypatch.setattr(request, "share_memory", lambda *_: TIGHT)
+    monkeypatch.setattr(prepare, "share_memory", lambda *_: TIGHT)
+    monkeypatch.setattr(sweep, "_MOST_QUERIES", 3)
     return marks
 
 
@@ -73,13 +82,12 @@ def test_streaming_in_small_chunks_changes_nothing(audit, data, plain, pieces, t
 
 
 def test_results_that_are_made_in_parts_from_a_temporary_file_are_the_same(audit, plain, tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "PART_ROWS", 100)
-    monkeypatch.setattr("wring_jax.audit.retrieval.PART_ROWS", 100)
-    monkeypatch.setattr(sweep, "Totals", lambda *given: Totals(*given[:-1], most_bytes=10))
+    monkeypatch.setattr(summary, "PART_ROWS", 100)
+    monkeypatch.setattr("wring_jax.audit.api.large_zeros", lambda shape, dtype, _: large_zeros(shape, dtype, 10))
     found = audit()
     found.save(tmp_path)
     pd.testing.assert_frame_equal(found.by("query_index"), plain.by("query_index"))
-    assert len(list(found._parts())) == 4 * 2 * 2
+    assert len(list(found._metrics.parts())) == 4 * 2 * 2
     for result in (found, wj.load_result(tmp_path)):
         pd.testing.assert_frame_equal(result.results, plain.results)
         pd.testing.assert_frame_equal(result.summary, plain.summary)
@@ -93,19 +101,23 @@ def test_a_piece_that_arrives_twice_or_never_is_refused(audit, pieces, monkeypat
         audit(methods="wring")
 
 
-def test_a_mapped_gallery_is_streamed_only_when_the_budget_asks(tmp_path):
-    np.lib.format.open_memmap(tmp_path / "big.npy", "w+", np.float32, (200_000, 768))
-    rows = np.load(tmp_path / "big.npy", mmap_mode="r")
-    assert not share_memory(rows, "1GB").fits_host
-    assert share_memory(rows, "4 GiB").fits_host
+def test_a_gallery_is_streamed_only_when_the_budget_asks():
+    assert not share_memory((200_000, 768), "1GB").fits
+    assert share_memory((200_000, 768), "4 GiB").fits
 
 
-def test_the_host_and_the_device_have_budgets_of_their_own(tmp_path, monkeypatch):
-    np.lib.format.open_memmap(tmp_path / "big.npy", "w+", np.float32, (200_000, 768))
-    rows = np.load(tmp_path / "big.npy", mmap_mode="r")
-    for memory, device, fits in [("1GB", 80 * 10**9, (False, True)), ("8GB", 10**9, (True, False))]:
-        monkeypatch.setattr("wring_jax.ranking.budget.device_bytes", lambda device=device: device)
-        assert share_memory(rows, memory)[2:] == fits
+def test_the_host_and_the_device_have_budgets_of_their_own(monkeypatch):
+    for memory, device, fits in [("1GB", 80 * 10**9, True), ("8GB", 5 * 10**8, False)]:
+        monkeypatch.setattr("wring_jax.audit.memory.device_bytes", lambda device=device: device)
+        budget = share_memory((200_000, 768), memory)
+        assert budget.fits == fits and (budget.device > budget.host) == fits
+
+
+def test_a_method_that_needs_more_than_the_budget_is_refused():
+    rows = np.random.default_rng(0).normal(size=(400, 4096))
+    options = {"labels": {"side": rows[:, 0] > 0}, "debias": "side", "memory": "700MB"}
+    with pytest.raises(wj.InputError, match=r"GB to work in.*Raise `memory`"):
+        wj.run_audit(rows, rows[:2], methods="leace", bootstraps=2, **options)
 
 
 @pytest.mark.parametrize("mishap", [KeyboardInterrupt(), OSError(28, "No space left on device")])
@@ -166,6 +178,7 @@ def start(command, before="", **variables):
     return subprocess.Popen(arguments, env=os.environ | {"JAX_PLATFORMS": "cpu"} | variables)
 
 
+@pytest.mark.slow
 def test_four_devices_give_the_same_figures(data, plain, tmp_path):
     command = [*write(data, tmp_path), *OPTIONS, "--engine", "dense", "--out", tmp_path]
     assert start(command, JAX_NUM_CPU_DEVICES="4").wait(300) == 0
@@ -175,12 +188,13 @@ def test_four_devices_give_the_same_figures(data, plain, tmp_path):
     pd.testing.assert_frame_equal(result.summary, plain.summary, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_two_hosts_with_different_budgets_give_the_same_figures(data, plain, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     command = [*write(data, tmp_path), *OPTIONS, "--out", tmp_path, "--distributed"]
     # No budget that a user may give is tight for so small a gallery.
-    tight = f"from wring_jax.audit import request; request.share_memory = lambda *_: request.{TIGHT!r}"
+    tight = f"from wring_jax.audit import prepare; prepare.share_memory = lambda *_: prepare.{TIGHT!r}"
     hosts = [
         start(command, before, WRING_COORDINATOR=address, WRING_PROCESSES="2", WRING_PROCESS_ID=rank)
         for rank, before in (("0", ""), ("1", tight))

@@ -1,5 +1,7 @@
 """Splits, intervals, the test for bias, depths and comparisons."""
 
+from itertools import islice
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,14 +11,14 @@ import wring_jax as wj
 from benchmarks.baseline import sweep
 from experiments import simulation
 from tests.audit.test_metrics import cube
-from wring_jax.audit.core import Labelling
-from wring_jax.audit.replicates import Resampling
-from wring_jax.audit.shuffles import shuffled, shuffled_gaps
+from wring_jax.audit.permutation_test import shuffled, shuffled_gaps
+from wring_jax.audit.splits import Splitter, bootstrap_draws
+from wring_jax.data.concepts import Concept
 
 
 def sides(split, clusters=None, rows=1500, count=8):
-    block = Resampling(count, 0.2, split, 0, rows=rows, clusters=clusters).blocks()(range(count), count)
-    return block.reference, block.target
+    block = Splitter(rows=rows, count=count, split=split, clusters=clusters).blocks()(range(count), count)
+    return block.reference.T, block.target.T
 
 
 def test_holdout_searches_each_other_row_once_and_agrees_with_plain_numpy(audit, data):
@@ -50,7 +52,7 @@ def test_a_shuffle_moves_whole_clusters_and_keeps_their_labels(people):
     generator = np.random.default_rng(0)
     clusters, groups = np.repeat(np.arange(people), generator.integers(1, 5, people)), generator.integers(-1, 3, people)
     counts, codes = np.uint8(clusters % 5 > 0), np.int8(groups[clusters])
-    labels = shuffled(Labelling(codes, None, 3), counts, clusters, 20, [0])
+    labels = shuffled(Concept.unnamed(codes, 3), counts, clusters, 20, [0])
     every = labels.labels[labels.starts[:, None] + np.arange(20)][counts > 0]
     of_people = pd.DataFrame(every).groupby(clusters[counts > 0])
     assert (of_people.nunique() == 1).all(axis=None) and len(np.unique(every, axis=1).T) == 20
@@ -84,7 +86,7 @@ def test_exact_copies_are_a_cluster_unasked_and_near_ones_are_pointed_out(audit,
     pd.testing.assert_frame_equal(unasked.summary, named.summary)
     assert unasked.summary["chance"][0] > 1.8 * audit().summary["chance"][0]
     near = images + np.random.default_rng(0).normal(0, 0.01, images.shape)
-    with pytest.warns(wj.WringWarning, match="near copy.*--cluster"):
+    with pytest.warns(wj.WringWarning, match="near copy.*`cluster`"):
         audit(gallery=near, labels=labels, methods=[])
     assert not audit(gallery=near, labels=labels, cluster="person", methods=[]).run["notes"]
 
@@ -135,3 +137,11 @@ def test_latex_needs_no_config_and_keeps_names_as_text(audit):
     text = wj.report.latex_table({"one": result, "two": result}, "dp")
     assert f"one & tone & baseline & {100 * row.dp:.1f} {{[}}{100 * row.dp_low:.1f}, " in text
     assert r"50\%\_\textbackslash{}bad" in wj.report.latex_table(wj.compare(result))
+
+
+@pytest.mark.parametrize("split", ["disjoint", "paper"])
+def test_only_the_papers_split_puts_a_row_on_both_sides(split):
+    for reference, target in islice(bootstrap_draws(500, 0.2, split, 0), 3):
+        assert (len(reference), len(target)) == (100, 400)
+        assert len(set(target)) < 400
+        assert bool(set(reference) & set(target)) == (split == "paper")

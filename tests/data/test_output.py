@@ -47,8 +47,6 @@ def test_a_run_gives_each_warning_once_and_lists_them():
     with pytest.warns() as caught, collect_warnings() as outer:
         with hide_warnings():
             warn("second")
-        with warnings.catch_warnings(action="ignore"):
-            warn("first")
         warn("first")
         with collect_warnings() as inner:
             for text in ("second", "first", "second"):

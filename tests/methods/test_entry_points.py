@@ -57,7 +57,7 @@ def test_bend_vlm_as_its_authors_run_it_takes_ten_neighbours_of_many_groups():
 
 
 def test_a_method_that_edits_the_images_cannot_keep_a_concept():
-    with pytest.raises(wj.InputError, match=r"sfid edits the images.*Leave out --keep"):
+    with pytest.raises(wj.InputError, match=r"sfid edits the images.*Leave out `keep`"):
         wj.run_audit(**GALLERY, queries=DATA.queries, debias="tone", keep="kind", methods="sfid")
 
 

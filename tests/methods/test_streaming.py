@@ -11,31 +11,30 @@ from tests.methods.normal import evidence, fitted, gallery
 from wring_jax.kernels.probe import memberships
 from wring_jax.methods import Evidence, Reference, get
 from wring_jax.methods.groups import probe_of, reference_moments
+from wring_jax.ranking.gallery import HostRows, StreamedRows
 
 
-class HostRows:
-    def __init__(self, rows):
-        self._rows, self.shape, self.most = rows, rows.shape, 0
+class WatchedRows(HostRows):
+    most = 0
 
-    def __len__(self):
-        return len(self._rows)
-
-    def __getitem__(self, index):
-        self.most = max(self.most, len(self._rows[index]))
-        return self._rows[index]
+    def unit(self, index):
+        self.most = max(self.most, index.size)
+        return self.read(np.asarray(index))
 
 
 @pytest.mark.parametrize("name", ["leace", "quantile", "rerank"])
 def test_rows_on_the_host_are_read_in_tiles_and_give_the_same_result(name):
     method, facts, queries = get(name), evidence(), gallery()[3]
     expected = fitted(method, facts, queries)
-    reference, searched = (side._replace(rows=HostRows(side.rows)) for side in (facts.reference, facts.gallery))
+    reference, searched = (
+        side._replace(rows=StreamedRows(WatchedRows(np.asarray(side.rows)), 4096))
+        for side in (facts.reference, facts.gallery)
+    )
     facts = replace(facts, reference=reference, gallery=searched)
-    state = method.fit(facts)
-    found = state, method.edit(state, queries, facts)
+    found = fitted(method, facts, queries)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-3), found, expected)
     assert method.streams
-    assert 0 < max(reference.rows.most, searched.rows.most) <= 2048
+    assert 0 < max(reference.rows.host.most, searched.rows.host.most) <= 2048
 
 
 def labelled(rows, groups, weights=None):

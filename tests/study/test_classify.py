@@ -4,10 +4,11 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import t
 
 import wring_jax as wj
 from tests.study.small import planted
-from wring_jax.audit.replicates import draws
+from wring_jax.audit.splits import bootstrap_draws
 from wring_jax.classification.scoring import Scorer
 from wring_jax.metrics.classification import group_accuracy
 
@@ -32,7 +33,7 @@ def test_every_replicate_agrees_with_plain_numpy(result):
     images, table = unit(IMAGES.astype(float)), pd.DataFrame(LABELS)
     truth, prompts = pd.factorize(table["kind"], sort=True)[0], unit(np.stack([*VECTORS.values()]))
     found = result.results.set_index(["method", "concept", "replicate"])
-    for replicate, (reference, target) in enumerate(islice(draws(len(images), 0.2, "disjoint", 0), 3)):
+    for replicate, (reference, target) in enumerate(islice(bootstrap_draws(len(images), 0.2, "disjoint", 0), 3)):
         means = unit(pd.DataFrame(images[reference]).groupby(table["place"].to_numpy()[reference]).mean().to_numpy())
         inside = prompts @ np.linalg.pinv(means) @ means
         rotated = np.linalg.norm(inside, axis=1, keepdims=True) * unit(means.sum(axis=0))
@@ -49,7 +50,7 @@ def test_summary_and_groups_describe_the_replicates(result):
     row = result.summary.set_index(["method", "concept"]).loc["wring", "place"]
     each = result.results.query("concept == 'place'").pivot(index="replicate", columns="method", values="worst_group")
     assert row["worst_group"] == pytest.approx(each["wring"].mean())
-    assert row["worst_group_high"] == pytest.approx(np.quantile(each["wring"], 0.975))
+    assert row["worst_group_high"] == pytest.approx(each["wring"].mean() + t.ppf(0.975, 2) * each["wring"].std())
     assert row["worst_group_change"] == pytest.approx((each["wring"] - each["baseline"]).mean())
     cells = result.groups.query("method == 'baseline' and concept == 'place'").set_index(["class", "group"])
     assert cells["rows"].sum() == pytest.approx(1200)
@@ -74,7 +75,7 @@ def test_a_row_with_no_label_is_left_out_for_that_concept_alone(result):
 def test_replicates_that_lack_a_group_are_counted_and_left_out():
     with pytest.warns(wj.WringWarning) as caught:
         summary = classify(labels=LABELS | {"place": ["rare"] * 4 + ["common"] * 1496}, bootstraps=3, seed=3).summary
-    lacking = sum(not np.any(reference < 4) for reference, _ in islice(draws(1500, 0.2, "disjoint", 3), 3))
+    lacking = sum(not np.any(reference < 4) for reference, _ in islice(bootstrap_draws(1500, 0.2, "disjoint", 3), 3))
     assert 0 < lacking < 3
     assert summary.groupby("method")["replicates_skipped"].max().tolist() == [0, lacking, lacking]
     assert any(f"in {lacking} of 3 replicates" in str(warning.message) for warning in caught)
@@ -87,15 +88,15 @@ def test_class_embeddings_go_by_name_or_else_by_an_order_that_is_told(result):
 
 
 def test_an_interrupted_call_continues(result, tmp_path, monkeypatch):
-    asked, edited = [], Scorer.scored
+    asked, edited = [], Scorer.scores
 
-    def watched(scorer, method, block):
+    def watched(scorer, method, splits, nearest):
         asked.append(method)
         if len(asked) == 3:
             raise KeyboardInterrupt
-        return edited(scorer, method, block)
+        return edited(scorer, method, splits, nearest)
 
-    monkeypatch.setattr(Scorer, "scored", watched)
+    monkeypatch.setattr(Scorer, "scores", watched)
     with pytest.raises(KeyboardInterrupt):
         classify(checkpoints=tmp_path)
     pd.testing.assert_frame_equal(classify(checkpoints=tmp_path).results, result.results)

@@ -12,7 +12,7 @@ import pytest
 import wring_jax as wj
 from tests.encoders.tiny import write_tiny_checkpoint
 from tests.study.small import ROWS, planted
-from wring_jax.audit.replicates import Resampling
+from wring_jax.audit.splits import Splitter
 from wring_jax.study import measuring, outputs
 from wring_jax.study.config import load_config
 from wring_jax.study.folder import read_record
@@ -170,7 +170,7 @@ def test_two_runs_share_the_cache_and_a_damaged_cell_is_made_again(config):
 def test_scores_and_similarity_agree_with_plain_numpy(config):
     tables = wj.run_config(config(rest=output("scores", 'where.query = "query 1"') + output("similarity"))).tables
     images, labels = IMAGES / np.linalg.norm(IMAGES, axis=1, keepdims=True), pd.DataFrame(LABELS)
-    target = np.flatnonzero(Resampling(1, 0.2, "holdout", 0, rows=ROWS).blocks()(range(1), 1).target)
+    target = np.flatnonzero(Splitter(rows=ROWS, count=1).one(0).target)
     scores = pd.Series(images @ QUERIES[0] / np.linalg.norm(QUERIES[0])).iloc[target]
     gap = np.ptp(scores.groupby(labels["place"].to_numpy()[target]).mean()) / scores.std(ddof=0)
     histograms = tables["scores"].query("debiased == 'place'")

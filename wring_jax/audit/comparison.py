@@ -1,17 +1,18 @@
 """`compare`: the paired difference between two methods, or two models on the same rows."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 
-from wring_jax.audit.spec import listed
-from wring_jax.audit.summary import METRICS, estimates, replicate_means
-from wring_jax.errors import InputError, choices
-from wring_jax.metrics.significance import Design
+from wring_jax.audit.summary import Metrics, as_text, estimates, grid, group_means, paired_difference
+from wring_jax.data.names import listed
+from wring_jax.errors import InputError, choices, warn
+from wring_jax.metrics.significance import Design, defined_mean, holm
+from wring_jax.metrics.table import metric_named
 
-_CLASSIFICATION_METRICS = ["worst_group", "accuracy", "gap"]
-_CASE = ["debiased", "concept", "top_k", "replicate", "query_index"]
+_SERIES = ["debiased", "top_k", "concept"]
 
 
 def _check_paired(first: Any, second: Any) -> None:
@@ -19,8 +20,8 @@ def _check_paired(first: Any, second: Any) -> None:
     if type(first) is not type(second):
         raise InputError("One result is an audit and the other a classification. Compare two of a kind.")
     ours, theirs = first.run, second.run
-    for name in ("split", "reference", "seed"):
-        if (a := ours["settings"][name]) != (b := theirs["settings"][name]):
+    for name in ("split", "reference", "seed", "train_queries"):
+        if (a := ours["settings"].get(name)) != (b := theirs["settings"].get(name)):
             raise InputError(f"The results have the {name} {a} and {b}, so their replicates differ. Run both with one.")
     for name in ours["concepts"].keys() & theirs["concepts"].keys():
         if ours["concepts"][name]["sha256"] != theirs["concepts"][name]["sha256"]:
@@ -35,12 +36,33 @@ def _check_paired(first: Any, second: Any) -> None:
         raise InputError("The results have different target shares, so their gaps are not alike. Run both with one.")
 
 
-def _cases(result: Any, method: str, metric: str) -> pd.DataFrame:
-    table = result.results
-    if method not in (known := list(table["method"].unique())):
+def _of_method(result: Any, method: str, metric: str) -> Metrics:
+    metrics: Metrics = result._metrics
+    if metric not in (known := [name for name in metrics.values if name not in ("chance", "flags")]):
+        raise InputError(f"There is no metric {metric!r}. {choices(metric, known)}")
+    if method not in (known := list(metrics.series["method"].unique())):
         raise InputError(f"The result has no method {method!r}. {choices(method, known)}")
-    own = table.loc[table["method"] == method, [*table.columns.intersection([*_CASE, "query", "query_set"]), metric]]
-    return own.astype(dict.fromkeys(own.select_dtypes("category"), str))
+    return metrics.where(metrics.series["method"] == method)
+
+
+def _over_queries(pairs: Metrics, by: Sequence[str]) -> Metrics:
+    """The means over the audit's replicates, with the queries in the replicates' place and a series for each group."""
+    named, groups = pairs.query_groups(by)
+    is_member = groups == np.arange(len(named))[:, None]
+    values = {}
+    for name in ("first", "second", "difference"):
+        means = defined_mean(pairs.values[name][:, pairs.replicates >= 0].swapaxes(1, 2))
+        values[name] = np.where(is_member, means[:, None], np.nan).reshape(-1, len(groups), 1)
+    values["flags"] = np.zeros(values["first"].shape, np.int32)
+    return Metrics(grid(pairs.series, named), np.arange(len(groups)), pd.DataFrame(index=[0]), values)
+
+
+def _wins(pairs: Metrics, by: Sequence[str], metric: str) -> np.ndarray:
+    """The share of the replicates in which the first is the better."""
+    groups, differences = pairs.query_groups(by)[1], pairs.values["difference"]
+    means = np.concatenate([group_means(each.__getitem__, len(each), groups) for each in differences])
+    means = means[:, pairs.replicates >= 0] * (-1 if metric_named(metric).higher_is_better else 1)
+    return defined_mean(np.where(np.isnan(means), np.nan, means < 0))
 
 
 def compare(
@@ -48,21 +70,26 @@ def compare(
     other: Any = None,
     *,
     method: str | Sequence[str] | None = None,
-    against: str | None = None,
+    against: str | Sequence[str] | None = None,
     metric: str | None = None,
     by: str | Sequence[str] = (),
+    correction: Literal["holm"] | None = None,
+    over: Literal["replicates", "queries"] = "replicates",
 ) -> pd.DataFrame:
     """`method` in `result` less `against` in `other`, with a 95% interval and a two-sided p-value.
 
-    Both are averaged over the same replicates and queries: those in which both are defined.
+    Both are averaged over the same replicates and queries: those in which both are defined. `wins` is the share of
+    the replicates in which `method` is the better: the lower, but for overlap, precision and accuracy.
 
     Args:
         result: From `run_audit`, `load_result` or `classify`.
         other: A second result on the same rows, such as another model's. By default `result` itself.
         method: One or more methods. By default all that can be compared.
-        against: By default the baseline or, given `other`, the same method there.
+        against: One or more. By default the baseline or, given `other`, the same method there.
         metric: Any metric of the results. By default `dp` or, for a classification, `worst_group`.
         by: "query_set" or "query", to keep those apart. Intervals and p-values then allow for the number of queries.
+        correction: With "holm", the p-values hold for all the table's rows at once. The intervals stay as they are.
+        over: With "queries", the interval and `wins` are over the queries, as a sample of those that might be asked.
 
     >>> from wring_jax import load_demo, run_audit
     >>> result = run_audit(*load_demo(), debias="background", watch=[], bootstraps=10)
@@ -74,36 +101,50 @@ def compare(
             raise InputError("compare takes results first. Name the methods by keyword: method=..., against=....")
     if other is not None:
         _check_paired(result, other)
-    known = _CLASSIFICATION_METRICS if "task" in result.run else METRICS
-    if (metric := metric or known[0]) not in known:
-        raise InputError(f"There is no metric {metric!r}. {choices(metric, known)}")
-    rival, split = result if other is None else other, listed(by)
-    if wrong := [name for name in split if name not in result.results.columns.intersection(["query_set", "query"])]:
+    if correction not in (None, "holm"):
+        raise InputError(f"`correction` is {correction!r}. Give 'holm' or None.")
+    queries, split = result._metrics.queries, listed(by)
+    if over not in ("replicates", "queries") or (over == "queries" and (len(queries) < 2 or "query" in split)):
+        raise InputError(f"`over` is {over!r}. Give 'replicates' or, to average over several queries, 'queries'.")
+    if wrong := [name for name in split if name not in queries.columns.intersection(["query_set", "query"])]:
         raise InputError(f"A comparison cannot be split by {wrong[0]!r}. Split an audit by query_set or query.")
-    against = against or ("baseline" if other is None else None)
-    ours, theirs = (list(each.summary["method"].unique()) for each in (result, rival))
-    usual = [name for name in ours if (name in theirs if against is None else name != against or other is not None)]
+    metric = metric or ("worst_group" if "task" in result.run else "dp")
+    design, family = Design.of(result.run["settings"]), queries["query"].nunique() if "query" in split else 1
 
     tables = []
-    for name in [method] if isinstance(method, str) else method or usual:
-        first, second = _cases(result, name, metric), _cases(rival, against or name, metric)
-        case = list(first.columns.intersection(_CASE))
-        both = first.rename(columns={metric: "first"}).merge(
-            second[[*case, metric]].rename(columns={metric: "second"}), on=case
-        )
-        if both.empty:
+    for name, rival in _pairings(result, other, method, against):
+        first, second = _of_method(result, name, metric), _of_method(other or result, rival, metric)
+        keys = [key for key in _SERIES if key in first.series]
+        pairs = paired_difference(first, second, metric, keys)
+        if pairs.series.empty:
             raise InputError(
                 "The results share no debiased concept, measured concept and depth. Run both with the same."
             )
-        both["difference"] = both["first"] - both["second"]
-        both[["first", "second"]] = both[["first", "second"]].where(both["difference"].notna(), axis=0)
-        keys = [*(key for key in case if key not in ("replicate", "query_index")), *split]
-        family = both["query"].nunique() if "query" in split else 1
-        means = replicate_means([both], keys, values := ["first", "second", "difference"])
-        found = estimates(means, keys, values, Design.of(result.run["settings"]), family)
-        tested = {part: found[f"difference_{part}"] for part in ("low", "high", "p_value")}
-        table = found[keys].assign(method=name, against=against or name, metric=metric).join(found[values])
-        tables.append(table.assign(**tested, replicates=found["difference_count"]))
+        kept_apart = split
+        if over == "queries":
+            pairs, kept_apart, design = _over_queries(pairs, split), [], Design("independent")
+        table = estimates(pairs, ["first", "second", "difference"], design, kept_apart, family)
+        tested = {part: table[f"difference_{part}"] for part in ("low", "high", "p_value")}
+        named = as_text(table[[*keys, *split]]).assign(method=name, against=rival, metric=metric)
+        named = named.join(table[["first", "second", "difference"]]).assign(**tested)
+        tables.append(named.assign(**{over: table["difference_count"]}, wins=_wins(pairs, kept_apart, metric)))
     if not tables:
         raise InputError("The result has only the baseline, so there is nothing to compare. Give a second result.")
-    return pd.concat(tables, ignore_index=True)
+    if over == "replicates" and min(each.run["settings"]["bootstraps"] for each in (result, other or result)) < 2:
+        warn(
+            "The result has one replicate, so a difference has no interval or p-value. Run the audit with `split` "
+            "holdout and several `bootstraps`, or compare with over='queries'."
+        )
+    table = pd.concat(tables, ignore_index=True)
+    return table.assign(p_value=holm(table["p_value"].to_numpy())) if correction else table
+
+
+def _pairings(result: Any, other: Any, method: Any, against: Any) -> list[tuple[str, str]]:
+    ours, theirs = (list(each.summary["method"].unique()) for each in (result, other or result))
+    methods = [method] if isinstance(method, str) else list(method or ())
+    if not against and other is not None:
+        return [(name, name) for name in methods or [name for name in ours if name in theirs]]
+    rivals = [against] if isinstance(against, str) else list(against or ["baseline"])
+    if methods:
+        return [(name, rival) for name in methods for rival in rivals]
+    return [(name, rival) for name in ours for rival in rivals if name != rival or other is not None]

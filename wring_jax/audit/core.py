@@ -1,182 +1,320 @@
-"""The audit of one block of replicates: edit the queries, rank the gallery, and measure the lists.
+"""One replicate of an audit, as a pure function: edit the queries, rank the gallery, and measure the lists.
 
-`evaluate_block` is a pure function. With the dense engine it can be traced whole, by jit, vmap or grad.
+A sweep is this under `vmap`. The operations of `ranking` then serve all the replicates in one call.
 """
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
-from itertools import chain
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from wring_jax.audit import searching
-from wring_jax.audit.editing import Edits, Strengths, edit_block
-from wring_jax.audit.evidence import STATIC, Block, ReferenceSides, Sources, needs
-from wring_jax.audit.oracle import oracle_lists
+from wring_jax.audit.evidence import EvidenceBuilder, Sources, scores_of
+from wring_jax.audit.oracle import Oracle, oracle_lists
 from wring_jax.audit.scan import concept_changes
-from wring_jax.kernels.flags import FATAL
-from wring_jax.kernels.vectors import take
-from wring_jax.methods.base import Method
-from wring_jax.metrics.retrieval import CountGroups, Parity, list_parity, overlap
-from wring_jax.ranking.engine import Either, Engine, Lists
-from wring_jax.ranking.lists import MOST_COPIES
+from wring_jax.audit.splits import Split
+from wring_jax.data.concepts import Concept
+from wring_jax.kernels.flags import FATAL, Flag
+from wring_jax.kernels.vectors import take, unit
+from wring_jax.methods.base import Evidence, Method, State
+from wring_jax.methods.needs import directions_of, needs, needs_full_rows, reranks
+from wring_jax.methods.precomputed import Fitted, Served
+from wring_jax.methods.running import run_edit, run_image_edit, run_rerank
+from wring_jax.metrics.retrieval import parity_of, shares_of
+from wring_jax.metrics.table import METRICS, Lists, of_each_list
+from wring_jax.ranking.batching import one_at_a_time
+from wring_jax.ranking.gallery import Rows, StreamedRows, map_rows
+from wring_jax.ranking.low_rank import MOST_RANK, in_span
+from wring_jax.ranking.sums import group_sizes
+from wring_jax.ranking.top_rows import GroupCounts, Top, count_common, count_groups, top_rows, top_scores
 
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Labelling:
-    """A concept to measure: each row's group, and the shares wanted if they are not the target side's own."""
-
-    codes: Int[Either, " rows"]
-    goal: Float[Either, " groups"] | None
-    groups: int = field(metadata=STATIC)
-    all_labelled: bool = field(default=False, metadata=STATIC)
+STATIC = {"static": True}
+Strengths = Float[Array, " strengths"] | None
+# The states of the methods that were fitted on the host, by the method's position and the depth.
+HostStates = Mapping[tuple[int, int], State]
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, kw_only=True)
 class Problem:
-    """All that decides an audit's metrics, but for the gallery and the replicates.
+    """All that decides a replicate's metrics, but for its split.
 
-    Its variants are the baseline, each method at each strength, and last any oracle.
+    Its variants are the baseline, each method at each of its strengths, and last any oracle.
 
     Attributes:
-        queries: Unit vectors.
-        strengths: None stands for the full edit alone.
+        gallery: Unit rows, like `queries`.
+        scores: The unedited queries' scores, unless the gallery is streamed.
+        strengths: Those of each method. None stands for the full edit alone.
         depths: The values of k, rising.
         searched: No target side has fewer rows.
-        oracle: The positions in `measured` of the concepts that the oracle balances, if it is to run.
+        first_query: The place of the first of these queries among all the audit's.
         relevant: Masks of the rows that match a query, and the mask of each query, or -1.
-        vocabulary: Which rows show each concept of the scan, in strips of rows.
-        lists_kept: The number of replicates whose lists are returned.
+        vocabulary: Which rows show each concept of the scan.
+        user_metrics: Each one's name and function.
+        portable: Whether a CPU does without the native kernel.
     """
 
-    queries: Float[Either, "queries dim"]
+    gallery: Rows
+    queries: Float[Array, "queries dim"]
+    scores: Float[Array, "queries rows"] | None = None
     methods: tuple[Method, ...]
+    strengths: tuple[Strengths, ...]
     sources: Sources
-    measured: tuple[Labelling, ...]
+    measured: tuple[Concept, ...] = ()
     depths: tuple[int, ...] = field(metadata=STATIC)
     searched: int = field(metadata=STATIC)
-    strengths: Strengths = None
-    oracle: tuple[int, ...] = field(default=(), metadata=STATIC)
-    relevant: tuple[Bool[Either, "masks rows"], Int[Either, " queries"]] | None = None
-    vocabulary: Bool[Either, "strips concepts strip"] | None = None
-    lists_kept: int = field(default=0, metadata=STATIC)
-
-    @property
-    def levels(self) -> int:
-        return 1 if self.strengths is None else len(self.strengths)
+    oracle: Oracle | None = None
+    first_query: Int[Array, ""] | int = 0
+    relevant: tuple[Bool[Array, "masks rows"], Int[Array, " queries"]] | None = None
+    vocabulary: Bool[Array, "concepts rows"] | None = None
+    user_metrics: tuple[tuple[str, Callable[..., Array]], ...] = field(default=(), metadata=STATIC)
+    portable: bool = field(default=False, metadata=STATIC)
 
     @property
     def variants(self) -> int:
-        return 1 + len(self.methods) * self.levels + bool(self.oracle)
+        return 1 + sum(1 if each is None else len(each) for each in self.strengths) + (self.oracle is not None)
+
+    def depths_of(self, method: Method) -> list[tuple[int, ...]]:
+        """The depths that one edit serves. Unless it depends on k, a shorter list is the start of the longest."""
+        return [(k,) for k in dict.fromkeys(self.depths)] if "top_k" in needs(method) else [self.depths]
+
+    def evidence_builder(self, split: Split) -> EvidenceBuilder:
+        return EvidenceBuilder(self.gallery, self.sources, split, self.queries, self.scores, self.portable)
+
+    def replicate_bytes(self) -> int:
+        """About how much working memory each replicate of a batch takes."""
+        (queries, dim), shared, k = self.queries.shape, self.sources.shared, self.depths[-1]
+        rows = (
+            min(self.gallery.tile, len(self.gallery)) if isinstance(self.gallery, StreamedRows) else len(self.gallery)
+        )
+        pool = max([k, *(min(method.candidates(k) or 0, self.searched) for method in self.methods)])
+        directions = sum(shared.sizes + shared.kept)
+        per_query = sum(directions_of(method) in ("nearest", "query-text") for method in self.methods)
+        for_rows = 4 * rows * min(directions + 4, MOST_RANK) + len(self.gallery) * (
+            6 if self.vocabulary is None else 16
+        )
+        return for_rows + queries * (self.variants * (20 * pool + 12 * dim) + 16 * per_query * directions * dim)
+
+
+class Edits(NamedTuple):
+    """A method's edits at each strength: unit vectors, unless images are edited. An edit that failed is the query.
+
+    `span` has the method's `edit_directions`.
+    """
+
+    vectors: Float[Array, "strengths queries dim"]
+    flags: Int[Array, "strengths queries"]
+    state: State
+    span: Float[Array, "rank dim"] | None
+
+
+class Ranking(NamedTuple):
+    """Every variant's lists at one depth. They mean nothing where a flag is fatal."""
+
+    rows: Int[Array, "variants queries k"]
+    flags: Int[Array, "variants queries"]
 
 
 class Measured(NamedTuple):
-    """One variant's metrics at one depth. They mean nothing where a flag is fatal."""
+    """A replicate's metrics, which are NaN where a flag is fatal, and its lists at each depth.
 
-    parity: tuple[Parity, ...]
-    overlap: Float[Either, "queries replicates"]
-    precision: Float[Either, "queries replicates"]
-    flags: Int[Either, "queries replicates"]
-    lists: Int[Either, "queries kept k"]
-    scan: Float[Either, "concepts replicates"] | None = None
+    The groups of all the concepts lie along one axis. `expected` has their shares of the target side.
+    """
 
-
-class _Ranked(NamedTuple):
-    variant: int
-    depths: tuple[int, ...]
-    lists: Lists
-    flags: Int[Either, "queries replicates"] | None = None
+    metrics: dict[str, Float[Array, "variants depths concepts queries"]]
+    flags: Int[Array, "variants depths queries"]
+    shares: Float[Array, "variants depths queries groups"]
+    expected: Float[Array, " groups"]
+    scan: Float[Array, "variants depths words"] | None
+    lists: Any
 
 
-def _rank_methods(engine: Engine, problem: Problem, block: Block, sides: ReferenceSides) -> Iterator[_Ranked]:
-    """The lists of each method and strength. Edits that share a basis wait for each other, and are ranked together."""
-    waiting: list[tuple[tuple[int, ...], list[int], list[Edits]]] = []
+def measure_replicate(problem: Problem, split: Split, host_states: HostStates) -> Measured:
+    with jax.default_matmul_precision("highest"):
+        rankings = rank_variants(problem, split, host_states)
+        each_depth = [_measure(problem, split, ranking) for ranking in rankings]
+    metrics, flags, shares, scan = jax.tree.map(lambda *depths: jnp.stack(depths, axis=1), *each_depth)
+    expected = jnp.concatenate([jnp.nan_to_num(_target_shares(problem, split, c)) for c in problem.measured])
+    return Measured(metrics, flags, shares, expected, scan, [ranking.rows for ranking in rankings])
+
+
+# Edit
+
+
+def edit(problem: Problem, builder: EvidenceBuilder, index: int, summaries: Evidence, host_states: HostStates) -> Edits:
+    """Fit the method at `index` on the replicate's evidence, and edit the queries."""
+    method, queries = problem.methods[index], problem.queries
+    evidence = builder.with_rows(method, summaries)
+    state = host_states[index, evidence.top_k] if method.fits_on_host else method.fit(evidence)
+    vectors, flags = run_edit(method, state, queries, evidence, problem.strengths[index])
+    flags = jnp.where(builder.lacks_a_group(method), jnp.int32(Flag.MISSING_GROUP), flags)
+    vectors = jnp.where((flags & FATAL == 0)[..., None], vectors, queries[None])
+    if not method.edits_images:  # a query that has not moved keeps its last bits, and so its list
+        vectors = jnp.where(jnp.all(vectors == queries[None], axis=-1, keepdims=True), vectors, unit(vectors))
+    return Edits(vectors, flags, state, method.edit_directions(state, evidence))
+
+
+def edited_scores(problem: Problem, index: int, edits: Edits, level: int = 0) -> Float[Array, "queries rows"]:
+    """Every row's score after the edit, at one of its strengths."""
+    method, strengths, gallery = problem.methods[index], problem.strengths[index], problem.gallery
+    if method.edits_images:
+        strength = None if strengths is None else strengths[level]
+        gallery = map_rows(gallery, lambda rows: run_image_edit(method, edits.state, rows, strength))
+    return scores_of(gallery, edits.vectors[level])
+
+
+# Rank
+
+
+def _top_rows(problem: Problem, split: Split, vectors: Array, span: Array | None, k: int) -> Top:
+    low_rank = None
+    if span is not None and 0 < len(span) <= MOST_RANK:
+        low_rank = in_span(problem.queries, problem.scores, vectors, span)
+    return top_rows(problem.gallery, vectors, split.target, k, problem.portable, low_rank)
+
+
+def _among_edited_images(problem: Problem, split: Split, index: int, edits: Edits, k: int) -> Array:
+    levels = range(len(edits.vectors))
+    scores = (edited_scores(problem, index, edits, level) for level in levels)
+    return jnp.stack([top_scores(each, split.target, k, problem.portable).rows for each in scores])
+
+
+def _reranked(problem: Problem, split: Split, index: int, edits: Edits, evidence: Evidence) -> Array:
+    method, strengths, k = problem.methods[index], problem.strengths[index], evidence.top_k
+    pool = min(max(method.candidates(k) or k, k), problem.searched)
+    # A reranker seldom moves the query, and then its candidates come from the scores at hand.
+    candidates = _top_rows(problem, split, edits.vectors, jnp.zeros_like(problem.queries[:1]), pool)
+
+    def reranked_by(fitted: Fitted) -> Array:
+        fitted = fitted._replace(evidence=replace(fitted.evidence, top_k=k))
+        features = map_rows(problem.gallery, partial(fitted.method.row_features, fitted.state))
+        each_query = jax.vmap(partial(run_rerank, fitted), (0, 0, 0, None, None))
+        return jax.vmap(each_query, (0, 0, 0, None, 0))(edits.vectors, *candidates, features, strengths)
+
+    def lists() -> Array:
+        if not isinstance(method, Served):
+            return reranked_by(Fitted(method, edits.state, evidence))
+        rows = candidates.rows[..., :k]
+        for number, fitted in enumerate(method.rerankers):
+            rows = jnp.where((method.reranked_by == number)[None, :, None], reranked_by(fitted), rows)  # type: ignore[index]
+        return rows
+
+    return one_at_a_time(lists)
+
+
+def rank_variants(problem: Problem, split: Split, host_states: HostStates) -> list[Ranking]:
+    """The lists of every variant, at each depth."""
+    builder = problem.evidence_builder(split)
+    rows: dict[tuple[int, int], Array] = {}
+    flags: dict[tuple[int, int], Array] = {}
+    # Edits that move within the same directions wait for each other, and share one pass over the gallery.
+    waiting: dict[Any, list[tuple[int, Array, Array | None]]] = defaultdict(list)
     for index, method in enumerate(problem.methods):
-        variants = [1 + index * problem.levels + level for level in range(problem.levels)]
-        replicates, sources = sides.of(method), problem.sources
-        if "gallery" in method.edit_needs:
-            sources = replace(sources, scores=sides.scores.T if engine.streams else jnp.asarray(sides.scores.T))
-        # Unless an edit depends on k, a shorter list is the start of the longest.
-        for depths in [(k,) for k in problem.depths] if "top_k" in needs(method) else [problem.depths]:
-            given = engine, method, replace(sources, top_k=depths[-1]), replicates
-            edits = edit_block(*given, problem.queries, problem.strengths, engine.takes_low_rank)
-            if edits.vectors is not None:
-                each = searching.each_strength(*given, edits, problem.strengths, block.target, problem.searched)
-                for level, lists in enumerate(each):
-                    yield _Ranked(variants[level], depths, lists, edits.flags[:, level].T)
-            elif same := [
-                group for group in waiting if group[0] == depths and searching.share_a_basis(group[2][0], edits)
-            ]:
-                same[0][1].extend(variants), same[0][2].append(edits)  # type: ignore[func-returns-value]
+        for depths in problem.depths_of(method):
+            evidence = builder.summaries(method, depths[-1])
+            make_edits = partial(edit, problem, builder, index, evidence, host_states)
+            edits = one_at_a_time(make_edits) if needs_full_rows(method) else make_edits()
+            flags |= {(index, k): edits.flags for k in depths}
+            if method.edits_images:
+                lists = one_at_a_time(partial(_among_edited_images, problem, split, index, edits, depths[-1]))
+            elif reranks(method):
+                lists = _reranked(problem, split, index, edits, evidence)
             else:
-                waiting.append((depths, [*variants], [edits]))
-    for depths, variants, group in waiting:
-        lists = engine.top_rows(
-            searching.as_low_rank(problem.queries, group), block.target, depths[-1], tuple(variants)
+                name, span = _span(method, edits, evidence)
+                waiting[depths, name or index].append((index, edits.vectors, span))
+                continue
+            rows |= {(index, k): lists[..., :k] for k in depths}
+    for (depths, _), together in waiting.items():
+        vectors = jnp.concatenate([vectors for _, vectors, _ in together])
+        lists = _top_rows(problem, split, vectors, together[0][2], depths[-1]).rows
+        for index, vectors, _ in together:
+            rows |= {(index, k): lists[: len(vectors), :, :k] for k in depths}
+            lists = lists[len(vectors) :]
+
+    baseline = _top_unedited(problem, split.target, problem.depths[-1]).rows
+    unflagged = jnp.zeros((1, len(problem.queries)), jnp.int32)
+    rankings = []
+    for k in problem.depths:
+        each = [(baseline[None, :, :k], unflagged), *((rows[i, k], flags[i, k]) for i in range(len(problem.methods)))]
+        if problem.oracle is not None:
+            top = partial(_top_unedited, problem, k=k)
+            each.append((oracle_lists(problem.oracle, top, split.target, k, problem.portable)[None], unflagged))
+        rankings.append(Ranking(*map(jnp.concatenate, zip(*each, strict=True))))
+    return rankings
+
+
+def _span(method: Method, edits: Edits, evidence: Evidence) -> tuple[str | None, Array | None]:
+    """The rows within which the edit may move the queries, and a name if other methods may have the same."""
+    if edits.span is not None or evidence.directions is None:
+        return None, edits.span
+    if evidence.directions.ndim > 2:
+        return "of each query", None
+    kept_means = evidence.means[sum(evidence.sizes) : sum(evidence.sizes + evidence.kept)]
+    return directions_of(method), jnp.concatenate([evidence.directions, kept_means])
+
+
+def _top_unedited(problem: Problem, counts: Array, k: int) -> Top:
+    if problem.scores is not None:
+        return top_scores(problem.scores, counts, k, problem.portable)
+    scores, rows = top_rows(problem.gallery, problem.queries[None], counts, k, problem.portable)
+    return Top(scores[0], rows[0])
+
+
+# Measure
+
+
+def _target_shares(problem: Problem, split: Split, concept: Concept) -> Float[Array, " groups"]:
+    sizes = group_sizes(concept.codes, len(concept.groups), split.target)
+    return shares_of(sizes.astype(problem.queries.dtype))
+
+
+def count_lists(
+    problem: Problem, split: Split, rows: Int[Array, "variants queries k"]
+) -> tuple[list[tuple[GroupCounts, Array]], Float[Array, "variants queries"]]:
+    """Each concept's counts in the lists, with its shares of the target side; and the overlap with the baseline."""
+    dtype, portable = problem.queries.dtype, problem.portable
+    counts = [
+        (
+            count_groups(rows, concept.codes, len(concept.groups), dtype, portable),
+            _target_shares(problem, split, concept),
         )
-        flags = [each.flags[:, level].T for each in group for level in range(problem.levels)]
-        for variant, own, own_flags in zip(
-            variants, lists.reshape(len(flags), -1, *lists.shape[1:]), flags, strict=True
-        ):
-            yield _Ranked(variant, depths, own, own_flags)
+        for concept in problem.measured
+    ]
+    return counts, count_common(rows, rows[:1], len(problem.gallery), portable).astype(dtype) / rows.shape[-1]
 
 
-def _rank_oracle(problem: Problem, block: Block, scores: Float[Either, "queries rows"]) -> Iterator[_Ranked]:
-    concepts = [problem.measured[index] for index in problem.oracle]
-    given = scores, [each.codes for each in concepts], [each.goal for each in concepts], block.target
-    for k in problem.depths if concepts else ():
-        yield _Ranked(problem.variants - 1, (k,), oracle_lists(*jax.device_get((*given, k))))
+def _measure(problem: Problem, split: Split, ranking: Ranking) -> tuple[dict[str, Array], Array, Array, Array | None]:
+    rows, flags = ranking
+    (variants, queries), dtype = flags.shape, problem.queries.dtype
+    if split.training is not None:
+        is_training = jnp.isin(problem.first_query + jnp.arange(queries, dtype=jnp.int32), split.training)
+        flags = jnp.where(is_training[None], jnp.int32(Flag.TRAINING_QUERY), flags)
+    is_usable = flags & FATAL == 0
 
+    counts, overlap = count_lists(problem, split, rows)
+    precision = jnp.full((variants, queries), jnp.nan, dtype)
+    if problem.relevant is not None:
+        masks, mask_of_query = problem.relevant
+        matches = masks.at[jnp.maximum(mask_of_query, 0)[None, :, None], rows].get(mode="promise_in_bounds")
+        precision = jnp.where(mask_of_query[None] < 0, jnp.nan, matches.mean(axis=-1, dtype=dtype))
 
-@cache
-def _measure_with(count_groups: CountGroups) -> Any:
-    def measure(concepts: tuple[Labelling, ...], group_sizes: list[Array], masks: Array | None, query: Any) -> Any:
-        lists, baseline, scores, mask = query
-        parities = []
-        for concept, sizes in zip(concepts, group_sizes, strict=True):
-            shares = sizes.astype(scores.dtype) / jnp.maximum(sizes.sum(axis=1, keepdims=True), 1).astype(scores.dtype)
-            expected = shares if concept.goal is None else concept.goal
-            codes = take(concept.codes, lists)
-            parities.append(list_parity(codes, expected, all_labelled=concept.all_labelled, count=count_groups))
-        precision = jnp.full(len(lists), jnp.nan, scores.dtype)
-        if masks is not None:
-            precision = jnp.where(mask < 0, jnp.nan, take(masks[mask], lists).mean(axis=1, dtype=scores.dtype))
-        return tuple(parities), overlap(lists, baseline, scores), precision
-
-    return measure
-
-
-def evaluate_block(engine: Engine, problem: Problem, block: Block) -> tuple[list[list[Measured]], list[Either]]:
-    """The metrics of each variant at each depth, and each measured concept's group sizes on the target sides."""
-    sides = ReferenceSides(engine, problem.sources, block, problem.queries)
-    baseline = engine.top_scored(sides.scores, block.target, problem.depths[-1])
-    sizes = [engine.group_sizes(concept.codes, concept.groups, block.target) for concept in problem.measured]
-    masks, mask_of_query = problem.relevant or (None, None)
-    found: list[list[Any]] = [[None] * len(problem.depths) for _ in range(problem.variants)]
-
-    def measure(ranked: _Ranked) -> None:
-        flags = 0 * baseline[..., 0] if ranked.flags is None else ranked.flags
-        for k in ranked.depths:
-            lists, before = ranked.lists[..., :k], baseline[..., :k]
-            each_query = lists, before[..., -MOST_COPIES:], sides.scores, mask_of_query
-            parity, shared, precision = engine.map(
-                _measure_with(engine.count_groups), (problem.measured, sizes, masks), each_query
-            )
-            usable, kept = flags & FATAL == 0, slice(problem.lists_kept)
-            shown = lists.__array_namespace__().where(usable[:, kept, None], lists[:, kept], before[:, kept])
-            scan = None
-            if problem.vocabulary is not None:
-                scan = concept_changes(problem.vocabulary, lists, before if ranked.variant else None, usable)
-            found[ranked.variant][problem.depths.index(k)] = Measured(parity, shared, precision, flags, shown, scan)
-
-    measure(_Ranked(0, problem.depths, baseline))
-    for ranked in chain(_rank_methods(engine, problem, block, sides), _rank_oracle(problem, block, sides.scores)):
-        measure(ranked)
-        del ranked  # or its lists would be held while the next are made
-    return found, [each.T for each in sizes]
+    functions = {name: metric.function for name, metric in METRICS.items()}
+    functions |= {name: partial(of_each_list, name, function) for name, function in problem.user_metrics}
+    values, shares = defaultdict(list), []
+    for concept, (counted, target_shares) in zip(problem.measured, counts, strict=True):
+        expected = target_shares if concept.goal is None else jnp.asarray(concept.goal, dtype)
+        parity = parity_of(counted, expected)
+        baseline = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf[:1], leaf.shape), parity)
+        groups = take(concept.codes, rows).astype(jnp.int32)
+        flat = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), (groups, parity, baseline, overlap, precision))
+        lists = Lists(flat[0], expected, *flat[1:])
+        for name, function in functions.items():
+            values[name].append(function(lists).reshape(variants, queries))  # type: ignore[misc]
+        shares.append(parity.shares)
+    metrics = {name: jnp.where(is_usable[:, None], jnp.stack(each, axis=1), jnp.nan) for name, each in values.items()}
+    scan = None if problem.vocabulary is None else concept_changes(problem.vocabulary, rows, is_usable)
+    return metrics, flags, jnp.where(is_usable[..., None], jnp.concatenate(shares, axis=-1), jnp.nan), scan

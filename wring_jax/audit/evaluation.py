@@ -1,29 +1,33 @@
-"""`evaluate`: one replicate of an audit, as a pure function."""
+"""`evaluate` and `replicate`: one replicate of an audit, as pure functions."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from wring_jax.audit import evidence
-from wring_jax.audit.core import Labelling, Problem, evaluate_block
-from wring_jax.audit.evidence import Block, Sources
+from wring_jax.audit.core import HostStates, Problem, count_lists, edit, edited_scores, rank_variants
+from wring_jax.audit.splits import Split
+from wring_jax.data.concepts import Concept
 from wring_jax.errors import InputError
 from wring_jax.kernels.flags import FATAL, Flag, flag_if
-from wring_jax.kernels.vectors import as_floats, dot, unit
-from wring_jax.methods import registry
-from wring_jax.methods.base import Directions, Method, unflagged
-from wring_jax.methods.custom import is_custom, name_of
-from wring_jax.methods.finished import Finished
-from wring_jax.metrics.retrieval import Parity
+from wring_jax.kernels.vectors import as_floats, dot, matmul, unit
+from wring_jax.methods import needs, registry
+from wring_jax.methods.base import Directions, Evidence, Method, State, unflagged
+from wring_jax.methods.custom import name_of
+from wring_jax.methods.precomputed import Fix, Precomputed
+from wring_jax.metrics.retrieval import Parity, parity_of
 from wring_jax.metrics.scores import check_depth, checked_groups, in_range, undefined_unless
-from wring_jax.ranking.dense import DenseEngine
+from wring_jax.programs import run_compiled
+from wring_jax.ranking.batching import chunked_call
+from wring_jax.ranking.top_rows import permutation
 
-# Few enough queries at once that a vmap over thousands of cases fits in memory.
-_QUERIES_AT_ONCE = 8
+# Under vmap, as many replicates are worked on at once as fit in this.
+_WORKING_BYTES, _WIDEST = 256_000_000, 64
 
 
 class Evaluation(NamedTuple):
@@ -46,26 +50,24 @@ class Evaluation(NamedTuple):
     watched: dict[str, Parity]
 
 
-def _as_method(method: Any, queries: Float[Array, "queries dim"], directions: Directions) -> Method:
-    if hasattr(method, "_as_finished"):
-        return method._as_finished(unflagged(method(queries)))
-    if method is None or isinstance(method, jax.Array | np.ndarray):
-        edited = queries if method is None else jnp.asarray(method, queries.dtype)
-        return Finished(unflagged(edited))
-    return evidence.with_directions(registry.get(method), directions)
+class Replicate(NamedTuple):
+    """What happened in one replicate. Where a query's edit is undefined, its numbers are NaN and its rankings -1.
 
+    Attributes:
+        reference: Which rows the method could learn from.
+        state: What it learned.
+        edited: The edited queries, at unit length unless the method edits images.
+        scores: Each row's score after the edit, or -inf for a row that is not searched.
+        rankings: The top k after the edit.
+        baseline: The top k before it.
+    """
 
-def _evaluate(problem: Problem, rows: Float[Array, "rows dim"], key: PRNGKeyArray) -> tuple[Any, Array]:
-    # A gallery that the caller closes over is a constant, on which XLA would do slow arithmetic while compiling.
-    rows, cut = jax.lax.optimization_barrier(rows), len(rows) - problem.searched
-    reference = (jax.random.permutation(key, len(rows)) < cut).astype(jnp.uint8)[:, None]
-    block = Block(jnp.zeros(1, jnp.uint32), reference, 1 - reference, cut)
-    measured = evaluate_block(DenseEngine(rows := unit(rows), _QUERIES_AT_ONCE), problem, block)[0][1][0]
-    sound = jnp.all(dot(rows, rows) > 0) & jnp.all(jnp.array([in_range(c.codes, c.groups) for c in problem.measured]))
-    return jax.tree.map(lambda leaf: leaf[:, 0], measured._replace(lists=None)), sound
-
-
-_compiled = jax.jit(_evaluate)
+    reference: Bool[Array, " rows"]
+    state: State
+    edited: Float[Array, "queries dim"]
+    scores: Float[Array, "queries rows"]
+    rankings: Int[Array, "queries k"]
+    baseline: Int[Array, "queries k"]
 
 
 def evaluate(
@@ -81,10 +83,12 @@ def evaluate(
     reference: float = 0.2,
     target: Float[ArrayLike, " groups"] | None = None,
     directions: Directions = "mean",
+    strength: Float[ArrayLike, ""] | None = None,
 ) -> Evaluation:
     """Hold out a random reference side, let the method learn from it, and measure the top k of the other rows.
 
-    It works under `jit`, `vmap` and `grad`. A top k has no useful gradient: train through `metrics.soft_parity`.
+    It works under `jit`, `vmap` and `grad`, and a `vmap` of any width needs the same working memory. A top k has no
+    useful gradient: train through the scores of `replicate`.
 
     Args:
         method: A `Method` or its name, a function `f(queries, directions)`, a debiaser, an array of edited queries,
@@ -96,51 +100,177 @@ def evaluate(
         num_groups: The number of groups. It is static, like `top_k` and `reference`.
         top_k: The number of results.
         watch: Other concepts to measure, each as its `(groups, num_groups)`.
-        reference: The share of the rows whose labels the method may use. With 0 the whole gallery is searched.
+        reference: The share of the rows whose labels the method may use, or their number. With 0 all are searched.
         target: The shares wanted. By default those of the rows searched.
         directions: "mean" or "nearest", for a method that does not say.
+        strength: How much of the edit to apply, by the method's own `weaken`. By default all of it, or for a debiaser
+            its fitted strength.
 
     >>> rows = np.random.default_rng(0).normal(size=(500, 8)) + 1
-    >>> given = rows, np.eye(8)[:1], rows[:, 0] > 1, jax.random.key(0), 2, 40
-    >>> bool(evaluate("wring", *given).dp < evaluate(None, *given).dp)
+    >>> data = rows, np.eye(8)[:1], rows[:, 0] > 1, jax.random.key(0), 2, 40
+    >>> bool(evaluate("wring", *data).dp < evaluate(None, *data).dp)
     True
     """
+    problem = _problem(
+        method, gallery, queries, groups, key, num_groups, top_k, watch, reference, target, directions, strength
+    )
+    (parity, *watched), overlap, flags = run_compiled(_evaluate, problem)
+    return Evaluation(
+        **parity._asdict(), overlap=overlap, flags=flags, watched=dict(zip(watch or {}, watched, strict=True))
+    )
+
+
+def replicate(
+    method: Any,
+    gallery: Float[ArrayLike, "rows dim"],
+    queries: Float[ArrayLike, "queries dim"],
+    groups: Int[ArrayLike, " rows"],
+    key: PRNGKeyArray,
+    num_groups: int,
+    top_k: int,
+    *,
+    watch: Mapping[str, tuple[Int[ArrayLike, " rows"], int]] | None = None,
+    reference: float = 0.2,
+    target: Float[ArrayLike, " groups"] | None = None,
+    directions: Directions = "mean",
+    strength: Float[ArrayLike, ""] | None = None,
+) -> Replicate:
+    """The replicate that `evaluate` measures for the same arguments: its split, state, edits, scores and lists.
+
+    It works under `jit`, `vmap` and `grad`. A gradient through `scores` reaches the method's settings and weights.
+
+    >>> rows = np.random.default_rng(0).normal(size=(500, 8)) + 1
+    >>> opened = replicate("wring", rows, np.eye(8)[:1], rows[:, 0] > 1, jax.random.key(0), 2, 40)
+    >>> int(opened.reference.sum()), opened.rankings.shape
+    (100, (1, 40))
+    """
+    problem = _problem(
+        method, gallery, queries, groups, key, num_groups, top_k, watch, reference, target, directions, strength
+    )
+    return run_compiled(_replicate, problem)
+
+
+def _as_method(method: Any, queries: Any, directions: Directions, strength: Any) -> Method:
+    if isinstance(method, Fix):
+        return method._serve_vectors(jnp.asarray(queries), strength)
+    if method is None or isinstance(method, jax.Array | np.ndarray):
+        return Precomputed(unflagged(jnp.asarray(queries if method is None else method, queries.dtype)))
+    return needs.with_directions(registry.get(method), directions)
+
+
+def _problem(
+    method: Any,
+    gallery: Any,
+    queries: Any,
+    groups: Any,
+    key: PRNGKeyArray,
+    num_groups: int,
+    top_k: int,
+    watch: Mapping[str, tuple[Any, int]] | None,
+    reference: float,
+    target: Any,
+    directions: Directions,
+    strength: Any,
+) -> Problem:
+    """The arguments, checked. The rows and queries keep their lengths, and the key has yet to be split."""
     rows, queries = as_floats(*(getattr(each, "embeddings", each) for each in (gallery, queries)))
     if rows.ndim != 2 or queries.shape[1:] != rows.shape[1:]:
         raise InputError(f"gallery has shape {rows.shape} and queries {queries.shape}. Pass (rows, dim) for each.")
-    if not 0 <= reference < 1:
-        raise InputError(f"reference is {reference}. Give a share from 0 to under 1, such as 0.2.")
-    check_depth(top_k, searched := len(rows) - round(reference * len(rows)))
+    if np.ndim(reference) or not (0 <= reference < 1 or (reference in range(2, len(rows)))):
+        raise InputError(f"reference is {reference}. Give a share from 0 to under 1, such as 0.2, or a number of rows.")
+    check_depth(top_k, searched := len(rows) - round(reference * len(rows) if reference < 1 else reference))
     goal = None if target is None else jnp.asarray(target, rows.dtype)
     if goal is not None and goal.shape != (num_groups,):
         raise InputError(f"target has shape {goal.shape}. Give a share for each of {num_groups} groups.")
+    strength = None if strength is None else jnp.asarray(strength, rows.dtype)
+    if strength is not None and strength.ndim:
+        raise InputError(f"strength has shape {strength.shape}. Give one number, and sweep several with jax.vmap.")
     concepts = [(groups, num_groups, goal), *((*concept, None) for concept in (watch or {}).values())]
-    measured = tuple(Labelling(checked_groups(codes, len(rows), n), own, n) for codes, n, own in concepts)
+    measured = tuple(Concept.unnamed(checked_groups(codes, len(rows), n), n, shares) for codes, n, shares in concepts)
 
-    typed = key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
-    split_key, method_key = jax.random.split(typed)
-    wanted = jnp.full(num_groups, jnp.nan, rows.dtype) if goal is None else goal
-    sources = Sources(codes=(measured[0].codes,), sizes=(num_groups,), top_k=top_k, key=method_key, target=wanted)
-    chosen = evidence.prepared(_as_method(method, queries, directions), sources, len(queries), rows.shape)
-    if evidence.reads_prompts(chosen) or evidence.reads_rewrites(chosen) or chosen.fits_on_host:
+    typed_key = key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
+    sources = evidence.Sources(measured[:1], Evidence(sizes=(num_groups,), top_k=top_k, key=typed_key))
+    chosen = evidence.traced(
+        _as_method(method, queries, directions, strength), sources, len(queries), rows.shape, rows.dtype
+    )
+    if needs.reads_text(chosen) or chosen.fits_on_host:
         raise InputError(f"{name_of(chosen)} needs text or the host, so only run_audit can run it.")
-    if searched == len(rows) and evidence.reads_labels(chosen):
+    if searched == len(rows) and needs.reads_labels(chosen):
         raise InputError(f"{name_of(chosen)} learns from labels, and reference leaves it no rows. Raise it.")
-    evidence.check_for_retrieval(chosen, name_of(chosen))
+    needs.check_for_retrieval(chosen, name_of(chosen))
+    if strength is None and isinstance(method, Fix):
+        strength = jnp.asarray(method._strength, rows.dtype)
+    return Problem(
+        gallery=rows,
+        queries=queries,
+        methods=(chosen,),
+        strengths=(None if strength is None else strength[None],),
+        sources=sources,
+        measured=measured,
+        depths=(top_k,),
+        searched=searched,
+    )
 
-    problem = Problem(
-        queries=unit(queries), methods=(chosen,), sources=sources, measured=measured, depths=(top_k,), searched=searched
-    )
-    # A user's method may close over traced values, which must not outlive this call in a cache.
-    run = (
-        jax.jit(lambda *given: _evaluate(problem, *given))
-        if is_custom(chosen)
-        else lambda *given: _compiled(problem, *given)
-    )
-    found, sound = run(rows, split_key)
-    if goal is not None:
-        sound &= (jnp.abs(goal.sum() - 1) < 0.011) & jnp.all(goal >= 0)
-    flags = found.flags | flag_if(~sound, Flag.NOT_FINITE)
-    own, *watched = (undefined_unless(flags & FATAL == 0, parity) for parity in found.parity)
-    overlap = jnp.where(flags & FATAL == 0, found.overlap, jnp.nan)
-    return Evaluation(*own, overlap, flags, dict(zip(watch or {}, watched, strict=True)))
+
+def _shared_arrays(problem: Problem) -> tuple[Any, ...]:
+    return problem.gallery, problem.queries, [concept.codes for concept in problem.measured]
+
+
+def _prepared(shared: tuple[Any, ...]) -> tuple[Any, ...]:
+    """What all keys share: unit rows and queries, the scores, the codes, and whether every row is sound."""
+    # A gallery that the caller closes over is a constant, on which XLA would do slow arithmetic while compiling.
+    rows, queries, codes = jax.lax.optimization_barrier(shared)
+    rows, queries = unit(rows), unit(queries)
+    return rows, queries, matmul(queries, rows.T), codes, jnp.all(dot(rows, rows) > 0)
+
+
+def _with_split(problem: Problem, prepared: tuple[Any, ...]) -> tuple[Problem, Split, Bool[Array, ""]]:
+    """The problem as the core takes it, the split that its key draws, and whether its values are sound."""
+    rows, queries, scores, codes, is_sound = prepared
+    split_key, method_key = jax.random.split(problem.sources.shared.key)
+    cut = len(rows) - problem.searched
+    reference = (permutation(split_key, len(rows)) < cut).astype(jnp.uint8)
+    measured = tuple(replace(concept, codes=own) for concept, own in zip(problem.measured, codes, strict=True))
+    for concept in measured:
+        is_sound &= in_range(concept.codes, len(concept.groups))
+    if (goal := measured[0].goal) is not None:
+        is_sound &= (jnp.abs(goal.sum() - 1) < 0.011) & jnp.all(goal >= 0)
+    sources = evidence.Sources(measured[:1], replace(problem.sources.shared, key=method_key, queries=queries))
+    problem = replace(problem, gallery=rows, queries=queries, scores=scores, sources=sources, measured=measured)
+    return problem, Split(jnp.uint32(0), reference, 1 - reference, cut), is_sound
+
+
+def _evaluate(problem: Problem) -> tuple[list[Parity], Array, Array]:
+    def count(prepared: tuple[Any, ...]) -> Any:
+        ready, split, is_sound = _with_split(problem, prepared)
+        with jax.default_matmul_precision("highest"):
+            ((rows, flags),) = rank_variants(ready, split, {})
+        counts, overlap = count_lists(ready, split, rows)
+        of_the_edit = [(jax.tree.map(lambda leaf: leaf[1], counted), shares) for counted, shares in counts]
+        return of_the_edit, overlap[1], flags[1] | flag_if(~is_sound, Flag.NOT_FINITE)
+
+    width = int(np.clip(_WORKING_BYTES // problem.replicate_bytes(), 1, _WIDEST))
+    counts, overlap, flags = chunked_call(count, width, _shared_arrays(problem), _prepared)
+    is_defined = flags & FATAL == 0
+    parities = [
+        undefined_unless(is_defined, parity_of(counted, shares if concept.goal is None else concept.goal))  # type: ignore[arg-type]
+        for concept, (counted, shares) in zip(problem.measured, counts, strict=True)
+    ]
+    return parities, jnp.where(is_defined, overlap, jnp.nan), flags
+
+
+def open_replicate(problem: Problem, split: Split, host_states: HostStates, is_sound: Any = True) -> Replicate:
+    """The replicate of a problem's first method, at its first strength and its greatest depth."""
+    with jax.default_matmul_precision("highest"):
+        builder = problem.evidence_builder(split)
+        edits = edit(problem, builder, 0, builder.summaries(problem.methods[0], problem.depths[-1]), host_states)
+        scores = jnp.where(split.target[None] > 0, edited_scores(problem, 0, edits), -jnp.inf)
+        rows = rank_variants(problem, split, host_states)[-1].rows
+    is_defined = ((edits.flags[0] & FATAL == 0) & is_sound)[:, None]
+    edited, scores = (jnp.where(is_defined, values, jnp.nan) for values in (edits.vectors[0], scores))
+    return Replicate(split.reference > 0, edits.state, edited, scores, jnp.where(is_defined, rows[1], -1), rows[0])
+
+
+def _replicate(problem: Problem) -> Replicate:
+    ready, split, is_sound = _with_split(problem, _prepared(_shared_arrays(problem)))
+    return open_replicate(ready, split, {}, is_sound)

@@ -3,294 +3,193 @@
 Labels reach a method only through the reference side's counts. The target side contributes its counts alone.
 """
 
-from collections.abc import Collection
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, UInt8
+from jaxtyping import Array, Bool, Float
 
+from wring_jax.audit.splits import Split
+from wring_jax.data.concepts import Concept
 from wring_jax.errors import InputError
-from wring_jax.kernels.probe import Probe
-from wring_jax.kernels.vectors import take
-from wring_jax.methods import custom, pytree
-from wring_jax.methods.base import Directions, Evidence, Method, Reference, Searched
-from wring_jax.methods.leace import Leace
+from wring_jax.kernels.vectors import matmul, take
+from wring_jax.methods import custom
+from wring_jax.methods.base import Evidence, Method, Reference, Searched
+from wring_jax.methods.needs import directions_of, needs, reads_labels, reads_rewrites
 from wring_jax.methods.registry import describe
 from wring_jax.metrics.retrieval import one_hot
-from wring_jax.ranking.engine import Counts, Either, Engine, concatenate
-from wring_jax.ranking.gallery import Gallery
-
-STATIC = {"static": True}
-
-
-def needs(method: Method) -> set[str]:
-    return {*method.fit_needs, *method.edit_needs}
-
-
-def directions_of(method: Method) -> Directions | None:
-    return (getattr(method, "directions", None) or "mean") if "directions" in needs(method) else None
-
-
-def with_directions(method: Method, default: Directions) -> Method:
-    """The method, with the audit's directions if it has that setting and has left it open."""
-    return pytree.with_attributes(method, directions=default) if getattr(method, "directions", "") is None else method
-
-
-def reads_rewrites(method: Method) -> bool:
-    return "rewrites" in needs(method) or directions_of(method) == "query-text"
-
-
-def reads_prompts(method: Method) -> bool:
-    return "prompts" in needs(method) or directions_of(method) == "text"
-
-
-def reads_labels(method: Method, kept: Collection[Any] = ()) -> bool:
-    restores = bool(kept) and not method.keeps_concepts
-    return restores or directions_of(method) in ("mean", "nearest") or bool({"means", "reference"} & needs(method))
-
-
-def is_slow(method: Method) -> bool:
-    """Whether the method reads whole sides of a replicate, and so takes one replicate at a time."""
-    return bool({"reference", "gallery"} & needs(method)) or method.edits_images or method.fits_on_host
-
-
-def check_for_retrieval(method: Method, name: str) -> None:
-    if "classes" in needs(method):
-        raise InputError(f"{name} learns from class labels, so it cannot debias retrieval. Use it with wring classify.")
+from wring_jax.ranking.gallery import Rows, StreamedRows, map_rows, subset
+from wring_jax.ranking.sums import group_means, nearest_means
 
 
 @jax.tree_util.register_dataclass
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Sources:
     """What evidence is made from, as far as it is the same in every replicate.
 
     Attributes:
-        codes: Each row's group in each debiased concept, then in each kept one.
-        sizes: The number of groups in each debiased concept, as `kept` is for the kept ones.
-        key: A JAX key, or a seed.
-        target: The share that the user wants for each group, or NaN.
+        labels: The debiased concepts and then the kept ones, with the codes that methods may learn from.
+        shared: The evidence that no image enters. Its `directions` are those from text, its `key` may be a seed, and
+            its `queries` are all the audit's.
         task: In a classification, each row's class.
-        scores: The unedited queries' scores, for a method whose edit reads the gallery.
     """
 
-    codes: tuple[Int[Either, " rows"], ...]
-    sizes: tuple[int, ...] = field(metadata=STATIC)
-    kept: tuple[int, ...] = field(default=(), metadata=STATIC)
-    top_k: int = field(metadata=STATIC)
-    key: Any
-    target: Float[Either, " groups"]
-    text_directions: Float[Either, "groups dim"] | None = None
-    prompts: Float[Either, "prompts groups dim"] | None = None
-    words: Float[Either, "words dim"] | None = None
-    rewrites: Float[Either, "queries groups dim"] | None = None
-    classes: Float[Either, "classes dim"] | None = None
-    class_prompts: Float[Either, "prompts classes dim"] | None = None
-    task: Int[Either, " rows"] | None = None
-    scores: Float[Either, "rows queries"] | None = None
-    guess: Probe | None = None
+    labels: tuple[Concept, ...]
+    shared: Evidence
+    task: Concept | None = None
 
-    def labels(self, method: Method) -> list[tuple[Int[Either, " rows"], int]]:
-        """The codes and number of groups of each concept whose labels the method may learn from."""
-        task = [(self.task, len(self.classes))] if "classes" in needs(method) and self.classes is not None else []
-        return [*zip(self.codes, self.sizes + self.kept, strict=True), *task]
+    def labels_for(self, method: Method) -> tuple[Concept, ...]:
+        return (*self.labels, self.task) if self.task is not None and "classes" in needs(method) else self.labels
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Block:
-    """Replicates that are worked on together. No reference side has over `reference_rows` distinct rows."""
-
-    numbers: Int[Either, " replicates"]
-    reference: Counts
-    target: Counts
-    reference_rows: int = field(metadata=STATIC)
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Replicate:
-    """One replicate's own part of a method's evidence; or a block's, along a first axis."""
-
-    number: Int[Either, ""]
-    means: Float[Either, "all_groups dim"]
-    group_sizes: Int[Either, " all_groups"]
-    nearest: Float[Either, "queries groups dim"] | None = None
-    reference: UInt8[Either, " rows"] | None = None
-    target: UInt8[Either, " rows"] | None = None
-    moments: tuple[Float[Either, " dim"], Float[Either, "dim dim"]] | None = None
-    reference_rows: int = field(default=0, metadata=STATIC)
-
-
-class _GroupMeans(NamedTuple):
-    means: Float[Either, "replicates groups dim"]
-    sizes: Int[Either, "replicates groups"]
-
-
-_anchors = jax.jit(lambda method, queries, sources: method.anchors(queries, text_evidence(method, sources)))
-
-
-class ReferenceSides:
-    """The sums over a block's labelled rows. Each is made once, however many methods read it."""
-
-    def __init__(self, engine: Engine, sources: Sources, block: Block, queries: Float[Either, "queries dim"]) -> None:
-        self._engine, self._sources, self._block, self._queries = engine, sources, block, queries
-        self._means: list[_GroupMeans] = []
-        self._nearest: dict[int, Either] = {}
-
-    @cached_property
-    def scores(self) -> Float[Either, "queries rows"]:
-        return self._engine.scores(self._queries)
-
-    @cached_property
-    def _moments(self) -> Any:
-        return self._engine.covariances(self._block.reference)
-
-    def of(self, method: Method) -> Replicate:
-        engine, block, labels = self._engine, self._block, self._sources.labels(method)
-        for concept in labels[len(self._means) :]:
-            given = *concept, block.reference
-            self._means.append(_GroupMeans(engine.group_means(*given), engine.group_sizes(*given)))
-        means, sizes = (concatenate(each, axis=1) for each in zip(*self._means[: len(labels)], strict=True))
-        own = Replicate(block.numbers, means, sizes, self._nearest_to(method))
-        if "reference" in needs(method):
-            own = replace(own, reference=block.reference.T, reference_rows=block.reference_rows)
-        if isinstance(method, Leace) and not custom.is_custom(method):  # a user's subclass may change the rows
-            own = replace(own, moments=self._moments)
-        return replace(own, target=block.target.T) if "gallery" in needs(method) else own
-
-    def _nearest_to(self, method: Method) -> Float[Either, "replicates queries groups dim"] | None:
-        if directions_of(method) != "nearest":
-            return None
-        given = self._engine, self._sources, self._block.reference, method, self._queries
-        if type(method).anchors is not Method.anchors:
-            return nearest_directions(*given)
-        if (count := method.neighbour_count(max(self._sources.sizes))) not in self._nearest:
-            self._nearest = {count: nearest_directions(*given, self.scores)}
-        return self._nearest[count]
+def scores_of(gallery: Rows, vectors: Float[Array, "vectors dim"]) -> Float[Array, "vectors rows"]:
+    return map_rows(gallery, lambda rows: matmul(vectors, rows.T), axis=1)
 
 
 def nearest_directions(
-    engine: Engine,
-    sources: Sources,
-    counts: Counts,
-    method: Method,
-    queries: Float[Either, "queries dim"],
-    scores: Float[Either, "queries rows"] | None = None,
-) -> Float[Either, "replicates queries groups dim"]:
-    """For each query, the mean of each debiased group's reference rows that are nearest to the method's anchor."""
-    scores = engine.scores(_anchors(method, queries, sources)) if scores is None else scores
-    concepts, neighbours = zip(sources.codes, sources.sizes, strict=False), method.neighbour_count(max(sources.sizes))
-    return concatenate([engine.nearest_means(scores, *concept, counts, neighbours) for concept in concepts], axis=2)
+    method: Method, gallery: Rows, scores: Array, concepts: tuple[Concept, ...], counts: Array, portable: bool = False
+) -> Float[Array, "queries groups dim"]:
+    """For each query, the mean of each group's counted rows that score highest for the method's anchor."""
+    neighbours = method.neighbour_count(max(len(concept.groups) for concept in concepts))
+    means = [nearest_means(gallery, scores, c.codes, len(c.groups), counts, neighbours, portable) for c in concepts]
+    return jnp.concatenate(means, axis=1)
 
 
-def text_evidence(method: Method, sources: Sources) -> Evidence:
-    """The evidence that no image or label enters."""
-    directions = {"text": sources.text_directions, "query-text": sources.rewrites}
-    return Evidence(
-        sizes=sources.sizes,
-        kept=sources.kept,
-        top_k=sources.top_k,
-        directions=directions.get(directions_of(method) or ""),
-        prompts=sources.prompts if "prompts" in needs(method) else None,
-        words=sources.words if "words" in needs(method) else None,
-        class_prompts=sources.class_prompts if "class_prompts" in needs(method) else None,
-        rewrites=sources.rewrites if reads_rewrites(method) else None,
-        classes=sources.classes if "classes" in needs(method) else None,
-    )
+class EvidenceBuilder:
+    """Makes one replicate's evidence. A sum over its rows is made once, however many methods read it.
 
+    `scores` are the queries' own, if they are at hand.
+    """
 
-def assemble(
-    method: Method, sources: Sources, rows: Float[Array, "rows dim"] | Gallery | None, own: Replicate
-) -> Evidence:
-    """One replicate's evidence. `rows` are the unit rows, which only a method that needs a whole side reads."""
-    evidence, groups = text_evidence(method, sources), sum(sources.sizes)
-    concept = np.repeat(np.arange(len(sources.sizes)), sources.sizes)
-    counts = jnp.maximum(jnp.asarray(own.group_sizes[:groups], own.means.dtype), 1e-6)
-    shares = counts / jnp.sum(jnp.where(concept[:, None] == concept[None], counts[None], 0), axis=1)
-    is_key = jnp.issubdtype(sources.key.dtype, jax.dtypes.prng_key)
-    directions = {"mean": own.means[:groups], "nearest": own.nearest}
-    return replace(
-        evidence,
-        key=jax.random.fold_in(sources.key if is_key else jax.random.key(sources.key), own.number),
-        means=own.means,
-        moments=own.moments,
-        scores=sources.scores,
-        guess=sources.guess,
-        goal=jnp.where(jnp.isnan(sources.target), shares, sources.target),
-        targeted=~jnp.isnan(sources.target),
-        directions=directions.get(directions_of(method) or "", evidence.directions),
-        reference=None if own.reference is None else _reference(method, sources, rows, own),
-        gallery=None if own.target is None else Searched(rows, jnp.asarray(own.target, own.means.dtype)),  # type: ignore[arg-type]
-    )
+    def __init__(
+        self, gallery: Rows, sources: Sources, split: Split, queries: Array | None, scores: Array | None, portable: bool
+    ) -> None:
+        self._gallery, self._sources, self._split = gallery, sources, split
+        self._queries, self._scores, self._portable = queries, scores, portable
+        self._means: list[tuple[Array, Array]] = []
+        self._nearest: dict[Any, Array] = {}
 
+    def _group_means(self, method: Method) -> tuple[Float[Array, "all_groups dim"], Array]:
+        labels = self._sources.labels_for(method)
+        for concept in labels[len(self._means) :]:
+            groups = len(concept.groups)
+            self._means.append(group_means(self._gallery, concept.codes, self._split.reference, groups, self._portable))
+        means, sizes = zip(*self._means[: len(labels)], strict=True)
+        return jnp.concatenate(means), jnp.concatenate(sizes)
 
-class SomeRows:
-    """Rows of a gallery that is too large for memory, which are read when they are indexed."""
+    def lacks_a_group(self, method: Method) -> Bool[Array, ""] | bool:
+        return reads_labels(method, self._sources.shared.kept) and jnp.any(self._group_means(method)[1] == 0)
 
-    def __init__(self, gallery: Gallery, index: Int[np.ndarray, " some"]) -> None:
-        self._gallery, self._index, self.shape = gallery, index, (len(index), gallery.shape[1])
+    def _nearest_directions(self, method: Method, evidence: Evidence) -> Float[Array, "queries groups dim"] | None:
+        if self._queries is None:  # a debiaser finds them when its queries come
+            return None
+        has_own_anchors = type(method).anchors is not Method.anchors
+        name = id(method) if has_own_anchors else (method.neighbour_count(max(evidence.sizes)),)
+        if name not in self._nearest:
+            scores = self._scores
+            if has_own_anchors or scores is None:
+                scores = scores_of(self._gallery, method.anchors(self._queries, evidence))
+            debiased, counts = self._sources.labels[: len(evidence.sizes)], self._split.reference
+            self._nearest[name] = nearest_directions(method, self._gallery, scores, debiased, counts, self._portable)
+        return self._nearest[name]
 
-    def __len__(self) -> int:
-        return len(self._index)
+    def _shared_evidence(self, method: Method, top_k: int) -> Evidence:
+        shared, wanted = self._sources.shared, needs(method)
+        unwanted: Any = dict.fromkeys({"prompts", "words", "classes", "class_prompts", "queries"} - wanted)
+        directions = {"text": shared.directions, "query-text": shared.rewrites}.get(directions_of(method) or "")
+        rewrites = shared.rewrites if reads_rewrites(method) else None
+        return replace(shared, top_k=top_k, directions=directions, rewrites=rewrites, **unwanted)
 
-    def __getitem__(self, part: Any) -> Float[np.ndarray, "part dim"]:
-        return self._gallery[self._index[part]]
+    def summaries(self, method: Method, top_k: int) -> Evidence:
+        """All of the method's evidence but the rows themselves."""
+        evidence, split = self._shared_evidence(method, top_k), self._split
+        (means, sizes), groups = self._group_means(method), sum(evidence.sizes)
+        directions = evidence.directions
+        if directions_of(method) == "mean":
+            directions = means[:groups]
+        elif directions_of(method) == "nearest":
+            directions = self._nearest_directions(method, evidence)
 
-
-@partial(jax.jit, static_argnames=("groups", "size", "dtype"))
-def _drawn(
-    counts: UInt8[Array, " rows"], codes: tuple[Array, ...], groups: tuple[int, ...], size: int, dtype: Any
-) -> tuple[Int[Array, " size"], Float[Array, " size"], Float[Array, "size groups"]]:
-    """The positions, weights and memberships of the rows that were drawn, padded with weight 0."""
-    (index,) = jnp.nonzero(counts, size=size)
-    real = jnp.arange(size, dtype=index.dtype) < jnp.count_nonzero(counts)
-    members = [one_hot(take(own, index), count) for own, count in zip(codes, groups, strict=True)]
-    weights = jnp.where(real, take(counts, index), 0)
-    return index, jnp.asarray(weights, dtype), (jnp.concatenate(members, axis=1) & real[:, None]).astype(dtype)
-
-
-def _reference(method: Method, sources: Sources, rows: Any, own: Replicate) -> Reference:
-    codes, groups = zip(*sources.labels(method), strict=True)
-    index, weights, members = _drawn(own.reference, codes, groups, own.reference_rows, own.means.dtype)
-    drawn: Any = SomeRows(rows, np.asarray(index)) if isinstance(rows, Gallery) else take(rows, index)
-    if not (isinstance(drawn, SomeRows) and method.streams):
-        drawn = jnp.where(weights[:, None] > 0, drawn[:], 0)
-    return Reference(drawn, weights, members)
-
-
-def shapes_of_evidence(method: Method, sources: Sources, queries: int, shape: tuple[int, ...]) -> Evidence:
-    """The shapes of the method's evidence in a gallery of this shape, whether or not any text is embedded yet."""
-    (rows, dim), groups = shape, sum(sources.sizes)
-
-    def blank() -> Evidence:
-        texts = {"text_directions": (groups,), "prompts": (2, groups), "rewrites": (queries, groups), "classes": (2,)}
-        texts["words"] = (groups,)
-        missing = {name: jnp.ones((*size, dim)) for name, size in texts.items() if getattr(sources, name) is None}
-        given = replace(sources, **missing, task=sources.codes[0])  # type: ignore[arg-type]
-        all_groups, counts = sum(size for _, size in given.labels(method)), jnp.ones(rows, jnp.uint8)
-        sides = (counts if side in needs(method) else None for side in ("reference", "gallery"))
-        own: Any = jnp.ones((all_groups, dim)), jnp.ones(all_groups), jnp.ones((queries, groups, dim)), *sides
-        return assemble(method, given, jnp.ones(shape), replace(Replicate(0, *own), reference_rows=rows))
-
-    return jax.eval_shape(blank)
-
-
-def prepared(method: Method, sources: Sources, queries: int, shape: tuple[int, ...]) -> Method:
-    """A user's method with all of its needs, and with no tie to code that was compiled before."""
-    if sources.kept and method.edits_images and not method.keeps_concepts:
-        raise InputError(
-            f"{describe(method)} edits the images, and a concept is kept by moving the query. "
-            "Leave out --keep, or use a method that edits the query, such as leace."
+        goals, targeted, start = [], [], 0
+        for concept, count in zip(self._sources.labels, evidence.sizes, strict=False):
+            own_sizes = jnp.maximum(sizes[start : (start := start + count)].astype(means.dtype), 1e-6)
+            goals.append(own_sizes / own_sizes.sum() if concept.goal is None else concept.goal.astype(means.dtype))
+            targeted.append(jnp.full(count, concept.goal is not None))
+        is_key = jnp.issubdtype(evidence.key.dtype, jax.dtypes.prng_key)
+        return replace(
+            evidence,
+            key=jax.random.fold_in(evidence.key if is_key else jax.random.key(evidence.key), split.number),
+            means=means,
+            goal=jnp.concatenate(goals),
+            targeted=jnp.concatenate(targeted),
+            directions=directions,
+            queries=None if evidence.queries is None else take(evidence.queries, split.training),
         )
 
-    def evidence_for(wanted: set[str]) -> Evidence:
-        if sources.classes is None and "classes" not in needs(method):  # they would add to the means
-            wanted = wanted - {"classes"}
-        return shapes_of_evidence(pytree.with_attributes(method, fit_needs=tuple(wanted)), sources, queries, shape)
+    def with_rows(self, method: Method, evidence: Evidence) -> Evidence:
+        """Add the sides that the method reads whole. These are too large to make for many replicates at once."""
+        if "reference" in needs(method):
+            evidence = replace(evidence, reference=self._reference(method))
+        if "gallery" in needs(method):
+            rows: Any = self._gallery
+            evidence = replace(evidence, gallery=Searched(rows, self._split.target.astype(rows.dtype)))
+        if "gallery" in method.edit_needs and self._scores is not None:
+            evidence = replace(evidence, scores=self._scores.T)
+        return evidence
 
-    vectors: Any = jax.ShapeDtypeStruct((queries, shape[1]), jnp.float32)
-    return custom.with_needs(custom.traced_anew(method), vectors, evidence_for)
+    def _reference(self, method: Method) -> Reference:
+        """The rows that were drawn, padded to one length with weight 0."""
+        counts, size, dtype = self._split.reference, self._split.reference_rows, self._gallery.dtype
+        (index,) = jnp.nonzero(counts, size=size)
+        is_drawn = jnp.arange(size, dtype=index.dtype) < jnp.count_nonzero(counts)
+        labels = self._sources.labels_for(method)
+        members = jnp.concatenate([one_hot(take(c.codes, index), len(c.groups)) for c in labels], axis=1)
+        rows: Any = subset(self._gallery, index)
+        if not (isinstance(rows, StreamedRows) and method.streams):
+            rows = jnp.where(is_drawn[:, None], rows[:], 0)
+        weights = jnp.where(is_drawn, take(counts, index), 0)
+        return Reference(rows, weights.astype(dtype), (members & is_drawn[:, None]).astype(dtype))
+
+
+def _all_evidence(method: Method, sources: Sources, queries: int, shape: tuple[int, ...], dtype: Any) -> Evidence:
+    """The shapes of all that a method could be told, whether or not any text is embedded yet."""
+    shared, (rows, dim) = sources.shared, shape
+    groups, all_groups = sum(shared.sizes), sum(len(concept.groups) for concept in sources.labels_for(method))
+
+    def floats(*shape: int) -> Any:
+        return jax.ShapeDtypeStruct(shape, dtype)
+
+    is_per_query = getattr(method, "directions", None) in ("nearest", "query-text")
+    return Evidence(
+        sizes=shared.sizes,
+        kept=shared.kept,
+        top_k=shared.top_k,
+        key=jax.eval_shape(jax.random.key, 0),
+        means=floats(all_groups, dim),
+        goal=floats(groups),
+        targeted=jax.ShapeDtypeStruct((groups,), np.bool_),
+        directions=floats(queries, groups, dim) if is_per_query else floats(groups, dim),
+        reference=Reference(floats(rows, dim), floats(rows), floats(rows, all_groups)),
+        gallery=Searched(floats(rows, dim), floats(rows)),
+        prompts=floats(2, groups, dim),
+        words=floats(groups, dim),
+        rewrites=floats(queries, groups, dim),
+        classes=floats(2, dim) if shared.classes is None and "classes" in needs(method) else shared.classes,
+        queries=floats(queries, dim),
+        guess=shared.guess,
+    )
+
+
+def traced(method: Method, sources: Sources, queries: int, shape: tuple[int, ...], dtype: Any = np.float32) -> Method:
+    """The method, with all of its needs known, for a gallery of this shape."""
+    if sources.shared.kept and method.edits_images and not method.keeps_concepts:
+        raise InputError(
+            f"{describe(method)} edits the images, and a concept is kept by moving the query. "
+            "Leave out `keep`, or use a method that edits the query, such as leace."
+        )
+    if not custom.is_custom(method):
+        return method
+    vectors: Any = jax.ShapeDtypeStruct((queries, shape[1]), dtype)
+    return custom.traced(method, vectors, _all_evidence(method, sources, queries, shape, dtype))

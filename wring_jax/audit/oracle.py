@@ -1,49 +1,85 @@
 """Re-ranking with the true labels: each group fills its quota of the top k. No method can do better."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Array, Float, Int
 
-from wring_jax import devices
-from wring_jax.ranking.engine import Counts, Lists
-from wring_jax.ranking.lists import best_first, repeat_by_count
+from wring_jax.data.concepts import Concept
+from wring_jax.kernels.vectors import matmul
+from wring_jax.ranking.sums import group_sizes
+from wring_jax.ranking.top_rows import Counts, Top, argsort, top_scores
+
+_FITTING_ROUNDS = 30
 
 
-def _round_to_total(shares: Float[np.ndarray, " cells"], available: Int[np.ndarray, " cells"], k: int) -> np.ndarray:
-    """Whole quotas that sum to k, nearest the shares, with no cell asked for more than it has."""
-    quotas = np.minimum(np.floor(shares * k), available).astype(np.int32)
-    for _ in range(k - quotas.sum()):
-        quotas[np.argmax(np.where(quotas < available, shares * k - quotas, -np.inf))] += 1
-    return quotas
+class Oracle(NamedTuple):
+    """The quotas are those of cells: the intersections of the concepts. Rows with no label keep their share.
+
+    Attributes:
+        cells: Each row's cell.
+        members: For each concept, which of its groups each cell is in.
+        goals: For each concept, the shares wanted if they are not the target side's own.
+    """
+
+    cells: Int[Array, " rows"]
+    members: Sequence[Float[Array, "cells groups"]]
+    goals: Sequence[Float[Array, " groups"] | None]
+
+    @classmethod
+    def of(cls, concepts: Sequence[Concept]) -> "Oracle":
+        codes, cells = np.unique(np.stack([concept.codes for concept in concepts], axis=1), axis=0, return_inverse=True)
+        members = [
+            np.float32(own[:, None] == np.arange(len(c.groups))) for own, c in zip(codes.T, concepts, strict=True)
+        ]
+        arrays: Any = cells.reshape(-1).astype(np.int32), members, [concept.goal for concept in concepts]
+        return cls(*arrays)
+
+
+def _quotas(oracle: Oracle, counts: Counts, k: int) -> Int[Array, " cells"]:
+    """Whole quotas that sum to k, nearest the wanted shares, with no cell asked for more than it has."""
+    available = group_sizes(oracle.cells, len(oracle.members[0]), counts)
+    natural = available.astype(jnp.float32) / available.sum().astype(jnp.float32)
+
+    # Iterative proportional fitting moves the cells' shares until every concept's margin is at its goal.
+    def fit_margins(_: Array, shares: Array) -> Array:
+        for goal, members in zip(oracle.goals, oracle.members, strict=True):
+            margin = matmul(natural, members)
+            wanted = margin if goal is None else goal * margin.sum()
+            factors = matmul(members, wanted / jnp.maximum(matmul(shares, members), 1e-12))
+            shares = shares * jnp.where(members.any(axis=1), factors, 1)
+        return shares
+
+    shares = natural
+    if any(goal is not None for goal in oracle.goals):
+        shares = jax.lax.fori_loop(jnp.int32(0), jnp.int32(_FITTING_ROUNDS), fit_margins, natural)
+
+    def add_one(quotas: Array) -> Array:
+        owed = jnp.where(quotas < available, shares * k - quotas.astype(jnp.float32), -jnp.inf)
+        return quotas.at[jax.lax.argmax(owed, 0, jnp.int32)].add(1)
+
+    floors = jnp.minimum(jnp.floor(shares * k).astype(jnp.int32), available)
+    return jax.lax.while_loop(lambda quotas: quotas.sum() < k, add_one, floors)
 
 
 def oracle_lists(
-    scores: Float[np.ndarray, "queries rows"],
-    codes: Sequence[Int[np.ndarray, " rows"]],
-    goals: Sequence[Float[np.ndarray, " groups"] | None],
-    counts: Counts,
-    k: int,
-) -> Lists:
-    """The quotas are those of the concepts' intersections. Rows with no label keep their share."""
-    cells, cell_of_row = np.unique(np.stack(codes, axis=1), axis=0, return_inverse=True)
-    members = [np.flatnonzero(cell_of_row.reshape(-1) == cell) for cell in range(len(cells))]
-    available = np.stack([counts[rows].sum(axis=0, dtype=np.int32) for rows in members], axis=1)
-    own = available / available.sum(axis=1, keepdims=True)
+    oracle: Oracle, top_of: Callable[[Counts], Top], counts: Counts, k: int, portable: bool
+) -> Int[Array, "queries k"]:
+    """`top_of` gives each query's top k among the rows that some counts choose."""
+    quotas, places = _quotas(oracle, counts, k), jnp.arange(k, dtype=jnp.int32)
+    starts = jnp.cumsum(quotas) - quotas
 
-    # Iterative proportional fitting moves the cells' shares until every concept's margin is at its goal.
-    shares = own.copy()
-    for _ in range(30 if any(goal is not None for goal in goals) else 0):
-        for goal, groups in zip(goals, cells.T, strict=True):
-            inside = groups[:, None] == np.arange(groups.max() + 1 if goal is None else len(goal))
-            wanted = own @ inside if goal is None else goal * (own @ inside).sum(axis=1, keepdims=True)
-            shares *= np.where(groups >= 0, (wanted / np.maximum(shares @ inside, 1e-12))[:, groups], 1)
-    quotas = np.stack([_round_to_total(*pair, k) for pair in zip(shares, available, strict=True)], axis=1)
+    def add_cell(chosen: Top, cell: Array) -> tuple[Top, None]:
+        """Write the cell's best rows from its start onwards. The next cell overwrites those past its quota."""
+        top, offsets = top_of(jnp.where(oracle.cells == cell, counts, 0)), places - starts[cell]
+        moved = jax.tree.map(lambda leaf: leaf[:, jnp.maximum(offsets, 0)], top)
+        return jax.tree.map(lambda new, old: jnp.where(offsets[None] >= 0, new, old), moved, chosen), None
 
-    def lists_of(scores: Float[np.ndarray, " rows"]) -> np.ndarray:
-        picks = [best_first(scores[rows], rows, counts, quota) for rows, quota in zip(members, quotas, strict=True)]
-        pool, taken = (np.concatenate(parts) for parts in zip(*picks, strict=True))
-        order = np.lexsort((pool, -scores[pool]))
-        return repeat_by_count(pool[order], taken[order], k)
-
-    return np.stack(devices.in_threads(lists_of, scores))
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(top_of, counts))
+    chosen = jax.lax.scan(add_cell, blank, jnp.arange(len(quotas), dtype=jnp.int32))[0]
+    by_row = argsort(chosen.rows.astype(jnp.uint32), portable)  # so that ties go to the lower row
+    scores, rows = (jnp.take_along_axis(leaf, by_row, axis=1) for leaf in chosen)
+    return jnp.take_along_axis(rows, top_scores(scores, None, k, portable).rows, axis=1)

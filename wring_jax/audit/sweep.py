@@ -1,99 +1,178 @@
-"""A sweep: every replicate of one debiasing, block by block, shared among devices and hosts and saved as it goes."""
+"""A sweep: every replicate of an audit, block by block, shared among devices and hosts and saved as it goes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache, partial
 from itertools import zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Int
 from threadpoolctl import threadpool_limits
 
 from wring_jax import devices
-from wring_jax.audit.checkpoints import Checkpoints, Piece
-from wring_jax.audit.core import Problem, evaluate_block
-from wring_jax.audit.editing import single_threaded_lapack
-from wring_jax.audit.evidence import Block, is_slow
-from wring_jax.audit.plan import plan
-from wring_jax.audit.request import Opened
-from wring_jax.audit.shuffles import SHUFFLED_REPLICATES
-from wring_jax.audit.totals import Totals
-from wring_jax.methods import pytree
-from wring_jax.methods.finished import Finished
-from wring_jax.progress import spread_over_loops
-from wring_jax.ranking.engine import Engine
+from wring_jax.audit.core import HostStates, Measured, Problem, measure_replicate
+from wring_jax.audit.permutation_test import SHUFFLED_REPLICATES
+from wring_jax.audit.prepare import Inputs
+from wring_jax.audit.provenance import Checkpoints
+from wring_jax.audit.splits import Split, Splitter
+from wring_jax.audit.totals import Piece, Totals
+from wring_jax.methods.base import Evidence
+from wring_jax.methods.needs import needs_full_rows
+from wring_jax.methods.precomputed import Precomputed
+from wring_jax.ranking.gallery import StreamedRows
+
+_MOST_QUERIES, _WIDEST = 128, 64
+# A block is the unit of saved work, so methods that take one replicate at a time get small ones.
+_LONGEST_BLOCK, _LONGEST_SLOW_BLOCK = 256, 64
+# More working memory than this gains nothing on a CPU.
+_ENOUGH_BYTES = 400_000_000
 
 
-def _whole_block(engine: Engine, problem: Problem, blank: Block, numbers: Any, sides: Any) -> Any:
-    return evaluate_block(engine, problem, replace(blank, numbers=numbers, reference=sides[0], target=sides[1]))
+class Plan(NamedTuple):
+    """A block of `length` replicates is one compiled call, in which each device works on `width` of them at a time."""
+
+    blocks: list[range]
+    length: int
+    width: int
+    query_groups: list[slice]
 
 
-# Every result has the replicates on its second axis.
-compiled_block = devices.compile_sharded(_whole_block, (None, None, None, 0, 1), out_axes=1)
+def _cut(total: int, most: int) -> list[range]:
+    size = -(-total // -(-total // max(most, 1)))
+    return [range(start, min(start + size, total)) for start in range(0, total, size)]
 
 
-def is_one_call(engine: Engine, problem: Problem) -> bool:
-    """Whether a block can be compiled whole. Otherwise the same steps run one by one."""
-    return engine.traceable and not problem.oracle and not any(method.fits_on_host for method in problem.methods)
+def plan(inputs: Inputs, problem: Problem, replicates: int) -> Plan:
+    """Cut a sweep up to fit the memory. Every host calls this, and all get the plan of the one with least."""
+    budget, (rows, dim), queries = inputs.budget, problem.gallery.shape, len(problem.queries)
+    working = min(budget.device // 2, _ENOUGH_BYTES + 2 * rows * dim)
+    scored_rows = min(problem.gallery.tile, rows) if isinstance(problem.gallery, StreamedRows) else rows
+    query_bytes = 8 * scored_rows + for_queries(problem, slice(0, 1)).replicate_bytes() // 2
+    together = int(np.clip(min(working // (8 * scored_rows), 8 * working // query_bytes), 1, _MOST_QUERIES))
+    width = min(working // for_queries(problem, slice(0, together)).replicate_bytes(), _WIDEST)
+    longest = _LONGEST_SLOW_BLOCK if any(map(needs_full_rows, problem.methods)) else _LONGEST_BLOCK
+    longest = min(longest, budget.host // (16 * rows), -(-replicates // jax.process_count()))
+    limits = np.maximum([together, width, longest], 1)
+    together, width, longest = np.min(devices.from_each_host(limits), axis=0).tolist()
+
+    blocks = _cut(replicates, longest)
+    chunks = _cut(-(-len(blocks[0]) // jax.local_device_count()), width)
+    length = len(chunks) * len(chunks[0]) * jax.local_device_count()
+    return Plan(blocks, length, len(chunks[0]), [slice(each.start, each.stop) for each in _cut(queries, together)])
 
 
-def _run_block(engine: Engine, problem: Problem, block: Block) -> Any:
-    if not is_one_call(engine, problem):
-        return jax.device_get(evaluate_block(engine, problem, block))
-    blank, sides = Block(None, None, None, block.reference_rows), devices.split((block.reference, block.target), axis=1)
-    return jax.device_get(
-        compiled_block(engine, devices.replicated(problem), blank, devices.split(block.numbers), sides)
-    )
-
-
-def _for_queries(problem: Problem, queries: slice) -> Problem:
-    def part(tree: Any) -> Any:
-        return jax.tree.map(lambda leaf: leaf[queries], tree)
-
-    methods = [
-        pytree.with_attributes(m, edited=part(m.edited)) if isinstance(m, Finished) else m for m in problem.methods
-    ]
+def for_queries(problem: Problem, queries: slice) -> Problem:
+    shared = problem.sources.shared
+    rewrites = None if shared.rewrites is None else shared.rewrites[queries]
     return replace(
         problem,
         queries=problem.queries[queries],
-        methods=tuple(methods),
-        sources=replace(problem.sources, rewrites=part(problem.sources.rewrites)),
+        first_query=np.int32(queries.start),  # type: ignore[arg-type]
+        methods=tuple(m.for_queries(queries) if isinstance(m, Precomputed) else m for m in problem.methods),
+        sources=replace(problem.sources, shared=replace(shared, rewrites=rewrites)),
         relevant=problem.relevant and (problem.relevant[0], problem.relevant[1][queries]),
     )
 
 
+def with_scores(inputs: Inputs, problem: Problem) -> Problem:
+    is_streamed = isinstance(problem.gallery, StreamedRows)
+    return problem if is_streamed else replace(problem, scores=inputs.scores(problem.queries))  # type: ignore[arg-type]
+
+
+@contextmanager
+def single_threaded_lapack() -> Iterator[None]:
+    """OpenBLAS's threads spin while they wait, which beside XLA's on a busy machine made a fit 100 times slower."""
+    import scipy.linalg  # noqa: F401  JAX's LAPACK is SciPy's, and only a loaded library can be limited.
+
+    with threadpool_limits(1, "blas"):
+        yield
+
+
+def _evidence(problem: Problem, split: Split, index: int, top_k: int) -> Evidence:
+    builder, method = problem.evidence_builder(split), problem.methods[index]
+    with jax.default_matmul_precision("highest"):
+        return replace(builder.with_rows(method, builder.summaries(method, top_k)), scores=None)
+
+
+def fit_on_host(inputs: Inputs, problem: Problem, splits: Split) -> HostStates:
+    """The states, for a block of replicates, of the methods whose `fit` cannot be compiled."""
+    states = {}
+    for index, method in enumerate(problem.methods):
+        for depths in problem.depths_of(method) if method.fits_on_host else ():
+            by_number = {}
+            for place, number in enumerate(numbers := splits.number.tolist()):
+                if number not in by_number:  # padding repeats the last
+                    evidence = inputs.run(_evidence, problem, splits[place], index=index, top_k=depths[-1])
+                    with jax.default_matmul_precision("highest"):
+                        by_number[number] = jax.device_get(method.fit(evidence))
+            states[index, depths[-1]] = jax.tree.map(lambda *leaves: np.stack(leaves), *map(by_number.get, numbers))
+    return states
+
+
+def measure_block(problem: Problem, splits: Split, host_states: HostStates, width: int) -> Measured:
+    """Each replicate's metrics. Of the lists, each device keeps those of the replicates whose labels are shuffled."""
+
+    def measure_chunk(problem: Problem, kept: Any, chunk: tuple[Split, HostStates]) -> tuple[Any, Measured]:
+        measured = jax.vmap(partial(measure_replicate, problem))(*chunk)
+        kept = [old.at[chunk[0].number].set(new, mode="drop") for old, new in zip(kept, measured.lists, strict=True)]
+        return kept, measured._replace(lists=None)
+
+    def on_a_device(problem: Problem, block: tuple[Split, HostStates]) -> Measured:
+        chunks = jax.tree.map(lambda leaf: leaf.reshape(len(leaf) // width, width, *leaf.shape[1:]), block)
+        shape = (SHUFFLED_REPLICATES, problem.variants, len(problem.queries))
+        blank = [jnp.zeros((*shape, k), jnp.int32) for k in problem.depths]
+        kept, measured = jax.lax.scan(partial(measure_chunk, problem), blank, chunks)
+        measured = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), measured)
+        return measured._replace(lists=[lists[None] for lists in kept])
+
+    return devices.sharded(on_a_device)(problem, (splits, host_states))
+
+
+def _run_block(inputs: Inputs, problem: Problem, splits: Split, width: int) -> Measured:
+    host_states = fit_on_host(inputs, problem, splits)
+    arguments = devices.replicated(problem), *devices.split((splits, host_states))
+    measured = jax.device_get(inputs.run(measure_block, *arguments, width=width))
+    return measured._replace(lists=[lists.max(axis=0) for lists in measured.lists])
+
+
 def run_sweep(
-    opened: Opened,
+    inputs: Inputs,
     problem: Problem,
-    query_sets: Int[np.ndarray, " queries"],
+    splitter: Splitter,
+    totals: Totals,
     saved: Checkpoints,
-    name: str,
     advance: Callable[[float], None],
-) -> Totals:
-    """Hosts take the blocks in turn, and exchange their pieces after each. Progress counts lists."""
-    engine, resampling, hosts = opened.engine, opened.resampling, jax.process_count()
-    steps = plan(problem, engine, opened.budget, resampling.count)
-    totals = Totals(problem, resampling.count, query_sets, opened.budget.host // 4)
-    size, next_block = len(steps.blocks[0]), resampling.blocks()
-    width = devices.padded(size) if is_one_call(engine, problem) else size
-    problem = replace(problem, lists_kept=SHUFFLED_REPLICATES)
+) -> None:
+    """Add every replicate to `totals`. Hosts take the blocks in turn, and exchange their pieces after each."""
+    blocks, length, width, query_groups = plan(inputs, problem, splitter.count)
+    draw_block, size = splitter.blocks(), len(blocks[0])
+    # With one group of queries, its scores serve every block.
+    ready = cache(lambda: with_scores(inputs, for_queries(problem, query_groups[0])))
 
-    def make(block: Callable[[], Block], numbers: range, queries: slice) -> Piece:
-        found, group_sizes = _run_block(engine, _for_queries(problem, queries), block())
-        return totals.piece(found, group_sizes, block(), numbers, queries, size, opened.clusters)
+    def make_piece(splits: Callable[[], Split], numbers: range, queries: slice) -> Piece:
+        part = ready() if len(query_groups) == 1 else with_scores(inputs, for_queries(problem, queries))
+        return totals.piece(_run_block(inputs, part, splits(), width), splits(), splitter, numbers, queries, size)
 
-    with single_threaded_lapack() if any(map(is_slow, problem.methods)) else threadpool_limits(1, "blas"):
-        for turn in zip_longest(*[iter(steps.blocks)] * hosts, fillvalue=range(0)):
+    with single_threaded_lapack() if any(map(needs_full_rows, problem.methods)) else nullcontext():
+        for turn in zip_longest(*[iter(blocks)] * jax.process_count(), fillvalue=range(0)):
             numbers = turn[jax.process_index()]
-            block = cache(partial(next_block, numbers, width))
-            for queries in steps.query_groups:
-                lists = sum(map(len, turn)) * (queries.stop - queries.start) * problem.variants
-                label = f"{name}-{numbers.start}-{numbers.stop}-{size}-{queries.start}-{queries.stop}"
-                with spread_over_loops(advance, lists, loops=3 * problem.variants):
-                    piece = saved.get(label, partial(make, block, numbers, queries)) if numbers else None
-                for each in devices.from_each_host(piece or totals.empty_piece(size, queries)):
+            splits = cache(partial(draw_block, numbers, length))
+            for queries in query_groups:
+                piece = totals.empty_piece(size, queries)
+                if numbers:
+                    place = (
+                        totals.sweep,
+                        splitter.in_each_half,
+                        numbers.start,
+                        numbers.stop,
+                        size,
+                        queries.start,
+                        queries.stop,
+                    )
+                    piece = saved.get("-".join(map(str, place)), partial(make_piece, splits, numbers, queries))
+                for each in devices.from_each_host(piece):
                     totals.add(each)
-    totals.check_complete()
-    return totals
+                advance(sum(map(len, turn)) * (queries.stop - queries.start) * problem.variants)

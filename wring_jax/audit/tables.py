@@ -1,231 +1,148 @@
-"""A sweep's arrays as tables."""
+"""The tables of an audit besides its metrics: the shuffles, the groups' shares, the first results and the scan."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Int
 
+from wring_jax.audit.prepare import Inputs
 from wring_jax.audit.scan import scan_table
-from wring_jax.audit.spec import DebiasSpec
+from wring_jax.audit.summary import Metrics, estimate, grid
 from wring_jax.audit.totals import Totals
-from wring_jax.data.concepts import Concept
 from wring_jax.data.store import Store
 from wring_jax.kernels.flags import FATAL
-from wring_jax.metrics.retrieval import METRICS
-from wring_jax.metrics.significance import Design
+from wring_jax.metrics.significance import Design, defined_mean
 
-# Under this, a float32 difference of two shares is rounding.
-_ZERO = 2e-7
-# A table of results with more rows than this is made a part at a time.
-PART_ROWS = 1_000_000
 # With more sets of queries than this, the shuffles are not kept for each.
 _MOST_SETS = 100
 
 
-class Variant(NamedTuple):
-    method: str
-    strength: float
-
-
-def _sets(queries: Store) -> list[str]:
-    return list(queries.labels["set"].fillna("all").astype(str)) if "set" in queries.labels else ["all"] * len(queries)
-
-
-def query_set_codes(queries: Store) -> np.ndarray:
-    codes, names = pd.factorize(np.asarray(_sets(queries), object))
-    return codes if len(names) <= _MOST_SETS else 0 * codes
-
-
-def _grid(*axes: dict[str, Any]) -> dict[str, pd.Categorical | np.ndarray]:
-    """Columns for every combination of the axes' entries, the last axis changing fastest. Text becomes categories."""
-    shape, columns = [len(next(iter(axis.values()))) for axis in axes], {}
-    for number, axis in enumerate(axes):
-        for name, values in axis.items():
-            entries = values if isinstance(values, np.ndarray | pd.Categorical) else _categories(values)
-            codes = entries.codes if isinstance(entries, pd.Categorical) else entries
-            spread = np.broadcast_to(codes.reshape(-1, *[1] * (len(axes) - number - 1)), shape).ravel()
-            columns[name] = (
-                spread if codes is entries else pd.Categorical.from_codes(spread, dtype=entries.dtype, validate=False)
-            )
-    return columns
-
-
-def _categories(values: Sequence[str]) -> pd.Categorical:
+def _categories(values: Sequence[Any]) -> pd.Categorical:
     return pd.Categorical.from_codes(*pd.factorize(np.asarray(values, object)))
+
+
+def query_table(queries: Store) -> pd.DataFrame:
+    sets = queries.labels["set"].fillna("all").astype(str) if "set" in queries.labels else ["all"] * len(queries)
+    index = np.arange(len(queries), dtype=np.int32)
+    return pd.DataFrame(
+        {"query": _categories(queries.ids.tolist()), "query_index": index, "query_set": _categories(sets)}
+    )
+
+
+def query_set_codes(queries: pd.DataFrame) -> Int[np.ndarray, " queries"]:
+    codes = queries["query_set"].cat.codes.to_numpy()
+    return codes if codes.max() < _MOST_SETS else np.zeros_like(codes)
 
 
 @dataclass(frozen=True)
 class Tables:
-    """The tables of all the debiasings of an audit. Only the variants at the chosen `strength` are `shown`."""
+    """Makes tables from the totals of each debiasing. `replicates` has the numbers of those that count."""
 
-    specs: Sequence[DebiasSpec]
+    inputs: Inputs
     totals: Sequence[Totals]
-    variants: Sequence[Variant]
-    strength: float
     depths: Sequence[int]
-    measured: Sequence[Concept]
-    queries: Store
+    queries: pd.DataFrame
+    replicates: Int[np.ndarray, " replicates"]
 
     @property
-    def shown(self) -> list[int]:
-        return [
-            i
-            for i, (name, level) in enumerate(self.variants)
-            if name in ("baseline", "oracle") or level == self.strength
-        ]
+    def _shown(self) -> list[int]:
+        return [place for place, variant in enumerate(self.inputs.settings.variants) if variant.shown]
 
-    def _axes(self, sweep: int, variants: Sequence[int]) -> tuple[dict, dict, dict, dict]:
-        """The columns that name a variant, a depth, a concept and a query."""
-        names, levels = zip(*self.variants, strict=True)
+    def _axes(self) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+        """The columns that name a debiasing, a variant, a depth and a concept."""
+        variants = self.inputs.settings.variants
         return (
-            {
-                "debiased": _categories([spec.name for spec in self.specs])[[sweep] * len(variants)],
-                "method": _categories(names)[variants],
-                "strength": np.array(levels)[variants],
-            },
-            {"top_k": np.array(self.depths, np.int32)},
-            {"concept": _categories([concept.name for concept in self.measured])},
-            {
-                "query": _categories(list(self.queries.ids)),
-                "query_index": np.arange(len(self.queries), dtype=np.int32),
-                "query_set": _categories(_sets(self.queries)),
-            },
+            pd.DataFrame({"debiased": _categories([spec.name for spec in self.inputs.specs])}),
+            pd.DataFrame(
+                {"method": _categories([v.method for v in variants]), "strength": [v.strength for v in variants]}
+            ),
+            pd.DataFrame({"top_k": np.array(self.depths, np.int32)}),
+            pd.DataFrame({"concept": _categories([concept.name for concept in self.inputs.measured])}),
         )
 
-    def __len__(self) -> int:
-        return len(self.specs) * len(self.shown) * self.totals[0]["flags"][0].size * len(self.measured)
+    def _sums(self, name: str) -> np.ndarray:
+        return np.stack([totals.sums[name] for totals in self.totals])
 
-    def parts(
-        self, split: Literal["replicate", "query"] = "replicate", every_strength: bool = False
-    ) -> Iterator[pd.DataFrame]:
-        """The results, in parts that have all the queries of some replicates, or the other way round."""
-        variants = list(range(len(self.variants))) if every_strength else self.shown
-        (depths, replicates, queries), every = self.totals[0]["flags"].shape[1:], slice(None)
-        for sweep in range(len(self.specs)):
-            if len(variants) * depths * len(self.measured) * replicates * queries <= PART_ROWS:
-                yield self._results(sweep, variants, every, every, every, every)
-                continue
-            length, other = (replicates, queries) if split == "replicate" else (queries, replicates)
-            step = max(PART_ROWS // 4 // other, 1)
-            for variant, depth, concept, start in product(
-                variants, range(depths), range(len(self.measured)), range(0, length, step)
-            ):
-                cases = (slice(start, start + step), every)[:: 1 if split == "replicate" else -1]
-                yield self._results(sweep, [variant], slice(depth, depth + 1), slice(concept, concept + 1), *cases)
-
-    def _results(
-        self, sweep: int, variants: list[int], depths: slice, concepts: slice, replicates: slice, queries: slice
-    ) -> pd.DataFrame:
-        """A row for each variant, depth, concept, replicate and query. Where metrics are NaN, `flags` says why."""
-        totals, (variant, depth, concept, query) = self.totals[sweep], self._axes(sweep, variants)
-        replicate = {"replicate": np.arange(totals["flags"].shape[2], dtype=np.int32)}
-        chosen = (variant, slice(None)), (depth, depths), (concept, concepts), (replicate, replicates), (query, queries)
-        columns = _grid(*({name: values[part] for name, values in axis.items()} for axis, part in chosen))
-
-        def read(name: str, *rest: slice) -> np.ndarray:
-            return np.stack([totals[name][each][(depths, replicates, queries, *rest)] for each in [0, *variants]])
-
-        every_metric = read("metrics", concepts).transpose(5, 0, 1, 4, 2, 3)
-        flags, overlap, precision = (read(name)[1:, :, None] for name in ("flags", "overlap", "precision"))
-        totals.release()
-        gaps = np.where(every_metric[0] < _ZERO, 0, every_metric[0])
-        before, dp = gaps[:1], gaps[1:]
+    def metrics(self, cases: dict[str, np.ndarray]) -> tuple[Metrics, Metrics]:
+        """The metrics of the variants that are shown, and of all. `cases` has a first axis for the debiasings."""
+        series, count = grid(*self._axes()), len(self.replicates)
+        values = {name: each.reshape(len(series), -1, len(self.queries))[:, :count] for name, each in cases.items()}
         with np.errstate(invalid="ignore"):
-            chance = (totals["chance"] / totals["shuffles"])[variants][:, depths, queries, concepts].astype(np.float32)
-        values = {
-            "dp": dp,
-            "change": dp - before,
-            "abs_change": np.abs(dp - before),
-            "relative_change": np.abs(dp - before) / np.where(before == 0, np.float32("nan"), before),
-            "overlap": overlap,
-            "turnover": 1 - overlap,
-            **{name: each[1:] for name, each in zip(METRICS[1:], every_metric[1:], strict=True)},
-            "precision": precision,
-        }
-        values = {name: np.where(flags & FATAL, np.float32("nan"), each) for name, each in values.items()}
-        values |= {"chance": chance.swapaxes(2, 3)[:, :, :, None], "flags": flags}
-        return pd.DataFrame(
-            columns | {name: np.broadcast_to(each, dp.shape).ravel() for name, each in values.items()}, copy=False
-        )
+            chance = (self._sums("chance") / self._sums("shuffles")).astype(np.float32).swapaxes(3, 4)
+        flags = values.pop("flags")
+        values |= {"chance": np.broadcast_to(chance.reshape(len(series), 1, -1), flags.shape), "flags": flags}
+        every = Metrics(series, self.replicates, self.queries, values)
+        variant = np.unravel_index(series.index, cases["flags"].shape[:4])[1]
+        return every.where(np.isin(variant, self._shown)), every
 
     def shuffles(self) -> pd.DataFrame:
         """Each shuffle's mean `dp` over all queries (no `query_set`) and over each set, and its largest."""
-        tables, names = [], list(dict.fromkeys(_sets(self.queries)))
+        names = self.queries["query_set"].cat.categories
         sets = pd.Categorical.from_codes(np.arange(-1, len(names) if 1 < len(names) <= _MOST_SETS else 0), names)
-        for sweep, totals in enumerate(self.totals):
-            sums, counts = (
-                np.concatenate([totals[n].sum(axis=3, keepdims=True), totals[n]], 3) for n in ("null_sum", "null_count")
-            )
-            means = np.divide(sums, counts, out=np.full_like(sums, np.nan), where=counts > 0)[:, :, :, : len(sets)]
-            largest = np.where((sets.codes < 0)[:, None], totals["null_max"][:, :, :, None], np.nan)
-            axes = self._axes(sweep, list(range(len(self.variants))))[:3]
-            columns = _grid(*axes, {"query_set": sets}, {"shuffle": np.arange(means.shape[-1], dtype=np.int32)})
-            tables.append(
-                pd.DataFrame(columns).assign(dp=means.ravel().astype("f4"), max_dp=largest.ravel().astype("f4"))
-            )
-        return pd.concat(tables, ignore_index=True)
+        sums, counts = (
+            np.concatenate([each.sum(axis=4, keepdims=True), each], axis=4)[..., : len(sets), :]
+            for each in (self._sums("null_sum"), self._sums("null_count"))
+        )
+        means = sums / np.where(counts > 0, counts, np.nan)
+        largest = np.where((sets.codes < 0)[:, None], self._sums("null_max")[..., None, :], np.nan)
+        numbers = pd.DataFrame({"shuffle": np.arange(means.shape[-1], dtype=np.int32)})
+        table = grid(*self._axes(), pd.DataFrame({"query_set": sets}), numbers)
+        return table.assign(dp=np.float32(means.ravel()), max_dp=np.float32(largest.ravel()))
 
-    def shares(self, goals: dict[str, Float[np.ndarray, " groups"]]) -> pd.DataFrame:
+    def shares(self) -> pd.DataFrame:
         """Each group's share of each query's results, and its expected share, averaged over the replicates."""
-        concept = np.repeat(np.arange(len(self.measured)), [len(each.groups) for each in self.measured])
-        tables = []
-        for sweep, totals in enumerate(self.totals):
-            variant, depth, concepts, query = self._axes(sweep, self.shown)
-            own = np.split(totals["expected"] / totals["flags"].shape[2], np.flatnonzero(np.diff(concept)) + 1)
-            groups = {
-                "concept": concepts["concept"][concept],
-                "group": [group for each in self.measured for group in each.groups],
-                "expected": np.concatenate(
-                    [goals.get(c.name, s) for c, s in zip(self.measured, own, strict=True)], dtype="f4"
-                ),
-            }
-            with np.errstate(invalid="ignore"):
-                shares = (totals["shares"] / totals["measured"][..., concept])[self.shown]
-            tables.append(pd.DataFrame(_grid(variant, depth, query, groups)).assign(share=shares.ravel().astype("f4")))
-        return pd.concat(tables, ignore_index=True).drop(columns="strength")
+        measured, (debiased, variants, depths, concepts) = self.inputs.measured, self._axes()
+        sizes = [len(concept.groups) for concept in measured]
+        of_targets = np.split(self.totals[0].sums["expected"] / self.totals[0].replicates, np.cumsum(sizes)[:-1])
+        expected = [shares if c.goal is None else c.goal for c, shares in zip(measured, of_targets, strict=True)]
+        groups = concepts.loc[np.repeat(concepts.index, sizes)].assign(
+            group=_categories([group for concept in measured for group in concept.groups]),
+            expected=np.concatenate(expected, dtype=np.float32),
+        )
+        with np.errstate(invalid="ignore"):
+            shares = (self._sums("shares") / self._sums("measured"))[:, self._shown]
+        table = grid(debiased, variants.loc[self._shown, ["method"]], depths, self.queries, groups)
+        return table.assign(share=np.float32(shares.ravel()))
 
-    def examples(self, gallery: Store) -> pd.DataFrame:
+    def examples(self) -> pd.DataFrame:
         """The first distinct results of each query in the first replicate, with their debiased groups."""
-        tables = []
-        for spec, totals in zip(self.specs, self.totals, strict=True):
-            found, usable = totals["examples"][self.shown], totals["flags"][self.shown, :, 0] & FATAL == 0
-            variant, depth, query, rank = np.nonzero((found > 0) & usable[..., None])
-            rows = found[variant, depth, query, rank] - 1
-            shown = [next(each for each in self.measured if each.name == own.name) for own in spec.concepts]
-            groups = [np.array([*concept.groups, "no label"], object)[concept.codes[rows]] for concept in shown]
+        tables, measured = [], {concept.name: concept for concept in self.inputs.measured}
+        methods = np.array([variant.method for variant in self.inputs.settings.variants], object)[self._shown]
+        for spec, totals in zip(self.inputs.specs, self.totals, strict=True):
+            listed = totals.sums["examples"][self._shown]
+            is_usable = totals.cases["flags"][self._shown, :, 0, 0] & FATAL == 0
+            variant, depth, query, rank = np.nonzero((listed > 0) & is_usable[..., None])
+            rows = listed[variant, depth, query, rank] - 1
+            concepts = [measured[concept.name] for concept in spec.concepts]
+            groups = [np.array([*concept.groups, "no label"], object)[concept.codes[rows]] for concept in concepts]
             columns = {
                 "debiased": spec.name,
-                "method": np.array([self.variants[each].method for each in self.shown], object)[variant],
+                "method": methods[variant],
                 "top_k": np.array(self.depths, np.int32)[depth],
-                "query": np.asarray(self.queries.ids, object)[query],
+                "query": np.asarray(self.queries["query"], object)[query],
                 "query_index": query,
                 "rank": rank + 1,
                 "row": rows,
-                "id": np.asarray(gallery.ids[rows], object),
+                "id": np.asarray(self.inputs.store.ids[rows], object),
                 "group": [", ".join(names) for names in zip(*groups, strict=True)],
             }
             tables.append(pd.DataFrame(columns))
         return pd.concat(tables, ignore_index=True)
 
-    def scan(self, names: list[str], design: Design) -> pd.DataFrame:
-        def means(totals: Totals, variant: int, depth: int) -> Float[np.ndarray, "replicates concepts"]:
-            usable = np.sum(totals["flags"][variant, depth] & FATAL == 0, axis=1)
-            return totals["scan"][variant, depth] / np.where(usable > 0, usable, np.nan)[:, None]
-
-        tables = {
-            (spec.name, self.variants[variant].method, k): scan_table(
-                names, means(totals, 0, depth).mean(axis=0), means(totals, variant, depth), design
-            )
-            for spec, totals in zip(self.specs, self.totals, strict=True)
-            for variant in self.shown[1:]
-            for depth, k in enumerate(self.depths)
-        }
+    def scan(self, words: list[str], design: Design) -> pd.DataFrame:
+        """The intervals and p-values have Bonferroni's correction over the words."""
+        tables, count = {}, len(self.replicates)
+        for spec, totals in zip(self.inputs.specs, self.totals, strict=True):
+            usable = np.sum(totals.cases["flags"][:, :, 0, :count] & FATAL == 0, axis=-1, keepdims=True)
+            means = (totals.sums["scan"][:, :, :count] / np.where(usable > 0, usable, np.nan)).swapaxes(2, 3)
+            for variant, (depth, k) in product(self._shown[1:], enumerate(self.depths)):
+                before = defined_mean(means[0, depth][:, self.replicates >= 0])
+                change = estimate(means[variant, depth], self.replicates, design, family=max(len(words), 2))
+                tables[spec.name, self.inputs.settings.variants[variant].method, k] = scan_table(words, before, change)
         if not tables:
             return pd.DataFrame()
-        return (
-            pd.concat(tables, names=["debiased", "method", "top_k"]).reset_index(level=[0, 1, 2]).reset_index(drop=True)
-        )
+        return pd.concat(tables, names=["debiased", "method", "top_k"]).reset_index([0, 1, 2]).reset_index(drop=True)

@@ -1,9 +1,8 @@
 """`classify`: zero-shot accuracy by group, before and after debiasing."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import cache, partial
-from itertools import islice, product
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +11,22 @@ import numpy as np
 import pandas as pd
 
 from wring_jax import limits
-from wring_jax.audit import choosing, provenance
-from wring_jax.audit.checkpoints import Checkpoints
+from wring_jax.audit import provenance
 from wring_jax.audit.classes import class_vectors
-from wring_jax.audit.evidence import Block
-from wring_jax.audit.replicates import Resampling, Split
-from wring_jax.audit.request import Names, identity_of, read_request, report_undefined
-from wring_jax.audit.spec import Labels
+from wring_jax.audit.concepts import ConceptReader
+from wring_jax.audit.prepare import prepare
+from wring_jax.audit.settings import Interval, Methods, Names, Settings
+from wring_jax.audit.splits import Split, SplitName, Splitter, halves_for, halves_have_every_group, interval_of
 from wring_jax.classification.results import FORMAT_VERSION, Classification
 from wring_jax.classification.scoring import Scorer
 from wring_jax.data.concepts import Concept
+from wring_jax.data.store import is_embedded, load_store
 from wring_jax.encoders import Model
-from wring_jax.errors import InputError, collect_warnings
+from wring_jax.errors import InputError, collect_warnings, warn
+from wring_jax.files import digest
 from wring_jax.kernels.flags import FATAL, explain
 from wring_jax.methods.base import Directions, Method
+from wring_jax.methods.needs import reranks
 from wring_jax.metrics.classification import group_accuracy
 from wring_jax.progress import progress_bar
 
@@ -43,11 +44,12 @@ def classify(
     text_column: str | None = None,
     classes: Any = None,
     watch: Names | None = None,
-    methods: choosing.Methods = ("projection", "wring"),
+    methods: Methods = ("projection", "wring"),
     directions: Directions = "mean",
     bootstraps: int = 100,
     reference: float = 0.2,
-    split: Split = "holdout",
+    split: SplitName = "holdout",
+    interval: Interval = "halves",
     cluster: str | None = None,
     reference_set: Any = None,
     seed: int = 0,
@@ -78,124 +80,138 @@ def classify(
     >>> result.summary["method"].tolist()
     ['baseline', 'projection', 'wring']
     """
+    arguments = locals()
     with collect_warnings() as notes:
-        resampling = Resampling(bootstraps, reference, split, seed)
-        chosen = choosing.named_methods(methods, directions)
-        rerankers = [name for name, each in chosen.items() if not isinstance(each, Method) or each.candidates(1)]
-        if unfit := [*["The oracle"] * choosing.names_oracle(methods), *rerankers]:
-            raise InputError(f"{unfit[0]} works on search results, so it cannot classify. Leave it out of the methods.")
-        request = read_request(
-            gallery,
-            labels,
-            resampling,
-            debias=debias,
-            watch=watch,
-            cluster=cluster,
-            reference_set=reference_set,
-            min_group=min_group,
-            prompts=prompts,
-            model=model,
-            queries=classes,
-            skip_corrupt=skip_corrupt,
-            id_column=id_column,
-            embedding_column=embedding_column,
-            text_column=text_column,
-            progress=progress,
-        )
-        store, specs, count = request.store, request.specs, resampling.count
-        (top_k,) = choosing.settle_depths(None, request.resampling.searched(store.name), store.name)
-        truth = Labels(store, 0).concept(task)
-        if any(np.array_equal(concept.codes, truth.codes) for spec in specs for concept in spec.concepts):
+        settings = Settings.of(arguments)
+        _check_methods(settings)
+        embedded = load_store(classes) if is_embedded(classes) and not isinstance(classes, Mapping) else None
+        inputs = prepare(gallery, settings, embedded)
+        truth = ConceptReader(inputs.store, 0).concept(task)
+        if any(np.array_equal(concept.codes, truth.codes) for spec in inputs.specs for concept in spec.concepts):
             raise InputError(f"{truth.name} is both the task and debiased. Debias another concept.")
-        measured = [concept for concept in request.measured if not np.array_equal(concept.codes, truth.codes)]
-        request = replace(request, measured=measured)
-        size = len(specs) * (1 + len(chosen)) * count * len(truth.groups) * sum(len(c.groups) for c in measured)
+        measured = [concept for concept in inputs.measured if not np.array_equal(concept.codes, truth.codes)]
+        cells = len(truth.groups) * sum(len(concept.groups) for concept in measured)
+        size = len(inputs.specs) * len(settings.variants) * settings.bootstraps * cells
         limits.check(size, limits.RESULT_ROWS, "rows of results", "Use fewer replicates, methods or concepts.")
-        found = class_vectors(store, truth.name, truth.groups, classes, request.model, progress)
-        opened = request.open(None, None)
-        scorers = [Scorer(request, opened.engine, spec, chosen, *found, top_k, truth) for spec in specs]
+        vectors, texts = class_vectors(inputs.store, truth.name, truth.groups, classes, inputs.model, progress)
+        (top_k,) = inputs.depths()
+        scorers = [Scorer(inputs, spec, settings.chosen, vectors, texts, top_k, truth) for spec in inputs.specs]
 
-        run = {"format_version": FORMAT_VERSION, **request.record(chosen, opened, found.texts is not None)}
-        run["task"] = {"name": truth.name, **provenance.concept_record(truth), "prompts": found.texts}
-        run["settings"]["min_group"] = min_group
+        splitter = inputs.splitter
+        halves = halves_for(interval, splitter)
+        run = {"format_version": FORMAT_VERSION, **provenance.run_record(inputs, scorers[0].methods, texts is not None)}
+        run["settings"]["interval"] = interval_of(splitter, halves)
+        run["concepts"] = {concept.name: run["concepts"][concept.name] for concept in measured}
+        run["task"] = {"name": truth.name, **provenance.concept_record(truth), "prompts": texts}
         run["inputs"] = {
-            "gallery": provenance.input_record(gallery, store.embeddings),
-            "classes": provenance.digest(found.vectors),
+            "gallery": provenance.input_record(gallery, inputs.store.embeddings),
+            "classes": digest(vectors),
         }
-        hashes = [
-            provenance.method_digest(method, scorer.sources, len(truth.groups), request.shape) if checkpoints else None
-            for scorer in scorers
-            for method in scorer.methods.values()
-        ]
-        derived = [run, list(run["concepts"]), list(chosen), *jax.tree.leaves([scorer.sources for scorer in scorers])]
-        run["identity"] = identity_of(opened, [], derived, hashes)
+        run["identity"] = provenance.identity_of(inputs, run, [scorer.problem for scorer in scorers])
 
-        saved, next_block = Checkpoints(checkpoints, run["identity"]), opened.resampling.blocks()
-        pieces: dict[tuple[str, str], list[dict[str, np.ndarray]]] = {}
-        with progress_bar("Classifying", len(scorers) * (1 + len(chosen)) * count, progress) as advance:
-            for start in range(0, count, _BLOCK):
-                numbers = range(start, min(start + _BLOCK, count))
-                block = cache(partial(next_block, numbers, min(_BLOCK, count)))
-                for number, (scorer, name) in enumerate(product(scorers, ["baseline", *chosen])):
-                    make = partial(_count, scorer, name, block, len(numbers), truth, measured)
-                    pieces.setdefault((scorer.spec.name, name), []).append(saved.get(f"{number}-{start}", make))
-                    advance(len(numbers))
-        counts = {key: jax.tree.map(lambda *parts: np.concatenate(parts), *each) for key, each in pieces.items()}
-        report_undefined(*_undefined(counts))
-    return Classification(*_tables(counts, truth, measured), run | {"notes": notes})
+        total = len(scorers) * len(settings.variants) * (splitter.count + (halves.count if halves else 0))
+        with progress_bar("Classifying", total, progress) as advance:
+            saved = provenance.Checkpoints(checkpoints, run["identity"])
+            count = partial(_count_replicates, scorers, truth, measured, saved, advance)
+            counts = count(splitter)
+            _report_undefined(counts)
+            of_halves = count(halves) if halves else {}
+        results, groups = _results(counts, splitter, measured), _groups(counts, truth, measured)
+        if halves and halves_have_every_group(np.stack([piece["flags"] for piece in of_halves.values()])):
+            return Classification(results, groups, run | {"notes": notes}, _results(of_halves, halves, measured))
+        run["settings"]["interval"] = interval_of(splitter, None)
+    return Classification(results, groups, run | {"notes": notes})
 
 
-def _count(
+def _check_methods(settings: Settings) -> None:
+    unfit = [name for name, method in settings.chosen.items() if not isinstance(method, Method) or reranks(method)]
+    if settings.has_oracle or unfit:
+        name = "The oracle" if settings.has_oracle else unfit[0]
+        raise InputError(f"{name} works on search results, so it cannot classify. Leave it out of the methods.")
+
+
+# For each debiasing and method: every replicate's flags, and for each concept the correct and total rows of each cell.
+Counts = Mapping[tuple[str, str], Mapping[str, np.ndarray]]
+
+
+def _count_replicates(
+    scorers: Sequence[Scorer],
+    truth: Concept,
+    measured: Sequence[Concept],
+    saved: provenance.Checkpoints,
+    advance: Callable[[float], None],
+    splitter: Splitter,
+) -> Counts:
+    pieces: dict[tuple[str, str], list[dict[str, np.ndarray]]] = {}
+    draw_block = splitter.blocks()
+    for start in range(0, splitter.count, _BLOCK):
+        numbers = range(start, min(start + _BLOCK, splitter.count))
+        splits = cache(partial(draw_block, numbers, min(_BLOCK, splitter.count)))
+        for place, (scorer, name) in enumerate(product(scorers, ["baseline", *scorers[0].methods])):
+            make = partial(_count_block, scorer, name, splits, len(numbers), truth, measured)
+            piece = saved.get(f"{place}-{splitter.numbers[start]}", make)
+            pieces.setdefault((scorer.spec.name, name), []).append(piece)
+            advance(len(numbers))
+    return {key: jax.tree.map(lambda *parts: np.concatenate(parts), *each) for key, each in pieces.items()}
+
+
+def _count_block(
     scorer: Scorer,
     method: str,
-    block: Callable[[], Block],
+    splits: Callable[[], Split],
     replicates: int,
     truth: Concept,
     measured: Sequence[Concept],
 ) -> dict[str, np.ndarray]:
-    """For each replicate, its flags, and for each concept the correct and total target rows of every cell."""
-    rows = len(truth.codes)
-    cells = [
-        np.where((c.codes < 0) | (truth.codes < 0), 0, truth.codes * len(c.groups) + c.codes + 1) for c in measured
-    ]
-    piece: dict[str, list[Any]] = {"flags": [], **{str(index): [] for index in range(len(measured))}}
-    for column, (scores, flags) in enumerate(islice(scorer.scored(method, block()), replicates)):
-        weights, right = block().target[:rows, column], scores[:, :rows].argmax(axis=0) == truth.codes
-        piece["flags"].append(np.bitwise_or.reduce(flags))
-        for index, (concept, cell) in enumerate(zip(measured, cells, strict=True)):
-            size = len(truth.groups) * len(concept.groups) + 1
-            piece[str(index)].append([np.bincount(cell, counted, size)[1:] for counted in (weights * right, weights)])
-    return {name: np.array(values) for name, values in piece.items()}
+    predicted, flags = scorer.scores(method, splits(), nearest=True)
+    weights = np.asarray(splits().target)[:replicates, : len(truth.codes)]
+    correct = weights * (predicted[:replicates, : len(truth.codes)] == truth.codes)
+    piece = {"flags": np.bitwise_or.reduce(flags[:replicates], axis=1)}
+    for index, concept in enumerate(measured):
+        is_labelled, size = (concept.codes >= 0) & (truth.codes >= 0), len(truth.groups) * len(concept.groups)
+        cells = np.where(is_labelled, truth.codes * len(concept.groups) + concept.codes, size)
+        sums = [
+            [np.bincount(cells, each, size + 1)[:size] for each in pair] for pair in zip(correct, weights, strict=True)
+        ]
+        piece[str(index)] = np.array(sums)
+    return piece
 
 
-Counts = Mapping[tuple[str, str], Mapping[str, np.ndarray]]
+def _results(counts: Counts, splitter: Splitter, measured: Sequence[Concept]) -> pd.DataFrame:
+    tables = []
+    for ((debiased, method), piece), (index, concept) in product(counts.items(), enumerate(measured)):
+        keys = {"debiased": debiased, "method": method, "concept": concept.name, "replicate": splitter.numbers}
+        accuracy = group_accuracy(*piece[str(index)].swapaxes(0, 1))._asdict()
+        metrics = {name: np.where(piece["flags"] & FATAL, np.nan, values) for name, values in accuracy.items()}
+        tables.append(pd.DataFrame({**keys, **metrics, "flags": piece["flags"]}))
+    return pd.concat(tables, ignore_index=True)
 
 
-def _tables(counts: Counts, truth: Concept, measured: Sequence[Concept]) -> tuple[pd.DataFrame, pd.DataFrame]:
-    results, groups = [], []
-    for (debiased, method), piece in counts.items():
-        usable = piece["flags"] & FATAL == 0
-        for index, concept in enumerate(measured):
-            correct, rows = piece[str(index)].swapaxes(0, 1)
-            keys = {"debiased": debiased, "method": method, "concept": concept.name}
-            metrics = {k: np.where(usable, v, np.nan) for k, v in group_accuracy(correct, rows)._asdict().items()}
-            results.append(pd.DataFrame({**keys, "replicate": range(len(usable)), **metrics, "flags": piece["flags"]}))
-            names = pd.MultiIndex.from_product([truth.groups, concept.groups], names=["class", "group"])
-            each = pd.DataFrame(correct[usable] / np.where(rows == 0, np.nan, rows)[usable], columns=names)
-            cells = pd.DataFrame({"accuracy": each.mean(), "accuracy_std": each.std(ddof=0), "rows": rows.mean(axis=0)})
-            groups.append(cells[cells["rows"] > 0].reset_index().assign(**keys)[[*keys, *names.names, *cells]])
-    return pd.concat(results, ignore_index=True), pd.concat(groups, ignore_index=True)
+def _groups(counts: Counts, truth: Concept, measured: Sequence[Concept]) -> pd.DataFrame:
+    tables = []
+    for ((debiased, method), piece), (index, concept) in product(counts.items(), enumerate(measured)):
+        (correct, rows), is_usable = piece[str(index)].swapaxes(0, 1), piece["flags"] & FATAL == 0
+        keys = {"debiased": debiased, "method": method, "concept": concept.name}
+        names = pd.MultiIndex.from_product([truth.groups, concept.groups], names=["class", "group"])
+        each = pd.DataFrame((correct / np.where(rows == 0, np.nan, rows))[is_usable], columns=names)
+        cells = pd.DataFrame({"accuracy": each.mean(), "accuracy_std": each.std(ddof=0), "rows": rows.mean(axis=0)})
+        tables.append(cells[cells["rows"] > 0].reset_index().assign(**keys)[[*keys, *names.names, *cells]])
+    return pd.concat(tables, ignore_index=True)
 
 
-def _undefined(counts: Counts) -> tuple[list[str], bool]:
-    notes, defined = [], False
+def _report_undefined(counts: Counts) -> None:
+    """Warn of the replicates that are left out, and refuse a classification in which no edit was defined at all."""
+    notes, is_any_defined = [], False
     for (debiased, method), piece in counts.items():
         flags = piece["flags"] & FATAL
-        defined |= method != "baseline" and not flags.all()
+        is_any_defined |= method != "baseline" and not flags.all()
         if flags.any():
             notes.append(
                 f"Debiasing {debiased} with {method}: in {np.count_nonzero(flags):,} of {len(flags):,} replicates, "
                 f"{explain(int(np.bitwise_or.reduce(flags)))}; those are left out. "
-                "Try another method, or raise --reference."
+                "Try another method, or raise `reference`."
             )
-    return notes, defined
+    if notes and not is_any_defined:
+        raise InputError(notes[0])
+    for note in notes:
+        warn(note)

@@ -2,20 +2,21 @@
 
 import json
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from wring_jax.audit.summary import KEYS, estimates, with_intervals
+from wring_jax.audit.summary import KEYS, Metrics, estimates, with_intervals
 from wring_jax.data.concepts import MODEL_LABELLED
 from wring_jax.data.tabular.tables import write_csv
 from wring_jax.files import atomic_folder, refuse_existing
+from wring_jax.formatting import percent, with_interval
 from wring_jax.metrics.significance import Design
+from wring_jax.metrics.table import CLASSIFICATION_METRICS
 
 FORMAT_VERSION = 1
-METRICS = ["accuracy", "worst_group", "gap"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,17 +32,23 @@ class Classification:
     results: pd.DataFrame
     groups: pd.DataFrame
     run: dict[str, Any]
+    _halves: pd.DataFrame | None = None
+
+    @cached_property
+    def _metrics(self) -> Metrics:
+        cases = pd.concat([self.results, self._halves], ignore_index=True)
+        indexed = cases.set_index(["debiased", "concept", "replicate"])
+        baseline = indexed.loc[indexed["method"] == "baseline", "worst_group"].reindex(indexed.index)
+        cases = cases.assign(worst_group_change=cases["worst_group"] - baseline.to_numpy())
+        return Metrics.from_table(cases, KEYS, list(CLASSIFICATION_METRICS))
 
     @cached_property
     def summary(self) -> pd.DataFrame:
         """A row for each debiasing, method and concept: means, standard deviations and 95% intervals."""
-        results = self.results.set_index(["debiased", "concept", "replicate"])
-        baseline = results.loc[results["method"] == "baseline", "worst_group"].reindex(results.index)
-        change = self.results["worst_group"] - baseline.to_numpy()
-        table, metrics = self.results.assign(worst_group_change=change), [*METRICS, "worst_group_change"]
-        found = estimates(table, KEYS, metrics, Design.of(self.run["settings"]))
-        columns = [name + part for name in metrics for part in ("", "_std", "_low", "_high")]
-        return self._marked(with_intervals(found, KEYS, metrics)[[*KEYS, *columns, "replicates", "replicates_skipped"]])
+        names = list(CLASSIFICATION_METRICS)
+        table = with_intervals(estimates(self._metrics, names, Design.of(self.run["settings"])), KEYS, names)
+        columns = [name + part for name in names for part in ("", "_std", "_low", "_high")]
+        return self._marked(table[[*KEYS, *columns, "replicates", "replicates_skipped"]])
 
     def _marked(self, table: pd.DataFrame) -> pd.DataFrame:
         """`labels` is "model-labelled" where the task, the debiased concept or the measured one is."""
@@ -63,12 +70,11 @@ class Classification:
     def __repr__(self) -> str:
         task, summary = self.run["task"], self.summary
         shown = summary[KEYS].copy()
-        for name in METRICS:
-            low, high = summary[f"{name}_low"], summary[f"{name}_high"]
-            shown[name] = list(map("{:.1%} ({:.1%} to {:.1%})".format, summary[name], low, high))
-            shown.loc[low.isna(), name] = summary[name].map("{:.1%}".format)
+        for name in ("accuracy", "worst_group", "gap"):
+            figures = summary[[name, f"{name}_low", f"{name}_high"]].to_numpy()
+            shown[name] = [with_interval(mean, low, high, partial(percent, digits=1)) for mean, low, high in figures]
             shown.loc[summary[name].isna(), name] = "undefined"
         if (summary["labels"] != "given").any():
             shown["labels"] = summary["labels"]
-        title = f"Task: {task['name']}{MODEL_LABELLED * task['model_labelled']}. Means, and 95% intervals."
+        title = f"Task: {task['name']}{MODEL_LABELLED if task['model_labelled'] else ''}. Means, and 95% intervals."
         return f"{title}\n{shown.to_string(index=False)}"

@@ -1,22 +1,33 @@
 """Every row's score for a few texts, before and after each method. Classification and score histograms read these."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Array, Float, Int
 
-from wring_jax.audit import evidence
-from wring_jax.audit.editing import edit_block
-from wring_jax.audit.evidence import Block, ReferenceSides
-from wring_jax.audit.request import Request, check_fits
-from wring_jax.audit.searching import edited_scores
-from wring_jax.audit.spec import DebiasSpec, embed_rewrites, unit_rows
+from wring_jax.audit.concepts import DebiasSpec, embed_rewrites, unit_rows
+from wring_jax.audit.core import HostStates, Problem, edit, edited_scores
+from wring_jax.audit.prepare import Inputs
+from wring_jax.audit.splits import Split
+from wring_jax.audit.sweep import fit_on_host, single_threaded_lapack
 from wring_jax.data.concepts import Concept
 from wring_jax.methods.base import Method
-from wring_jax.ranking.engine import Engine, items
+from wring_jax.ranking.batching import map_in_chunks
 
-Scored = tuple[Float[np.ndarray, "queries rows"], Int[np.ndarray, " queries"]]
+
+def _score_block(problem: Problem, splits: Split, host_states: HostStates, nearest: bool) -> tuple[Array, Array]:
+    def of_replicate(place: Array) -> tuple[Array, Array]:
+        builder, states = problem.evidence_builder(splits[place]), jax.tree.map(lambda leaf: leaf[place], host_states)
+        edits = edit(problem, builder, 0, builder.summaries(problem.methods[0], problem.depths[-1]), states)
+        scores = edited_scores(problem, 0, edits)
+        return jax.lax.argmax(scores, 0, jnp.int32) if nearest else scores, edits.flags[0]
+
+    with jax.default_matmul_precision("highest"):
+        return map_in_chunks(of_replicate, len(splits.number), width=1)
 
 
 class Scorer:
@@ -24,8 +35,7 @@ class Scorer:
 
     def __init__(
         self,
-        request: Request,
-        engine: Engine,
+        inputs: Inputs,
         spec: DebiasSpec,
         methods: Mapping[str, Method],
         queries: Float[np.ndarray, "queries dim"],
@@ -37,29 +47,27 @@ class Scorer:
             each = [embed_rewrites(spec.embed, sentences, spec.phrases) for sentences in texts or [None]]
             return unit_rows(np.stack([rows.mean(axis=0) for rows in each]))
 
-        sources = request.sources(spec, top_k)
-        if task is not None:
-            sources = replace(sources, classes=queries)
-        self.methods = {name: evidence.prepared(m, sources, len(queries), request.shape) for name, m in methods.items()}
-        if task is not None and any("classes" in evidence.needs(method) for method in self.methods.values()):
-            sources = replace(sources, task=request.learned_codes(task))
-        if task is not None and any("class_prompts" in evidence.needs(method) for method in self.methods.values()):
-            sources = replace(sources, class_prompts=spec.class_prompts(task))
-        request.check_labels_are_at_hand(self.methods)
-        check_fits(self.methods, engine)
-        self.spec, self.sources = spec, spec.with_text(sources, self.methods.values(), rewrites)
-        self._engine, self.queries, self.baseline = engine, queries, np.asarray(engine.scores(queries))
+        self.inputs, self.spec = inputs, spec
+        self.problem = inputs.problem(spec, methods, queries, rewrites, (top_k,), task)
+        self.methods = dict(zip(methods, self.problem.methods, strict=True))
 
-    def scored(self, name: str, block: Block) -> Iterator[Scored]:
-        """For each replicate of the block, the scores under a method or the baseline, and the edit's flags."""
+    @cached_property
+    def _baseline(self) -> Float[np.ndarray, "queries rows"]:
+        return np.asarray(self.inputs.scores(self.problem.queries))  # type: ignore[arg-type]
+
+    def problem_of(self, name: str) -> Problem:
+        """The problem with one of its methods alone or, for the baseline, none."""
+        methods = () if name == "baseline" else (self.methods[name],)
+        return replace(self.problem, methods=methods, strengths=(None,) * len(methods))
+
+    def scores(
+        self, name: str, splits: Split, nearest: bool = False
+    ) -> tuple[np.ndarray, Int[np.ndarray, "replicates queries"]]:
+        """For each replicate, the scores under a method or, with `nearest`, each row's best query; and the flags."""
         if name == "baseline":
-            yield from [(self.baseline, np.zeros(len(self.queries), np.int32))] * len(block.numbers)
-            return
-        engine, method = self._engine, self.methods[name]
-        replicates = ReferenceSides(engine, self.sources, block, self.queries).of(method)
-        for edit in items(edit_block(engine, method, self.sources, replicates, self.queries, None)):
-            if method.edits_images:
-                scores = edited_scores(method, edit.state, engine.rows, edit.vectors[0])
-            else:
-                scores = engine.scores(edit.vectors[0])
-            yield np.asarray(scores), np.asarray(edit.flags[0])
+            values, count = self._baseline.argmax(axis=0) if nearest else self._baseline, len(splits.number)
+            return np.broadcast_to(values, (count, *values.shape)), np.zeros((count, len(self._baseline)), np.int32)
+        problem = self.problem_of(name)
+        with single_threaded_lapack():
+            states = fit_on_host(self.inputs, problem, splits)
+            return jax.device_get(self.inputs.run(_score_block, problem, splits, states, nearest=nearest))

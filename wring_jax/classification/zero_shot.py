@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from wring_jax.audit.classes import checked_groups, class_vectors
-from wring_jax.audit.request import open_rows
+from wring_jax.audit.pseudo_labels import cosines
 from wring_jax.data.concepts import MODEL_LABELLED
 from wring_jax.data.names import some
-from wring_jax.data.store import Store
+from wring_jax.data.store import Store, check_rows
 from wring_jax.data.tabular.tables import column_named
 from wring_jax.embedding.inputs import as_gallery
 from wring_jax.encoders import Model
@@ -48,7 +48,8 @@ def pseudo_label(
     if taken := column_named(store.labels.columns, concept, concept + MODEL_LABELLED):
         raise InputError(f"{store.labels_where} has a column {taken!r} already. Give the new concept another name.")
     classes = class_vectors(store, concept, names, groups if isinstance(groups, Mapping) else None, model, progress)
-    nearest = np.asarray(open_rows(store)[2].scores(classes.vectors)).argmax(axis=0)
+    check_rows(store)
+    nearest = cosines(store, classes.vectors).argmax(axis=1)
     if unused := [name for code, name in enumerate(names) if code not in nearest]:
         warn(f"The model gave no row of {file_name(store.name)} the {concept} {some(list(map(repr, unused)))}.")
     return replace(store, labels=store.labels.assign(**{concept + MODEL_LABELLED: np.array(names, object)[nearest]}))

@@ -42,10 +42,13 @@ def command(
     bootstraps: options.Bootstraps = 100,
     reference: options.Reference = 0.2,
     split: options.Split = "holdout",
+    interval: options.Interval = "halves",
     cluster: options.Cluster = None,
     reference_set: options.ReferenceSet = None,
     seed: options.Seed = 0,
-    strength: options.Strength = 1.0,
+    strength: Annotated[
+        float | None, typer.Option(help="How much of each edit, from 0 to 1. Default: all, or a debiaser's own.")
+    ] = None,
     frontier: Annotated[bool, typer.Option("--frontier", help="Sweep the strength too, beside the oracle.")] = False,
     keep: options.Keep = None,
     target: options.Target = None,
@@ -65,7 +68,7 @@ def command(
     show_images: Annotated[bool, typer.Option("--show-images", help="Put the top images in the report.")] = False,
     images: Annotated[str | None, typer.Option(help="Show the top images, taking them from this source.")] = None,
     model: options.Model = None,
-    engine: Annotated[str | None, typer.Option(help="dense or pruned. Default: pruned on a CPU, else dense.")] = None,
+    engine: Annotated[str | None, typer.Option(help="pruned: the native kernel, on a CPU. dense: plain JAX.")] = None,
     memory: options.Memory = None,
     skip_corrupt: options.SkipCorrupt = False,
     distributed: options.Distributed = False,
@@ -80,8 +83,9 @@ def command(
         share_one_heap()
     start_jax(distributed)
     from wring_jax import devices
-    from wring_jax.audit.checkpoints import Checkpoints
-    from wring_jax.audit.retrieval import run_audit
+    from wring_jax.audit.api import run_audit
+    from wring_jax.audit.provenance import Checkpoints
+    from wring_jax.audit.settings import OWN_STRENGTH
     from wring_jax.embedding.inputs import as_gallery
     from wring_jax.report import print_summary, save_audit
     from wring_jax.report.gate import Gate
@@ -92,6 +96,7 @@ def command(
     choices: dict[str, Any] = {
         "directions": directions,
         "split": split,
+        "interval": interval,
         "cluster": cluster,
         "reference_set": reference_set,
     }
@@ -112,12 +117,15 @@ def command(
         debias=options.comma_list(*debias),
         labels=labels,
         watch=None if watch is None else options.comma_list(*watch),
-        methods=[*options.comma_list(*methods or ["projection,wring"] * (not debiaser)), *map(_fix, debiaser or ())],
+        methods=[
+            *options.comma_list(*methods or ([] if debiaser else ["projection,wring"])),
+            *map(_fix, debiaser or ()),
+        ],
         top_k=top_k,
         bootstraps=bootstraps,
         reference=reference,
         seed=seed,
-        strength=strength,
+        strength=OWN_STRENGTH if strength is None else strength,
         frontier=frontier,
         keep=options.comma_list(*keep or ()),
         target=target,
@@ -163,7 +171,7 @@ def _check_measured(
     limited: list[str], named: list[str], watches_all: bool, gallery: Any, labels: Any, reading: dict[str, Any]
 ) -> None:
     """Refuse a limit on a concept that the audit would not measure. Labels are read only if no option names it."""
-    from wring_jax.audit.request import read_gallery
+    from wring_jax.audit.prepare import read_gallery
     from wring_jax.data.concepts import MODEL_LABELLED, concept_columns, read_concept
     from wring_jax.data.tabular.tables import column_named
     from wring_jax.report.gate import concept_among
@@ -187,7 +195,7 @@ def _limits(texts: list[str] | None) -> list[str]:
 
 
 def _fix(path: Path) -> Any:
-    from wring_jax.audit.choosing import Named
+    from wring_jax.audit.settings import Named
     from wring_jax.deploy.debiaser import load_debiaser
 
     return Named(path.stem, path if path.suffix.lower() == ".npy" else load_debiaser(path))

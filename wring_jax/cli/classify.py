@@ -34,6 +34,7 @@ def command(
     bootstraps: options.Bootstraps = 100,
     reference: options.Reference = 0.2,
     split: options.Split = "holdout",
+    interval: options.Interval = "halves",
     cluster: options.Cluster = None,
     reference_set: options.ReferenceSet = None,
     seed: options.Seed = 0,
@@ -54,7 +55,7 @@ def command(
         raise InputError(f"--pseudo-label is {wrong[0]!r}. Write a concept and its groups, as in age=young,old.")
     refuse_existing([out / name for name in _FILES * bool(task) + ("labels.csv",) * bool(pseudo_label)], overwrite)
     start_jax()
-    from wring_jax.audit.checkpoints import Checkpoints
+    from wring_jax.audit.provenance import Checkpoints
     from wring_jax.classification import zero_shot
     from wring_jax.classification.accuracy import classify
     from wring_jax.data.tabular.tables import write_csv
@@ -78,6 +79,7 @@ def command(
         choices: dict[str, Any] = {
             "directions": directions,
             "split": split,
+            "interval": interval,
             "cluster": cluster,
             "reference_set": reference_set,
         }

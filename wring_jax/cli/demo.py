@@ -20,7 +20,7 @@ def command(
     overwrite = overwrite or _holds_demo(out)
     refuse_existing([out / name for name in ("summary.csv", "results.parquet", "run.json", "report.html")], overwrite)
     start_jax()
-    from wring_jax.audit.retrieval import run_audit
+    from wring_jax.audit.api import run_audit
     from wring_jax.data import demo
     from wring_jax.report import print_summary, save_audit
 

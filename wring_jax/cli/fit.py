@@ -38,9 +38,9 @@ def command(
     if memory is not None:
         share_one_heap()
     start_jax()
-    from wring_jax.audit.guessing import described
     from wring_jax.deploy.fitting import fit
     from wring_jax.methods.base import Directions
+    from wring_jax.report.finding import describe_guesses
 
     debiaser = fit(
         gallery,
@@ -68,6 +68,6 @@ def command(
     debiaser.save(out, overwrite)
     if matched := debiaser.record["matched"]:
         print(matched)
-    for line in described(debiaser.record["pseudo_labels"]):
+    for line in describe_guesses(debiaser.record["pseudo_labels"]):
         print(line)
     print(f"Wrote {out}: {debiaser}")

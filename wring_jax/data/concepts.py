@@ -1,11 +1,13 @@
 """A concept: a column of labels, read as groups."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Int32
+from jaxtyping import Float
 
 from wring_jax import limits
 from wring_jax.data.names import column_key, label_key, some, tidy
@@ -21,14 +23,24 @@ _LOOKS_MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "none", "null", "-", "?"}
 _NUMBER = re.compile(r"[+-]?[\d.,]*\d(e[+-]?\d+)?")
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Concept:
-    """`codes` holds each row's position in `groups`, or -1 for a row with no label."""
+    """A pytree. `codes` holds each row's position in `groups`, or -1 for a row with no label.
 
-    name: str
-    groups: tuple[str, ...]
-    codes: Int32[np.ndarray, " rows"]
-    model_labelled: bool = False
+    `goal` has the shares that the user wants, if they are not the gallery's own.
+    """
+
+    name: str = field(metadata={"static": True})
+    groups: tuple[str, ...] = field(metadata={"static": True})
+    codes: Any  # (rows,), in NumPy or, in compiled code, JAX
+    model_labelled: bool = field(default=False, metadata={"static": True})
+    goal: Float[np.ndarray, " groups"] | None = None
+
+    @classmethod
+    def unnamed(cls, codes: Any, groups: int, goal: Any = None) -> "Concept":
+        """A concept for compiled code, which other names would only make compile again."""
+        return cls("", ("",) * groups, codes, goal=goal)
 
     @property
     def sizes(self) -> np.ndarray:

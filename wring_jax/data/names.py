@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 
 
 def label_key(label: str) -> str:
@@ -36,3 +37,8 @@ def column_key(name: object) -> str:
 def some(names: list[str], most: int = 5) -> str:
     """The first few of `names`, for a message."""
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def listed(names: str | Sequence[str] | None) -> list[str]:
+    """Names from a list, or from one text with commas."""
+    return [name.strip() for name in (names.split(",") if isinstance(names, str) else names or ()) if name.strip()]

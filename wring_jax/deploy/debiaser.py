@@ -13,74 +13,31 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, ArrayLike, Float, Int, UInt64
 
-from wring_jax.audit import evidence
-from wring_jax.audit.choosing import settle_depths, strengths_of
-from wring_jax.audit.clusters import row_hashes
-from wring_jax.audit.request import Opened, text_embedder, texts_of
-from wring_jax.audit.searching import reordered
-from wring_jax.audit.spec import compact, embed_rewrites, unit_rows
-from wring_jax.data.concepts import Concept
+from wring_jax.audit.concepts import embed_rewrites, unit_rows
+from wring_jax.audit.copies import row_hashes
+from wring_jax.audit.prepare import Inputs, text_embedder, texts_of
+from wring_jax.audit.settings import check_strength, settle_depths
 from wring_jax.data.names import some
 from wring_jax.data.store import Store, is_embedded
 from wring_jax.data.text.queries import one_or_many
-from wring_jax.deploy import asking, storage
+from wring_jax.deploy import file, named_groups
 from wring_jax.deploy.export import formats
+from wring_jax.deploy.serving import edit_queries, order_candidates, short_name
 from wring_jax.embedding.inputs import as_queries
 from wring_jax.errors import InputError, warn
 from wring_jax.files import refuse_existing
 from wring_jax.kernels.edits import Edited
-from wring_jax.kernels.flags import FATAL, Flag, explain
-from wring_jax.kernels.vectors import as_float, dot, scaled_norm, unit
+from wring_jax.kernels.flags import FATAL, Flag, explain, flag_if
+from wring_jax.kernels.vectors import as_float, scaled_norm, unit
 from wring_jax.methods import custom, pytree, registry
 from wring_jax.methods.base import Evidence, Method, Reference, Searched, State
-from wring_jax.methods.finished import Finished, FinishedReranker
-from wring_jax.methods.groups import spans
-from wring_jax.methods.running import run_edit
-from wring_jax.ranking.dense import DenseEngine
+from wring_jax.methods.needs import directions_of, reads_rewrites, reranks
+from wring_jax.methods.precomputed import Fitted, Fix, Served
+from wring_jax.programs import run_compiled
+from wring_jax.ranking.sums import group_means
 
 _BATCH = 128
 _SAVED_EVIDENCE = ("means", "goal", "targeted", "directions", "prompts", "words")
-
-
-@jax.jit
-def _edit(method: Method, state: State, facts: Evidence, queries: Array, strength: Array | None) -> Edited:
-    """The edit of unit queries, as vectors that rank the unedited images."""
-    facts = replace(facts, key=jax.random.key(facts.key))
-    with jax.default_matmul_precision("highest"):
-        if evidence.directions_of(method) == "query-text":
-            facts = replace(facts, directions=facts.rewrites)
-        elif evidence.directions_of(method) == "nearest":
-            facts = replace(facts, directions=_nearest(method, facts, queries))
-        edited = run_edit(method, state, queries, facts, None if strength is None else strength[None])
-        vectors, flags = edited.vectors[0], edited.flags[0]
-        if not method.edits_images:
-            return Edited(vectors, flags)
-        if (folded := method.as_query(state, vectors)) is None:
-            raise InputError(f"{short_name(method)} edits images in a way that no query vector can stand for.")
-        return Edited(folded if strength is None else strength * folded + (1 - strength) * vectors, flags)
-
-
-def _nearest(method: Method, facts: Evidence, queries: Array) -> Float[Array, "queries groups dim"]:
-    (rows, weights, members), found = facts.reference, []
-    engine = DenseEngine(rows)
-    scores = engine.scores(method.anchors(queries, facts))
-    for span, groups in zip(spans(facts.sizes), facts.sizes, strict=True):
-        codes = jnp.where(members[:, span].any(axis=1), members[:, span].argmax(axis=1), -1)
-        counts = weights[:, None].astype(jnp.uint8)
-        found.append(engine.nearest_means(scores, codes, groups, counts, method.neighbour_count(max(facts.sizes)))[0])
-    return jnp.concatenate(found, axis=1)
-
-
-@jax.jit
-def _order(method: Method, state: State, facts: Evidence, query: Array, rows: Array, strength: Array) -> Array:
-    query, rows = unit(query), unit(rows)
-    scores = dot(rows, query)
-    ranked = jnp.argsort(-scores, stable=True)
-    with jax.default_matmul_precision("highest"):
-        features = method.row_features(state, rows)
-    return reordered(
-        method, state, replace(facts, key=jax.random.key(facts.key)), features, strength, query, scores[ranked], ranked
-    )
 
 
 @dataclass(frozen=True)
@@ -93,7 +50,7 @@ class _About:
 
 @jax.tree_util.register_pytree_node_class
 @dataclass(frozen=True, eq=False, repr=False)
-class Debiaser:
+class Debiaser(Fix):
     """What `fit` returns and `load_debiaser` opens. It is a pytree, and calling it is pure.
 
     Attributes:
@@ -128,7 +85,7 @@ class Debiaser:
             raise InputError(
                 f"A debiaser is called on vectors of {self.record['dimensions']} dimensions. For text, use apply."
             )
-        if evidence.reads_rewrites(self.method):
+        if reads_rewrites(self.method):
             raise InputError(f"{short_name(self.method)} rewrites each query's text. Use apply, with the texts.")
         vectors = as_float(queries)
         flat = vectors.reshape(-1, vectors.shape[-1])
@@ -137,18 +94,27 @@ class Debiaser:
             vectors.shape
         )
 
+    def _fitted(self, queries: Any, **evidence: Any) -> Fitted:
+        """The method as it is now, since a user's may read weights that have changed, with its state and evidence."""
+        facts = replace(self._evidence, key=jax.random.key(np.uint32(self.record["seed"] % 2**32)), **evidence)
+        if not custom.is_custom(self.method):
+            return Fitted(self.method, self._state, facts)
+        shapes = facts
+        if directions_of(self.method) in ("nearest", "query-text"):
+            shapes = replace(facts, directions=np.zeros((len(queries), sum(facts.sizes), queries.shape[1]), np.float32))
+        return Fitted(custom.traced_when_fitted(self.method, self._state, queries, shapes), self._state, facts)
+
     def _edit_units(self, queries: Any, strength: Any, rewrites: Any = None) -> Edited:
-        strength = self.record["strength"] if strength is None else strength
+        strength = self._strength if strength is None else strength
         level = None if isinstance(strength, int | float) and strength == 1 else jnp.asarray(strength, queries.dtype)
-        facts = replace(self._evidence, key=np.uint32(self.record["seed"] % 2**32), rewrites=rewrites)
-        return _edit(custom.traced_anew(self.method), self._state, facts, queries, level)
+        return run_compiled(edit_queries, self._fitted(queries, rewrites=rewrites), queries, level)
 
     def apply(
         self,
         queries: Any,
         *,
-        texts: asking.Texts = None,
-        words: asking.ExtraWords = None,
+        texts: named_groups.Texts = None,
+        words: named_groups.ExtraWords = None,
         skip: str | Sequence[str] = (),
         strength: float | None = None,
         edit_named: bool = False,
@@ -166,7 +132,7 @@ class Debiaser:
             edit_named: Debias for every concept that is not skipped, whatever the text says.
             model: Another name or folder for the same weights.
         """
-        if self.method.candidates(1) is not None:
+        if reranks(self.method):
             warn(f"{short_name(self.method)} works on the results: pass the index's candidates to rerank.")
         single = getattr(queries, "ndim", None) == 1 and not isinstance(queries, pd.Series) and is_embedded(queries)
         queries = queries[None] if single else queries
@@ -181,8 +147,8 @@ class Debiaser:
         self,
         queries: Any,
         *,
-        texts: asking.Texts = None,
-        words: asking.ExtraWords = None,
+        texts: named_groups.Texts = None,
+        words: named_groups.ExtraWords = None,
         skip: str | Sequence[str] = (),
         strength: float | None = None,
         edit_named: bool = False,
@@ -190,13 +156,13 @@ class Debiaser:
     ) -> tuple[Float[np.ndarray, "queries dim"], pd.DataFrame]:
         """As `apply`, with a table in place of warnings: what each query was debiased for, and why."""
         concepts = self.record["concepts"]
-        words = asking.checked_words(concepts, self.record.get("words"), words)
-        skipped = asking.checked_skip(concepts, skip)
+        words = named_groups.checked_words(concepts, self.record.get("words"), words)
+        skipped = named_groups.checked_skip(concepts, skip)
         asked = as_queries(one_or_many(queries), self._stand_in, model=model)
-        level = strengths_of(self.record["strength"] if strength is None else strength)[0]
-        known = texts_of(asked) if texts is None else asking.checked_texts(texts, len(asked))
-        named = [asking.asked_groups(text, concepts, words) for text in known] if known else [{}] * len(asked)
-        wanted = np.array([asking.without(concepts, [*skipped, *(() if edit_named else one)]) for one in named])
+        level = check_strength(self._strength if strength is None else strength)
+        known = texts_of(asked) if texts is None else named_groups.checked_texts(texts, len(asked))
+        named = [named_groups.asked_groups(text, concepts, words) for text in known] if known else [{}] * len(asked)
+        wanted = np.array([named_groups.without(concepts, [*skipped, *(() if edit_named else one)]) for one in named])
 
         vectors, flags = np.array(asked.embeddings, np.float32), np.zeros(len(asked), np.int32)
         debiasers = {name: found for name in dict.fromkeys(wanted.tolist()) if (found := self._for(name))}
@@ -210,7 +176,7 @@ class Debiaser:
             raise InputError(f"{asked.name}: {str(ids[failed[0]])!r} cannot be debiased: {cause}. Leave it out.")
         edited = np.isin(wanted, list(debiasers))
         notes = [
-            "; ".join(filter(None, [asking.note(one, skipped, edit_named, name, done), explain(int(flag))]))
+            "; ".join(filter(None, [named_groups.note(one, skipped, edit_named, name, done), explain(int(flag))]))
             for one, name, done, flag in zip(named, wanted, edited, flags, strict=True)
         ]
         table = {"query": ids, "edited": edited, "stopped_short": flags == Flag.STOPPED_SHORT, "note": notes}
@@ -218,7 +184,7 @@ class Debiaser:
 
     def _for(self, debias: str) -> "Debiaser | None":
         """The debiaser for all or some of the concepts, if it was fitted."""
-        if debias == asking.without(self.record["concepts"], ()):
+        if debias == named_groups.without(self.record["concepts"], ()):
             return self
         found = self._narrower.get(debias)
         return found and replace(found, _evidence=replace(found._evidence, gallery=self._evidence.gallery))
@@ -230,7 +196,7 @@ class Debiaser:
         parts = []
         for batch in (slice(start, start + _BATCH) for start in range(0, len(queries), _BATCH)):
             rewrites = None
-            if evidence.reads_rewrites(self.method):
+            if reads_rewrites(self.method):
                 embed = text_embedder(self._stand_in, model, False)
                 rewrites = embed_rewrites(embed, texts and texts[batch], self.record["phrases"])
             parts.append(jax.device_get(self._edit_units(unit_rows(queries[batch]), strength, rewrites)))
@@ -244,7 +210,7 @@ class Debiaser:
         top_k: int | None = None,
         *,
         text: str | None = None,
-        words: asking.ExtraWords = None,
+        words: named_groups.ExtraWords = None,
         skip: str | Sequence[str] = (),
         edit_named: bool = False,
     ) -> Int[np.ndarray, " top_k"]:
@@ -253,7 +219,7 @@ class Debiaser:
         Ask the index for `debiaser.method.candidates(top_k)` rows. `top_k` is by default the fitted one. As in `apply`,
         the results are not balanced for a concept whose group the query asks for.
         """
-        if self.method.candidates(1) is None:
+        if not reranks(self.method):
             raise InputError(
                 f"{short_name(self.method)} edits queries, so use apply. To reorder, fit the method rerank."
             )
@@ -267,15 +233,14 @@ class Debiaser:
         (k,) = settle_depths(
             min(self.record["top_k"], len(rows)) if top_k is None else top_k, len(rows), "the list of candidates"
         )
-        own = self._for(notes["debiased"].item()) or self
-        facts = replace(own._evidence, key=np.uint32(self.record["seed"] % 2**32), top_k=k)
-        strength = np.float32(self.record["strength"] * notes["edited"].item())
-        return np.asarray(_order(custom.traced_anew(own.method), own._state, facts, vectors[0], rows, strength))
+        fitted = (self._for(notes["debiased"].item()) or self)._fitted(vectors, top_k=k)
+        strength = np.float32(self._strength if notes["edited"].item() else 0)
+        return np.asarray(run_compiled(order_candidates, fitted, vectors[0], rows, strength))
 
     def save(self, path: str | Path, overwrite: bool = False) -> None:
         """Write the debiaser as a safetensors file, whole or not at all."""
         refuse_existing([Path(path)], overwrite)
-        storage.write(Path(path), *self._stored())
+        file.write(Path(path), *self._stored())
 
     def export(
         self,
@@ -295,21 +260,21 @@ class Debiaser:
         """
         formats.export(self, short_name(self.method), Path(path), format, model, overwrite)
 
-    def _stored(self) -> tuple[dict[str, Any], storage.Arrays]:
+    def _stored(self) -> tuple[dict[str, Any], file.Arrays]:
         name = registry.name_of_kind(type(self.method))
         if name is None:
             raise InputError(
                 f"{custom.name_of(self.method)} could not be loaded again. Write it as a Method, and call "
                 "wj.methods.register first."
             )
-        facts, arrays = self._evidence, storage.Arrays()
-        layout = {"state": storage.outline(self._state, "state", arrays)}
+        facts, arrays = self._evidence, file.Arrays()
+        layout = {"state": file.outline(self._state, "state", arrays)}
         if custom.is_custom(self.method):
-            settings = {key: value for key, value in pytree.attributes(self.method).items() if key != "_call"}
-            layout |= {"class": name, "settings": storage.outline(settings, "settings", arrays)}
+            settings = {key: value for key, value in pytree.attributes(self.method).items() if key != pytree.IDENTITY}
+            layout |= {"class": name, "settings": file.outline(settings, "settings", arrays)}
         given = {"evidence": {name: getattr(facts, name) for name in _SAVED_EVIDENCE}, "fitted_rows": self._fitted_rows}
         for name, part in (given | {"reference": facts.reference, "gallery": facts.gallery}).items():
-            storage.outline(part, name, arrays)
+            file.outline(part, name, arrays)
         narrower = {}
         for number, (debias, debiaser) in enumerate(self._narrower.items()):
             narrower[debias], own = debiaser._stored()
@@ -319,37 +284,49 @@ class Debiaser:
     def __repr__(self) -> str:
         return f"Debiaser({short_name(self.method)!r}, {list(self.record['concepts'])}, model={self.record['model']!r})"
 
-    def _as_finished(self, edited: Edited) -> Method:
-        """The method by which an audit measures this debiaser, given its edits."""
-        if self.method.candidates(1) is None:
-            return Finished(edited)
-        return FinishedReranker(edited, (custom.traced_anew(self.method), self._state, self._evidence))
+    @property
+    def _strength(self) -> float:
+        return self.record["strength"]
 
-    def _finished_for(self, queries: Store, gallery: Store, model: Any) -> Method:
+    def _serve_vectors(self, queries: Float[Array, "queries dim"], strength: Any) -> Served:
+        vectors = self(queries, strength)[:, None]
+        edited = Edited(vectors, flag_if(jnp.isnan(vectors[..., 0]), Flag.NOT_FINITE))
+        if not reranks(self.method):
+            return Served(edited)
+        return Served(edited, (self._fitted(queries),), jnp.zeros(len(queries), jnp.int32))
+
+    def _serve(self, queries: Store, gallery: Store, strengths: Sequence[float], model: Any) -> Served:
         as_queries(self._stand_in, gallery)  # refuses another model's gallery
-        vectors, notes = self.explain(queries, model=model)
-        if passed := notes.loc[~notes["edited"], "query"].tolist():
-            warn(f"The debiaser leaves {len(passed):,} queries that name a group: {some(list(map(repr, passed)))}.")
-        flags = np.where(notes["stopped_short"], int(Flag.STOPPED_SHORT), 0).astype(np.int32)
-        return self._as_finished(Edited(unit_rows(vectors), flags))  # type: ignore[arg-type]
+        each = [self.explain(queries, strength=strength, model=model) for strength in strengths]
+        notes = each[0][1]
+        if spared := notes.loc[~notes["edited"], "query"].tolist():
+            warn(f"The debiaser leaves {len(spared):,} queries that name a group: {some(list(map(repr, spared)))}.")
+        vectors: Any = np.stack([unit_rows(vectors) for vectors, _ in each], axis=1)
+        flags: Any = np.stack([np.int32(Flag.STOPPED_SHORT) * table["stopped_short"] for _, table in each], axis=1)
+        edited = Edited(vectors, flags.astype(np.int32))
+        if not reranks(self.method):
+            return Served(edited)
+        reranked_by, debiased = pd.factorize(notes["debiased"].where(notes["edited"]))
+        rerankers = tuple((self._for(name) or self)._fitted(vectors[:, 0]) for name in debiased)
+        return Served(edited, rerankers, reranked_by.astype(np.int32))
 
-    def _share_fitted_on(self, opened: Opened, rows: int, concepts: Sequence[Concept]) -> float:
-        """The share of the labelled rows that it learned from which are among a gallery's first `rows`."""
+    def _share_fitted_on(self, inputs: Inputs) -> float:
         if self._fitted_rows is not None:
-            hashes = np.unique(self._fitted_rows)
-            return float(np.isin(hashes, row_hashes(opened.gallery, np.arange(rows))).mean()) if len(hashes) else 0.0
+            hashes, rows = np.unique(self._fitted_rows), np.arange(len(inputs.store))
+            return float(np.isin(hashes, row_hashes(inputs.host_rows, rows)).mean()) if len(hashes) else 0.0
         # A file of version 1 has no hashes, but the same rows give the same means.
         (name, groups), *_ = self.record["concepts"].items()
-        for concept in (each for each in concepts if each.name == name and len(each.groups) == len(groups)):
-            codes = np.pad(compact(concept), (0, len(opened.gallery) - rows), constant_values=-1)
-            means = opened.engine.group_means(codes, len(groups), np.ones((len(codes), 1), np.uint8))[0]
-            return float(np.allclose(means, self._evidence.means[: len(groups)], atol=1e-5))
+        for concept in inputs.measured:
+            if concept.name == name and len(concept.groups) == len(groups):
+                arrays = inputs.gallery, inputs.as_measured(concept).codes
+                means, _ = run_compiled(group_means, *arrays, np.ones(inputs.shape[0], np.uint8), groups=len(groups))
+                return float(np.allclose(means, self._evidence.means[: len(groups)], atol=1e-5))
         return 0.0
 
     @cached_property
     def _stand_in(self) -> Store:
         """A gallery of the right width and model, against which queries are checked."""
-        row = np.ones((1, self.record["dimensions"]), np.float32)
+        row = np.full((1, self.record["dimensions"]), 0.5, np.float32)
         return Store(
             np.array([""]),
             row,
@@ -360,30 +337,26 @@ class Debiaser:
         )
 
 
-def short_name(method: Method) -> str:
-    return registry.describe(method).replace(":mean", "")
-
-
 def load_debiaser(path: str | Path) -> Debiaser:
     """Open the file that `wring fit` or `Debiaser.save` wrote. A method of your own must be registered first."""
-    return _restored(*storage.read(path), path)
+    return _restored(*file.read(path), path)
 
 
-def _restored(record: dict[str, Any], arrays: storage.Arrays, path: str | Path) -> Debiaser:
+def _restored(record: dict[str, Any], arrays: file.Arrays, path: str | Path) -> Debiaser:
     try:
         narrower = {
-            debias: _restored(own, storage.under(f"narrower.{number}", arrays), path)
+            debias: _restored(own, file.under(f"narrower.{number}", arrays), path)
             for number, (debias, own) in enumerate(record.pop("narrower", {}).items())
         }
-        layout, given = record.pop("layout", {}), storage.under("evidence", arrays)
-        state = storage.filled(layout["state"], arrays) if layout else storage.under("state", arrays)
+        layout, given = record.pop("layout", {}), file.under("evidence", arrays)
+        state = file.filled(layout["state"], arrays) if layout else file.under("state", arrays)
         # A file must never cause an import, so only registered names are looked up.
         kind = registry.kind_named(layout.get("class") or record["method"].partition(":")[0], path)
         if "settings" in layout:
-            method = pytree.build(kind, storage.filled(layout["settings"], arrays))
+            method = pytree.build(kind, file.filled(layout["settings"], arrays))
         else:
             method = registry.get(record["method"])
-        sides: Any = {name: storage.under(name, arrays) for name in ("reference", "gallery")}
+        sides: Any = {name: file.under(name, arrays) for name in ("reference", "gallery")}
         facts = Evidence(
             sizes=tuple(map(len, record["concepts"].values())),
             kept=tuple(map(len, record["kept"].values())),

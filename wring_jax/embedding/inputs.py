@@ -13,7 +13,7 @@ from wring_jax.data.readers import refuse_column
 from wring_jax.data.store import Store, check_rows, is_embedded, is_numbered, load_store
 from wring_jax.data.tabular.tables import column_named
 from wring_jax.data.text.queries import QUERY_COLUMNS, one_or_many, read_queries
-from wring_jax.embedding.pipeline import embed, embed_queries
+from wring_jax.embedding.pipeline import QueryTexts, embed, embed_queries
 from wring_jax.encoders import DEFAULT_MODEL, Model
 from wring_jax.encoders.checkpoint import checkpoint_at_hand, weights_digest
 from wring_jax.encoders.text_only import FUNCTION, FunctionEncoder
@@ -42,13 +42,22 @@ def as_gallery(
     return gallery
 
 
+def open_queries(source: Any) -> Store | QueryTexts:
+    """Read queries in any form, without embedding any."""
+    source = one_or_many(source, words=2)  # one word is more likely a mistyped name
+    if isinstance(source, QueryTexts) or not is_embedded(source):
+        return QueryTexts.read(source)
+    queries = _named(load_store(source), source)
+    limits.check(len(queries), limits.QUERIES, f"queries in {queries.name}", "Split them between several runs.")
+    check_rows(queries)
+    return queries
+
+
 def as_queries(source: Any, gallery: Store, *, model: Model | None = None, progress: bool = False) -> Store:
     """Queries that can be scored against `gallery`. Text is embedded with the model that `model_of` settles on."""
-    source = one_or_many(source, words=2)  # one word is more likely a mistyped name
-    if is_embedded(source):
-        queries = _named(load_store(source), source)
-        limits.check(len(queries), limits.QUERIES, f"queries in {queries.name}", "Split them between several runs.")
-        check_rows(queries)
+    source = open_queries(source)
+    if isinstance(source, Store):
+        queries = source
         if model:
             model_of(queries, model)
     else:
@@ -61,7 +70,7 @@ def as_queries(source: Any, gallery: Store, *, model: Model | None = None, progr
             f"{queries.name} has {width} dimensions{f' (from {queries.model})' if queries.model else ''}, and "
             f"{gallery.name} has {wanted}. Embed both with the same model; `model` names the one for text."
         )
-    if not (is_embedded(source) or model or gallery.model):
+    if not (isinstance(source, Store) or model or gallery.model):
         name = file_name(gallery.name)
         warn(f"{name} names no model, so {DEFAULT_MODEL} embedded the text. Pass `model` if it is another's.")
     return queries

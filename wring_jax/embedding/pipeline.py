@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -92,15 +93,28 @@ def _embed_documents(
     return replace(rows, embeddings=embeddings, model=encoder.name, revision=encoder.revision, **kept)
 
 
+class QueryTexts(NamedTuple):
+    """Queries that are read, and yet to be embedded. `name` is what messages call them."""
+
+    table: pd.DataFrame
+    name: str
+
+    @classmethod
+    def read(cls, source: object) -> "QueryTexts":
+        if isinstance(source, QueryTexts):
+            return source
+        return cls(read_queries(source), str(source) if isinstance(source, str | Path) else "the queries")
+
+
 def embed_queries(
     source: object, model: Model, *, limit: int | None = None, dtype: str = "float32", progress: bool = False
 ) -> Store:
     """A store of whatever `read_queries` takes. Its ids are the texts."""
-    table = read_queries(source).iloc[:limit]
+    table, name = QueryTexts.read(source)
+    table = table.iloc[:limit]
     texts = table["query"].tolist()
     encoder = load_text_encoder(model, dtype=dtype)
     embeddings = text_embeddings(texts, encoder, progress)
-    name = str(source) if isinstance(source, str | Path) else "the queries"
     return Store(
         np.array(texts), embeddings, table.drop(columns="query"), encoder.name, encoder.revision, "text", name=name
     )

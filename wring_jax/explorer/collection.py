@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from wring_jax.audit import evidence
 from wring_jax.data.images.pictures import open_pictures, thumbnails
 from wring_jax.data.store import Store
 from wring_jax.deploy.debiaser import Debiaser
@@ -17,13 +16,14 @@ from wring_jax.explorer.jobs import shared_cache
 from wring_jax.explorer.search import Search
 from wring_jax.methods import registry
 from wring_jax.methods.base import Method
+from wring_jax.methods.needs import needs, reads_text
 from wring_jax.report.pictures import data_address
 
 
 def _works_on_queries(method: Method) -> bool:
     """False for a method that needs classes, or whose edit of the images cannot be moved to the query."""
     edits_query = not method.edits_images or type(method).as_query is not Method.as_query
-    return edits_query and "classes" not in evidence.needs(method)
+    return edits_query and "classes" not in needs(method)
 
 
 class Collection:
@@ -86,7 +86,7 @@ class Collection:
 
     def debiaser(self, column: str, method: str) -> Debiaser:
         chosen = registry.get(method)
-        if evidence.reads_prompts(chosen) or evidence.reads_rewrites(chosen) or "words" in evidence.needs(chosen):
+        if reads_text(chosen):
             self._require_model(method, "Choose another method or source of directions")
         return self._fitted(column, method)
 

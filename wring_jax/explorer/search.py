@@ -9,13 +9,15 @@ import pandas as pd
 from jaxtyping import Int
 
 from wring_jax import limits
-from wring_jax.audit.choosing import settle_depths
-from wring_jax.audit.spec import Labels
+from wring_jax.audit.concepts import ConceptReader
+from wring_jax.audit.settings import settle_depths
 from wring_jax.data.concepts import Concept, concept_columns, read_concept
 from wring_jax.data.store import Store, check_rows
 from wring_jax.deploy.debiaser import Debiaser
 from wring_jax.errors import InputError, collect_warnings
 from wring_jax.metrics.retrieval import largest_gap
+from wring_jax.programs import run_compiled
+from wring_jax.ranking.top_rows import top_scores
 
 # An audit's usual share of reference rows, which decides whether rare groups are pooled.
 _REFERENCE = 0.2
@@ -89,7 +91,7 @@ class Search:
         self.unpooled: dict[str, Concept] = {}
         self.notes: dict[str, list[str]] = {}
         self.left_out: dict[str, str] = {}
-        labels = Labels(store, min_group, drawn=_REFERENCE)
+        labels = ConceptReader(store, min_group, drawn=_REFERENCE)
         concepts = concept_columns(store)
         for column, values in store.labels.rename(columns=str).items():
             if column not in concepts:
@@ -120,16 +122,19 @@ class Search:
     ) -> Comparison:
         """Search for the one query in `query`, as it is and with `column` debiased."""
         vectors, notes = debiaser.explain(query, strength=strength, edit_named=edit_named, model=model)
-        edited, ranking = bool(notes["edited"].iloc[0]), self._ranking(vectors[0])
-        if edited and (count := debiaser.method.candidates(self.top_k)):
+        edited = bool(notes["edited"].iloc[0])
+        pool = debiaser.method.candidates(self.top_k) if edited else None
+        after = self._top_rows(vectors[0], min(pool or self.top_k, len(self.store)))
+        if pool:
             weakened = replace(debiaser, record=debiaser.record | {"strength": strength})
-            ranking = ranking[weakened.rerank(vectors[0], self.store.embeddings[ranking[:count]], self.top_k)]
-        before, after = self._ranking(query.embeddings[0])[: self.top_k], ranking[: self.top_k]
+            after = after[weakened.rerank(vectors[0], self.store.embeddings[after], self.top_k)]
+        before = self._top_rows(query.embeddings[0], self.top_k)
         shares = {name: _shares(concept, before, after) for name, concept in self.debiased.items()}
         return Comparison(column, before, after, shares, edited, notes["note"].iloc[0])
 
-    def _ranking(self, query: np.ndarray) -> Int[np.ndarray, " rows"]:
-        return np.argsort(-(self.store.embeddings @ np.asarray(query, np.float32)) / self._lengths, kind="stable")
+    def _top_rows(self, query: np.ndarray, k: int) -> Int[np.ndarray, " k"]:
+        scores = (self.store.embeddings @ np.asarray(query, np.float32) / self._lengths).astype(np.float32)
+        return np.asarray(run_compiled(top_scores, scores[None], None, k=k).rows)[0]
 
 
 def _shares(concept: Concept, before: Int[np.ndarray, " k"], after: Int[np.ndarray, " k"]) -> Shares:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from wring_jax import words
-from wring_jax.audit.guessing import Guessing, PseudoLabel, described
+from wring_jax.audit.pseudo_labels import PseudoLabel, PseudoLabeller
 from wring_jax.data import demo
 from wring_jax.data.store import is_embedded
 from wring_jax.data.text.prompts import described_concepts
@@ -15,6 +15,7 @@ from wring_jax.errors import InputError
 from wring_jax.explorer.collection import Collection
 from wring_jax.explorer.search import Search
 from wring_jax.explorer.word_runs import WordRunner
+from wring_jax.report.finding import describe_guesses
 
 
 class ExplorerData(NamedTuple):
@@ -53,7 +54,7 @@ def open_sources(
         raise InputError(f"{', '.join(sources)}: two are of one kind. Give at most one gallery and one set of words.")
     if "Images" not in by_view and (labels or images):
         raise InputError("--labels and --images describe a gallery, and none is given. Name its store or .npy too.")
-    guessing = Guessing.of(pseudo_label, prompts, described_concepts(prompts))
+    labeller = PseudoLabeller.of(pseudo_label, prompts, described_concepts(prompts))
     vectors = words.load(by_view.get("Words", "demo"))
     vectors.name = Path(vectors.name).name  # messages have a narrow column
     if model:
@@ -66,10 +67,10 @@ def open_sources(
         gallery, query_source = demo.demo_gallery(), queries or demo.demo_queries()  # type: ignore[assignment]
     listed = None if query_source is None else as_queries(query_source, gallery, model=model, progress=True)
     gallery = gallery if listed is None else with_model_of(gallery, listed)
-    guesses = guessing.guess(gallery, model, progress=True)
+    guesses = labeller.label(gallery, model, progress=True)
     collection = Collection(Search(guesses.beside_labels(gallery), top_k, min_group), listed, images, model, prompts)
     first_view = next(iter(by_view), "Images")
-    return ExplorerData(collection, WordRunner(vectors), first_view, list(described(guesses.record(gallery))))
+    return ExplorerData(collection, WordRunner(vectors), first_view, describe_guesses(guesses.record(gallery)))
 
 
 def _is_gallery(source: str) -> bool:

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from wring_jax.kernels.topk import weighted_floor
 from wring_jax.kernels.vectors import dot, matmul, take
 
 _NEWTON_STEPS = 8
@@ -25,6 +24,21 @@ class Problem(NamedTuple):
     effects: Float[Array, "rows levers"]
     members: Float[Array, "rows groups"]
     weights: Float[Array, " rows"]
+
+
+def weighted_floor(
+    scores: Float[Array, "rows columns"], weights: Float[Array, "rows #columns"], k: int, steps: int = 10
+) -> Float[Array, " columns"]:
+    """For each column, a score no more than its weighted k-th best; −inf if its weights sum to less than k."""
+
+    def halve(_: int, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = bracket
+        middle = (low + high) / 2
+        enough = jnp.sum(jnp.where(scores >= middle[None], weights, 0), axis=0) >= k
+        return jnp.where(enough, middle, low), jnp.where(enough, high, middle)
+
+    low, _ = jax.lax.fori_loop(0, steps, halve, (scores.min(axis=0), scores.max(axis=0)))
+    return jnp.where(weights.sum(axis=0) >= k, low, -jnp.inf)
 
 
 def top_shares(scores: Float[Array, "rows queries"], values: Float[Array, "rows n"], weights: Array, k: int) -> Array:

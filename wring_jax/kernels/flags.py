@@ -7,7 +7,7 @@ from jaxtyping import Array, ArrayLike, Bool, Int
 
 
 class Flag(enum.IntFlag):
-    """Why an edit is undefined or, for STOPPED_SHORT alone, incomplete. The values are stored in results."""
+    """Why a case has no result or, for STOPPED_SHORT alone, an incomplete one. The values are stored in results."""
 
     ZERO_ROW = 1
     SINGLE_GROUP = 2
@@ -18,6 +18,7 @@ class Flag(enum.IntFlag):
     NO_UNSURE_ROWS = 64
     STOPPED_SHORT = 128
     SPANS_MEET = 256
+    TRAINING_QUERY = 512
 
 
 FATAL = int(~Flag.STOPPED_SHORT)
@@ -32,6 +33,7 @@ _CAUSES = {
     Flag.NO_UNSURE_ROWS: "the forest is confident about every held-out image, so there is nothing to impute from",
     Flag.STOPPED_SHORT: "the edit stopped short of parity, or of the target, to keep the results relevant",
     Flag.SPANS_MEET: "the groups differ just as the classes do, so neither can be erased without the other",
+    Flag.TRAINING_QUERY: "the method was fitted on this query",
 }
 
 

@@ -16,7 +16,18 @@ from wring_jax.methods import pytree
 State = Any
 Directions = Literal["mean", "nearest", "text", "query-text"]
 Need = Literal[
-    "means", "directions", "reference", "gallery", "prompts", "words", "rewrites", "classes", "class_prompts", "top_k"
+    "means",
+    "directions",
+    "reference",
+    "gallery",
+    "prompts",
+    "words",
+    "rewrites",
+    "classes",
+    "class_prompts",
+    "top_k",
+    "queries",
+    "moments",
 ]
 
 
@@ -55,7 +66,8 @@ class Evidence:
         targeted: Whether each group's goal is a target that the user set.
         directions: A direction for each group, shared or for each query.
         reference: The labelled rows.
-        moments: The mean and covariance of `reference`, where an audit has them at hand for a built-in method.
+        moments: The mean and covariance of `reference`.
+        queries: Unit queries to learn from: those that `train_queries` holds out, or else the audited ones.
         gallery: The rows to be searched.
         guess: Where a model guessed the labels, the probe by which it did so; NaN for the groups of other concepts.
         scores: In `edit`, the unedited queries' scores over `gallery`, if an audit has them at hand.
@@ -84,6 +96,7 @@ class Evidence:
     class_prompts: Float[Array, "prompts classes dim"] | Any = None
     guess: Probe | Any = None
     moments: tuple[Float[Array, " dim"], Float[Array, "dim dim"]] | Any = None
+    queries: Float[Array, "training dim"] | Any = None
 
 
 @dataclass(frozen=True)
@@ -125,9 +138,9 @@ class Method:
         raise NotImplementedError
 
     def edit_directions(self, state: State, evidence: Evidence) -> Float[Array, "rank dim"] | None:
-        """A few rows whose span holds every query's move, up to rescaling. A CPU ranks such edits several times faster.
+        """A few rows whose span holds every query's move, up to rescaling. Such edits rank many times faster.
 
-        The claim is checked on every edit, so a wrong one costs only the speed.
+        By default `evidence.directions` are tried. The span is checked on every edit, so a wrong one costs only speed.
         """
         return None
 

@@ -9,13 +9,14 @@ from typing import Any, get_args
 
 import jax
 import jax.numpy as jnp
+from jax.extend.core import jaxpr_as_fun
 from jaxtyping import Array, Float
 
 from wring_jax.errors import InputError
 from wring_jax.kernels.edits import Edited
 from wring_jax.methods import pytree
 from wring_jax.methods.base import Evidence, Method, Need, State
-from wring_jax.methods.running import checked, run_edit
+from wring_jax.methods.running import checked
 from wring_jax.methods.subspace import SubspaceMethod
 
 
@@ -47,36 +48,35 @@ def is_custom(method: Method) -> bool:
     return isinstance(method, Function) or not type(method).__module__.startswith("wring_jax.")
 
 
-def traced_anew(method: Method) -> Method:
-    """A copy that matches no compiled code, since a user's code may read weights that have changed.
-
-    Its plain floats are no longer leaves, so Python may branch on them.
-    """
-    if not is_custom(method):
-        return method
-    settings = pytree.attributes(method)
-    arrays = [name for name in pytree.leaf_names(method) if any(map(pytree.is_array, jax.tree.leaves(settings[name])))]
-    return pytree.with_attributes(method, tuple(arrays), _call=object())
+def name_of(method: Method) -> str:
+    function = method.function if isinstance(method, Function) else type(method)
+    function = getattr(function, "func", function)
+    return getattr(function, "__name__", type(function).__name__).strip("<>")
 
 
 def _recording(evidence: Evidence, read: set[str]) -> Evidence:
+    """A copy that adds to `read` the name of each field that is read."""
+
     class Recording(Evidence):
         def __getattribute__(self, name: str) -> Any:
             read.add(name)
             return super().__getattribute__(name)
 
-    fields = [field.name for field in dataclasses.fields(evidence)]
-    static = [field.name for field in dataclasses.fields(evidence) if field.metadata.get("static")]
-    jax.tree_util.register_dataclass(Recording, [name for name in fields if name not in static], static)
+    jax.tree_util.register_pytree_node(
+        Recording, lambda self: ([Evidence(**vars(self))], None), lambda _, parts: Recording(**vars(parts[0]))
+    )
     return Recording(**vars(evidence))
 
 
-def _every_use(method: Method, state: State, queries: Array, evidence: Evidence) -> Any:
+def _every_use(method: Method, state: State, queries: Array, evidence: Evidence) -> list[Any]:
     """All that an audit asks of a fitted method."""
+    edited = checked(type(method).__name__, method.edit(state, queries, evidence), queries)
     uses = [
-        run_edit(method, state, queries, evidence, jnp.full(1, 0.5)),
+        edited,
+        method.weaken(queries, edited.vectors, evidence, queries[0, 0]),
         method.edit_directions(state, evidence),
         method.edit_images(state, queries),
+        method.as_query(state, queries),
         method.anchors(queries, evidence),
     ]
     if pool := method.candidates(vars(evidence)["top_k"]):
@@ -85,65 +85,99 @@ def _every_use(method: Method, state: State, queries: Array, evidence: Evidence)
     return uses
 
 
-def _with(method: Method, fit: set[str], edit: set[str]) -> Method:
-    fit_needs = tuple(need for need in get_args(Need) if need in {*fit, *method.fit_needs})
-    edit_needs = tuple(need for need in get_args(Need) if need in {*edit, *method.edit_needs})
-    return pytree.with_attributes(method, fit_needs=fit_needs, edit_needs=edit_needs)
+def _needs_read(read: set[str], declared: tuple[Need, ...], method: Method) -> tuple[Need, ...]:
+    # To copy the evidence is to read every field, which says nothing of what is used.
+    if read >= {"prompts", "words", "rewrites", "class_prompts"} and (method.fit_needs or method.edit_needs):
+        read = {"means", "top_k"}
+    return tuple(need for need in get_args(Need) if need in declared or need in read - {"moments"})
 
 
-def with_needs(method: Method, queries: Array, evidence_for: Callable[[set[str]], Evidence]) -> Method:
-    """A user's method, with the evidence that it reads added to its needs. Nothing is computed.
+def _identified(method: Method, program: Any) -> Method:
+    """The method with a hash of its traced program, so that compiled code is used again only if that is the same.
 
-    `evidence_for` gives the shapes of the evidence for some needs. A method that can be traced with what it has
-    declared gets no more than that.
+    The hash covers every array that the program closes over. One that calls back into Python, or closes over a value
+    that is being traced, has none.
+    """
+    identity: Any = object()
+    if not any(isinstance(value, jax.core.Tracer) for value in program.consts):
+        text = jax.jit(jaxpr_as_fun(program), keep_unused=True).lower(*program.in_avals).as_text()
+        identity = identity if "callback" in text else hashlib.sha256(text.encode()).hexdigest()
+    return pytree.with_attributes(method, **{pytree.IDENTITY: identity})
+
+
+def identity_of(method: Method) -> str | None:
+    """A hash of all that a traced method computes, but for its array settings; None if it has none."""
+    identity = vars(method).get(pytree.IDENTITY)
+    return identity if isinstance(identity, str) and not method.fits_on_host else None
+
+
+def _with_static_numbers(method: Method) -> Method:
+    """A copy whose plain floats are no leaves, so that Python may branch on them."""
+    settings = pytree.attributes(method)
+    arrays = [name for name in pytree.leaf_names(method) if any(map(pytree.is_array, jax.tree.leaves(settings[name])))]
+    return pytree.with_attributes(method, tuple(arrays))
+
+
+def _cannot_be_compiled(method: Method, error: Exception) -> InputError:
+    return InputError(
+        f"{name_of(method)} cannot be compiled: {str(error).splitlines()[0]} Write its edit with jax.numpy."
+    )
+
+
+def traced(method: Method, queries: Array, evidence: Evidence) -> Method:
+    """Find which evidence a user's method reads, and what it computes, by tracing it once. Nothing is run.
+
+    `evidence` has the shape of every field. A method whose `fit` cannot be traced is marked to fit on the host.
     """
     if not is_custom(method):
         return method
+    method, is_fitted = _with_static_numbers(method), False
+    fit_reads: set[str] = set()
+    edit_reads: set[str] = set()
 
-    def trace(needs: set[str]) -> Method:
-        def run(queries: Array, evidence: Evidence) -> None:
-            state = method.fit(_recording(evidence, fit))
-            fitted.append(True)
-            _every_use(method, state, queries, _recording(evidence, edit))
+    def fit_and_use(method: Method, queries: Array, evidence: Evidence) -> list[Any]:
+        nonlocal is_fitted
+        state = method.fit(_recording(evidence, fit_reads))
+        is_fitted = True
+        return _every_use(method, state, queries, _recording(evidence, edit_reads))
 
-        fit: set[str] = set()
-        edit: set[str] = set()
-        jax.eval_shape(run, queries, evidence_for(needs))
-        given = needs | {"means", "top_k"}
-        return _with(method, fit & given, edit & given)
-
-    declared: set[str] = {*method.fit_needs, *method.edit_needs}
-    fitted: list[bool] = []
-    if method.fits_on_host and declared:
-        return _with(method, {"means", "top_k"}, set())
-    for needs in () if method.fits_on_host else (declared, set(get_args(Need))):
-        try:
-            fitted.clear()
-            return trace(needs)
-        except jax.errors.JAXTypeError as error:
-            if not fitted:
-                break
-            raise InputError(
-                f"{name_of(method)} cannot be compiled: {str(error).splitlines()[0]} Write its edit with jax.numpy."
-            ) from error
-        except (AttributeError, TypeError, ValueError):  # as when evidence that was not declared is None
-            if needs is not declared:
-                raise
-    on_host = _with(method, {"means", "top_k", "directions", "reference", "gallery"}, {"directions"})
-    return pytree.with_attributes(on_host, fits_on_host=True)
+    program = None
+    try:
+        if not method.fits_on_host:
+            program = jax.make_jaxpr(fit_and_use)(method, queries, evidence)
+    except jax.errors.JAXTypeError as error:
+        if is_fitted:
+            raise _cannot_be_compiled(method, error) from error
+    if program is None:
+        # Nothing is known of what it reads, so unless it says, it gets all but text.
+        says = method.fits_on_host and (method.fit_needs or method.edit_needs)
+        fit_reads = {"means", "top_k"} if says else {"means", "top_k", "directions", "reference", "gallery"}
+        edit_reads = set() if says else {"directions"}
+    method = pytree.with_attributes(
+        method,
+        fit_needs=_needs_read(fit_reads, method.fit_needs, method),
+        edit_needs=_needs_read(edit_reads, method.edit_needs, method),
+    )
+    if program is None:
+        return pytree.with_attributes(method, fits_on_host=True, **{pytree.IDENTITY: object()})
+    return _identified(method, program)
 
 
-def name_of(method: Method) -> str:
-    function = method.function if isinstance(method, Function) else type(method)
-    function = getattr(function, "func", function)
-    return getattr(function, "__name__", type(function).__name__).strip("<>")
+def traced_when_fitted(method: Method, state: State, queries: Array, evidence: Evidence) -> Method:
+    """As `traced`, for a method that has its state: it finds what the edit reads, even after a fit on the host."""
+    if not is_custom(method):
+        return method
+    method = _with_static_numbers(method)
+    reads: set[str] = set()
 
+    def use(method: Method, state: State, queries: Array, evidence: Evidence) -> list[Any]:
+        return _every_use(method, state, queries, _recording(evidence, reads))
 
-def program_digest(method: Method, queries: Array, evidence: Evidence) -> str | None:
-    """A hash of the method's traced program and every array that it reads; None if it runs Python on the host."""
-    if method.fits_on_host:
-        return None
-    program = jax.jit(lambda queries, evidence: _every_use(method, method.fit(evidence), queries, evidence))
-    text = program.lower(queries, evidence).as_text()
-    flags = [getattr(method, name, None) for name in ("edits_images", "keeps_concepts", "directions", "neighbours")]
-    return None if "callback" in text else hashlib.sha256(f"{flags}{text}".encode()).hexdigest()
+    try:
+        program = jax.make_jaxpr(use)(method, state, queries, evidence)
+    except jax.errors.JAXTypeError as error:
+        raise _cannot_be_compiled(method, error) from error
+    reads = {name for name in reads if vars(evidence).get(name) is not None}
+    return _identified(
+        pytree.with_attributes(method, edit_needs=_needs_read(reads, method.edit_needs, method)), program
+    )

@@ -12,6 +12,13 @@ Instance = TypeVar("Instance")
 
 # JAX may put any object in a leaf's place, so a rebuilt method remembers which settings are leaves.
 _LEAVES = "_leaf_names"
+# Set on a user's method that has been traced. It stands for the method's functions when two methods are compared.
+IDENTITY = "_identity"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Uncompared:
+    value: Any = dataclasses.field(compare=False)
 
 
 def is_array(value: Any) -> bool:
@@ -53,7 +60,10 @@ def leaf_names(method: Any) -> tuple[str, ...]:
 
 def _flatten(method: Any) -> tuple[list[Any], Any]:
     names, values = leaf_names(method), attributes(method)
-    return [values.pop(name) for name in names], (names, tuple(sorted(values.items())))
+    leaves = [values.pop(name) for name in names]
+    if IDENTITY in values:
+        values = {name: _Uncompared(value) if callable(value) else value for name, value in values.items()}
+    return leaves, (names, tuple(sorted(values.items())))
 
 
 def _skipped_when_traced(check: Callable[..., None]) -> Callable[..., None]:
@@ -70,7 +80,9 @@ def _skipped_when_traced(check: Callable[..., None]) -> Callable[..., None]:
 
 def register(cls: Any) -> None:
     def unflatten(fixed: Any, leaves: Any) -> Any:
-        return build(cls, dict(zip(fixed[0], leaves, strict=True)) | dict(fixed[1]), fixed[0])
+        names, settings = fixed
+        values = {name: value.value if isinstance(value, _Uncompared) else value for name, value in settings}
+        return build(cls, dict(zip(names, leaves, strict=True)) | values, names)
 
     jax.tree_util.register_pytree_node(cls, _flatten, unflatten)
     if "__post_init__" in vars(cls):

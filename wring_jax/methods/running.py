@@ -1,17 +1,18 @@
-"""What happens around every method's edit: its strength, the kept concepts, and the check of its result."""
+"""What happens around every method's edit: its strength, the kept concepts, the check of its result, reranking."""
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from wring_jax.errors import InputError
 from wring_jax.kernels.covariance import dual
 from wring_jax.kernels.edits import Edited
 from wring_jax.kernels.flags import FATAL, Flag, flag_if
 from wring_jax.kernels.subspace import cutoff, orthonormalise, remove
-from wring_jax.kernels.vectors import matmul, norm, rescale, unit
+from wring_jax.kernels.vectors import matmul, norm, rescale, take, unit
 from wring_jax.methods.base import Evidence, Method, State, unflagged
 from wring_jax.methods.groups import mean_gaps
+from wring_jax.methods.precomputed import Fitted, Served
 
 
 def _restore_kept(
@@ -56,6 +57,8 @@ def run_edit(
     strengths: Float[Array, " strengths"] | None = None,
 ) -> Edited:
     """The edit at each strength (by default, the full one alone), as arrays of shape (strengths, queries, ...)."""
+    if isinstance(method, Served):
+        return Edited(*(jnp.swapaxes(part, 0, 1) for part in method.edited))
     edited, flags = checked(type(method).__name__, method.edit(state, queries, evidence), queries)
 
     def finish(vectors: Array) -> Edited:
@@ -75,3 +78,18 @@ def run_image_edit(
 ) -> Float[Array, "rows dim"]:
     edited = method.edit_images(state, images)
     return edited if strength is None else (1 - strength) * images + strength * edited
+
+
+def run_rerank(
+    fitted: Fitted,
+    query: Float[Array, " dim"],
+    scores: Float[Array, " pool"],
+    candidates: Int[Array, " pool"],
+    features: Float[Array, "rows features"],
+    strength: Float[Array, ""] | None,
+) -> Int[Array, " k"]:
+    """One query's results, chosen among its candidates. A weaker fix gives the scores more say."""
+    method, state, evidence = fitted
+    weighted = scores if strength is None else scores / jnp.maximum(strength, 1e-6)
+    chosen = take(candidates, method.rerank(state, query, weighted, take(features, candidates), evidence))
+    return chosen if strength is None else jnp.where(strength > 0, chosen, candidates[: evidence.top_k])

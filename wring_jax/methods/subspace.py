@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from wring_jax.kernels import edits
@@ -20,11 +19,6 @@ class SubspaceMethod(Method):
     neighbours: int = 100
 
     edit_needs = ("directions",)
-
-    def edit_directions(self, state: State, evidence: Evidence) -> Float[Array, "rank dim"] | None:
-        if evidence.directions.ndim > 2:
-            return None
-        return jnp.concatenate([evidence.directions, evidence.means[sum(evidence.sizes) :]])
 
     def problem(self) -> str | None:
         return "neighbours must be at least 1" if self.neighbours < 1 else None

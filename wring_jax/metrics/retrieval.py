@@ -1,17 +1,13 @@
 """Measures of a ranked list, along the last axis. A group code of −1 is a row with no label, and is passed over."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, Int
 
-from wring_jax.kernels.vectors import take
+from wring_jax.ranking.top_rows import GroupCounts, count_groups
 
 Shares = Any  # (*batch, groups), in JAX or NumPy
-# From a list's codes and the number of groups: each entry's earlier ones of its group, and each group's total.
-CountGroups = Callable[[Int[Array, "*batch k"], int], tuple[Int[Array, "*batch k"], Int[Array, "*batch groups"]]]
 
 
 class Parity(NamedTuple):
@@ -48,63 +44,24 @@ def one_hot(codes: Int[Array, "*batch"], groups: int) -> Array:
     return codes[..., None] == jnp.arange(groups, dtype=codes.dtype).reshape(*[1] * codes.ndim, groups)
 
 
-def count_groups(codes: Int[Array, "*batch k"], groups: int) -> tuple[Int[Array, "*batch k"], Array]:
-    members = one_hot(codes, groups)
-    seen = jnp.cumsum(members, axis=-2, dtype=jnp.int32)
-    return jnp.sum(jnp.where(members, seen - 1, 0), axis=-1, dtype=jnp.int32), seen[..., -1, :]
-
-
-def list_parity(
-    codes: Int[Array, "*batch k"],
-    expected: Float[Array, "*#batch groups"],
-    *,
-    all_labelled: bool = False,
-    count: CountGroups = count_groups,
-) -> Parity:
-    """The parity of lists of group codes, best first. `all_labelled` promises that no code is −1."""
-    k, groups, dtype = codes.shape[-1], expected.shape[-1], expected.dtype
-    expected = jnp.broadcast_to(expected, (*codes.shape[:-1], groups))
-    earlier, counts = count(codes, groups)
-    shares, log_expected = shares_of(counts.astype(dtype)), jnp.log(expected)
-
-    def along(values: np.ndarray) -> Array:
-        return jnp.asarray(values, dtype).reshape(*[1] * (codes.ndim - 1), k)
-
-    # i·KL of the first i rows is a running sum: the j-th row, the m-th of group g, adds
-    # growth[m] − growth[j] − ln expected[g], where growth[m] = m ln m − (m − 1) ln(m − 1).
-    ranks = np.arange(1, k + 1)
-    growth, discount = np.diff(ranks * np.log(ranks), prepend=0), 1 / np.log2(ranks + 1)
-    own_log = jnp.take_along_axis(log_expected, jnp.maximum(codes, 0).astype(jnp.int32), -1, mode="promise_in_bounds")
-    gains = take(jnp.asarray(growth, dtype), earlier) - own_log
-    if all_labelled:
-        influence = np.cumsum((discount / ranks)[::-1])[::-1] / discount.sum()
-        ndkl = jnp.sum((gains - along(growth)) * along(influence), axis=-1)
-    else:
-        position = jnp.maximum(jnp.cumsum(codes >= 0, axis=-1, dtype=jnp.int32) - 1, 0)
-        weight = jnp.where(codes >= 0, take(jnp.asarray(discount, dtype), position), 0)
-        running = jnp.cumsum(jnp.where(codes >= 0, gains - take(jnp.asarray(growth, dtype), position), 0), axis=-1)
-        terms = jnp.where(codes >= 0, weight * running / (position + 1).astype(dtype), 0)
-        ndkl = terms.sum(axis=-1) / weight.sum(axis=-1)
+def parity_of(counted: GroupCounts, expected: Float[Array, "*#batch groups"]) -> Parity:
+    counts = counted.counts.astype(expected.dtype)
+    expected = jnp.broadcast_to(expected, counts.shape)
+    shares, log_expected = shares_of(counts), jnp.log(expected)
     skew = jnp.where(shares == 0, 0, jnp.log(shares) - log_expected)
+    # A prefix's KL is its cross-entropy less its entropy, and the first is linear in the shares.
+    cross_entropy = -jnp.sum(jnp.where(counts == 0, 0, counted.prefix_shares * log_expected), axis=-1)
     return Parity(
         shares=shares,
-        dp=largest_gap(counts.astype(dtype), expected),
+        dp=largest_gap(counts, expected),
         max_skew=jnp.maximum(skew.max(axis=-1), 0),
-        ndkl=jnp.maximum(ndkl, 0),
+        ndkl=jnp.maximum(cross_entropy - counted.prefix_entropy, 0),
         kl=jnp.maximum(jnp.sum(shares * skew, axis=-1), 0),
     )
 
 
-def overlap(
-    rows: Int[Array, "*batch k"], baseline: Int[Array, "*batch last"], baseline_scores: Float[Array, " gallery"]
-) -> Float[Array, "*batch"]:
-    """The share of the baseline's list that is in `rows` too, counting repeats.
-
-    Both are lists of one resampled gallery, and the baseline's is its top k, with ties going to the lower row. So a
-    row is wholly in it if it comes before its last row, and only that row and its repeats need be given.
-    """
-    last = baseline[..., -1:]
-    scores, cut = take(baseline_scores, rows), take(baseline_scores, last)
-    ahead = jnp.sum((scores > cut) | ((scores == cut) & (rows < last)), axis=-1)
-    shared = ahead + jnp.minimum(jnp.sum(rows == last, axis=-1), jnp.sum(baseline == last, axis=-1))
-    return shared.astype(scores.dtype) / rows.shape[-1]
+def list_parity(codes: Int[Array, "*batch k"], expected: Float[Array, "*#batch groups"]) -> Parity:
+    """The parity of lists of group codes, best first."""
+    groups = expected.shape[-1]
+    counted = count_groups(codes.astype(jnp.int32), jnp.arange(groups, dtype=jnp.int32), groups, expected.dtype)
+    return parity_of(counted, expected)

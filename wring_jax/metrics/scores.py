@@ -1,34 +1,37 @@
 """The parity of the top k of any scores, exact and smooth."""
 
 from numbers import Integral
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from wring_jax.errors import InputError
-from wring_jax.kernels.topk import top_k
-from wring_jax.kernels.vectors import as_float, matmul, take
-from wring_jax.metrics.retrieval import Parity, list_parity, one_hot, shares_of
+from wring_jax.kernels.vectors import as_float, matmul
+from wring_jax.metrics.retrieval import Parity, one_hot, parity_of, shares_of
+from wring_jax.ranking.top_rows import count_groups, top_scores
 
 _HALVINGS = 40
 
 
 def checked_groups(groups: ArrayLike, rows: int, num_groups: int) -> Int[Array, " rows"]:
     """`groups` as an array. Codes out of range are refused, unless they are being traced."""
-    codes = jnp.asarray(groups) if getattr(groups, "dtype", jnp.dtype(int)).kind in "iub" else None
-    if codes is None or codes.shape != (rows,) or jnp.issubdtype(codes.dtype, jnp.floating):
+    is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(groups))
+    codes: Any = jnp.asarray(groups) if is_traced else np.asarray(groups)
+    if codes.shape != (rows,) or codes.dtype.kind not in "iub":
         raise InputError(f"groups must be {rows:,} integers, one for each row. pandas.factorize makes them from names.")
     if not isinstance(num_groups, Integral) or num_groups < 1:
         raise InputError(f"num_groups is {num_groups!r}. Give a whole number, which under jit must be static.")
-    codes = codes.astype(jnp.int32)
-    if not isinstance(sound := in_range(codes, num_groups), jax.core.Tracer) and not sound:
+    codes = codes.astype(np.int32)
+    if not is_traced and not in_range(codes, num_groups):
         raise InputError(f"groups must be from 0 to {num_groups - 1}, or -1 for no label. Check num_groups.")
-    return codes
+    return jnp.asarray(codes)
 
 
 def in_range(codes: Int[Array, " rows"], num_groups: int) -> Bool[Array, ""]:
-    return jnp.all((codes >= -1) & (codes < num_groups))
+    return ((codes >= -1) & (codes < num_groups)).all()
 
 
 def check_depth(k: int, rows: int) -> None:
@@ -88,7 +91,8 @@ def parity(
     ([1.0, 0.0], 0.5)
     """
     scores, codes, expected, defined = _prepared(scores, groups, k, num_groups, expected)
-    return undefined_unless(defined, list_parity(take(codes, top_k(scores, k)[1]), expected))
+    lists = top_scores(scores.reshape(-1, len(codes)), None, k).rows.reshape(*scores.shape[:-1], k)
+    return undefined_unless(defined, parity_of(count_groups(lists, codes, num_groups, scores.dtype), expected))
 
 
 def soft_parity(

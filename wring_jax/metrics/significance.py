@@ -1,7 +1,7 @@
 """Intervals and tests from replicates. Every interval and p-value of a difference comes from here."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -20,42 +20,86 @@ class Estimate(NamedTuple):
     replicates: np.ndarray
 
 
-class Design(NamedTuple):
-    """How the replicates were drawn, which decides what their spread says about the error of their mean."""
+def defined_mean(values: Float[np.ndarray, "*series n"]) -> Float[np.ndarray, "*series"]:
+    """The mean along the last axis of what is finite, or NaN if nothing is."""
+    is_defined = np.isfinite(values)
+    count = is_defined.sum(axis=-1)
+    return np.sum(values, axis=-1, dtype=np.float64, where=is_defined) / np.where(count > 0, count, np.nan)
 
-    split: str
-    reference: float
+
+class Design(NamedTuple):
+    """How the replicates were drawn, which decides what their spread s says about the error of their mean.
+
+    Attributes:
+        interval: The standard error of the mean of J replicates is, under
+            "halves": √(mean((a − b)²)/4 + s²/J), where a and b are the results of two disjoint halves of the rows;
+            "conservative": s·√(1/J + target rows/reference rows) (Nadeau and Bengio 2003);
+            "bootstrap": s;
+            "independent": s/√J;
+            "percentile": s, with the percentile interval that results of format 1 and 2 gave for bootstraps.
+        reference: The share of the rows on the reference side.
+    """
+
+    interval: Literal["halves", "conservative", "bootstrap", "independent", "percentile"]
+    reference: float = 0.2
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> "Design":
-        return cls(settings["split"], float(settings["reference"]))
+        """Results of format 1 and 2 name no interval, and keep the one that they had."""
+        interval: Any = settings.get("interval") or ("conservative" if settings["split"] == "holdout" else "percentile")
+        return cls(interval, float(settings["reference"]))
 
-    def estimate(self, values: Float[np.ndarray, "*series replicates"], family: int = 1) -> Estimate:
+    def estimate(
+        self,
+        values: Float[np.ndarray, "*series replicates"],
+        halves: Float[np.ndarray, "*series halvings 2"] | None = None,
+        family: int = 1,
+    ) -> Estimate:
         """The 95% interval and two-sided t-test of each series, by Bonferroni's rule over `family` of them.
 
-        Holdout replicates share most of their rows, so their mean's standard error is s·√(1/J + target/reference)
-        (Nadeau and Bengio 2003). For a bootstrap it is s itself, and a single interval is the percentile one.
-        NaN is passed over, and fewer than two replicates give no interval.
+        NaN is passed over, and fewer than two replicates give no interval. A series that is undefined in over half of
+        the halvings gets the conservative interval.
 
-        >>> round(float(Design("disjoint", 0.2).estimate(np.array([0.0, 1.0, 2.0])).p_value), 3)
+        >>> round(float(Design("bootstrap").estimate(np.array([0.0, 1.0, 2.0])).p_value), 3)
         0.423
         """
         from scipy.special import stdtr, stdtrit
 
-        values = np.ma.masked_invalid(np.asarray(values, np.float64))
-        count = values.count(axis=-1)
-        mean, std = (np.ma.filled(each, np.nan) for each in (values.mean(axis=-1), values.std(axis=-1)))
+        count, mean = np.isfinite(values).sum(axis=-1), defined_mean(values)
+        std = np.sqrt(defined_mean((values - mean[..., None]) ** 2))
         freedom = np.where(count > 1, count - 1, np.nan)
-        error = std * np.sqrt(count / freedom)
-        if self.split == "holdout":
-            error = error * np.sqrt(1 / (freedom + 1) + (1 - self.reference) / self.reference)
+        variance = std**2 * count / freedom
+        of_the_mean = variance / (freedom + 1)
+        if self.interval == "independent":
+            variance = of_the_mean
+        elif self.interval in ("halves", "conservative"):
+            variance = of_the_mean + variance * (1 - self.reference) / self.reference
+        if self.interval == "halves" and halves is not None:
+            squares = (halves[..., 0] - halves[..., 1]) ** 2
+            halvings = np.isfinite(squares).sum(axis=-1)
+            has_halves = 2 * halvings >= squares.shape[-1]
+            variance = np.where(has_halves, defined_mean(squares) / 4 + of_the_mean, variance)
+            freedom = np.where(has_halves, halvings, freedom)
+        error = np.sqrt(variance)
         margin = -stdtrit(freedom, LEVEL / 2 / family) * error
         low, high = mean - margin, mean + margin
-        if self.split != "holdout" and family == 1:
-            filled = np.where((count > 1)[..., None], values.filled(np.nan), 0)
+        if self.interval == "percentile" and family == 1:
+            filled = np.where((count > 1)[..., None], values, 0)
             low, high = np.where(count > 1, np.nanquantile(filled, [LEVEL / 2, 1 - LEVEL / 2], axis=-1), np.nan)
         p_value = np.minimum(2 * family * stdtr(freedom, -np.abs(mean) / np.maximum(error, 1e-300)), 1)
         return Estimate(mean, std, low, high, p_value, count)
+
+
+def holm(p_values: Float[np.ndarray, " tests"]) -> Float[np.ndarray, " tests"]:
+    """Holm's (1979) step-down correction. NaN is no test.
+
+    >>> holm(np.array([0.01, 0.04, 0.03])).round(2).tolist()
+    [0.03, 0.06, 0.06]
+    """
+    order = np.argsort(p_values)[: np.isfinite(p_values).sum()]
+    corrected = np.full(len(p_values), np.nan)
+    corrected[order] = np.minimum(np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1)), 1)
+    return corrected
 
 
 def shuffle_p_value(

@@ -1,1 +1,1 @@
-"""Finding the top k of a resampled gallery: the `Engine` interface, and its two implementations."""
+"""The exact top k and counts over it: a C++ kernel on a CPU, and plain JAX elsewhere."""

@@ -9,9 +9,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 
-from wring_jax.audit.choosing import YARDSTICKS
 from wring_jax.audit.comparison import compare
-from wring_jax.audit.results import AuditResult
+from wring_jax.audit.result import AuditResult
+from wring_jax.audit.settings import REFERENCE_METHODS
 from wring_jax.data.concepts import MODEL_LABELLED
 from wring_jax.data.names import column_key
 from wring_jax.errors import InputError, choices
@@ -113,7 +113,7 @@ class Debiasing:
 
     @cached_property
     def methods(self) -> list[str]:
-        return [name for name in self.variants if name not in YARDSTICKS]
+        return [name for name in self.variants if name not in REFERENCE_METHODS]
 
     @property
     def has_precision(self) -> bool:

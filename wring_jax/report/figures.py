@@ -17,7 +17,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
-from wring_jax.audit.results import AuditResult
+from wring_jax.audit.result import AuditResult
 from wring_jax.errors import warn
 from wring_jax.report.debiasing import Debiasing
 from wring_jax.report.plots import add_legend, plot_frontier, plot_scan, plot_tradeoff

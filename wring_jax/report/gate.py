@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from wring_jax.audit.results import AuditResult, load_result
+from wring_jax.audit.result import AuditResult, load_result
 from wring_jax.data.tabular.tables import column_named
 from wring_jax.errors import InputError, choices, warn
 from wring_jax.formatting import joined, percent

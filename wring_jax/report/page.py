@@ -8,7 +8,7 @@ import pandas as pd
 from markupsafe import Markup
 
 from wring_jax import formatting
-from wring_jax.audit.results import FILES, AuditResult
+from wring_jax.audit.result import FILES, AuditResult
 from wring_jax.audit.scan import PRESENT_SHARE
 from wring_jax.data.demo import SOURCE as DRAWN
 from wring_jax.data.store import Store

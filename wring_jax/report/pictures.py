@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from wring_jax.audit.results import AuditResult
+from wring_jax.audit.result import AuditResult
 from wring_jax.data.images.pictures import thumbnails
 from wring_jax.data.store import Store
 from wring_jax.errors import InputError, file_name, warn

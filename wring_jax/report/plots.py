@@ -11,8 +11,8 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.text import Text
 
-from wring_jax.audit.choosing import YARDSTICKS
-from wring_jax.audit.results import AuditResult
+from wring_jax.audit.result import AuditResult
+from wring_jax.audit.settings import REFERENCE_METHODS
 from wring_jax.errors import InputError
 from wring_jax.report.debiasing import Debiasing, one_of
 from wring_jax.report.style import GREY, Look, looks
@@ -94,7 +94,7 @@ def plot_frontier(
     for name, look in looks(debiasing.variants).items():
         rows = table[table["method"] == name].dropna(subset=["dp", cost])
         x, y, low, high = (100 * rows[column].to_numpy() for column in (cost, "dp", "dp_low", "dp_high"))
-        if name not in YARDSTICKS:
+        if name not in REFERENCE_METHODS:
             ax.plot(x, y, **look._asdict(), lw=1.6, markersize=3.5)
             strengths += [(*point, look.color) for point in zip(rows["strength"], x, y, strict=True) if point[0] > 0]
         if len(rows):

@@ -5,7 +5,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from wring_jax.audit.results import AuditResult
+from wring_jax.audit.result import AuditResult
 from wring_jax.formatting import counted
 from wring_jax.report.debiasing import Debiasing
 from wring_jax.report.finding import Finding

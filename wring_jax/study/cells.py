@@ -12,8 +12,8 @@ import pyarrow as pa
 from filelock import FileLock
 from pyarrow import parquet
 
-from wring_jax.audit.provenance import code_digest, digest
-from wring_jax.files import atomic_write, cache_folder
+from wring_jax.audit.provenance import code_digest
+from wring_jax.files import atomic_write, cache_folder, digest
 from wring_jax.methods import registry
 from wring_jax.methods.custom import is_custom
 

@@ -8,15 +8,15 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from wring_jax import limits
-from wring_jax.audit.choosing import YARDSTICKS
-from wring_jax.audit.evidence import with_directions
-from wring_jax.audit.replicates import Split
+from wring_jax.audit.settings import REFERENCE_METHODS, Interval
+from wring_jax.audit.splits import SplitName
 from wring_jax.data.tabular.cells import decode_text
 from wring_jax.errors import InputError, choices
 from wring_jax.files import check_version
 from wring_jax.methods import registry
 from wring_jax.methods.base import Directions, Method
 from wring_jax.methods.custom import is_custom
+from wring_jax.methods.needs import with_directions
 
 FORMAT_VERSION = 1
 
@@ -72,7 +72,7 @@ class Dataset(_Section):
     pseudo_labels: dict[str, list[str] | dict[str, Several[str]]] = {}
     debias: Several[str] = Field(min_length=1)
     watch: Several[str] | None = None
-    split: Split | None = None
+    split: SplitName | None = None
     cluster: str | None = None
     reference_set: str | None = None
     min_group: Annotated[int, Field(ge=0)] | None = None
@@ -112,7 +112,8 @@ class Config(_Section):
     bootstraps: Replicates = 100
     fewer_bootstraps: dict[str, Replicates] = {}
     reference: Annotated[float, Field(gt=0, lt=1)] = 0.2
-    split: Split = "holdout"
+    split: SplitName = "holdout"
+    interval: Interval = "halves"
     seed: Annotated[int, Field(ge=0)] = 0
     skip_missing: bool = False
     ready: list[Ready] = []
@@ -125,12 +126,12 @@ class Config(_Section):
         found = {"baseline": self.bootstraps}
         for spec in map(_spelling, self.methods):
             names = [spec]
-            if spec not in YARDSTICKS:
+            if spec not in REFERENCE_METHODS:
                 names = [_name(with_directions(registry.get(spec), kind)) for kind in self.directions]
             found |= dict.fromkeys(names, min(fewer.get(spec, self.bootstraps), self.bootstraps))
         return found | {"baseline": self.bootstraps}
 
-    def split_of(self, output: Output) -> Split:
+    def split_of(self, output: Output) -> SplitName:
         splits = {each.split or self.split for name, each in self.datasets.items() if output.reads(name, each)}
         if len(splits) > 1 and output.kind != "similarity":
             raise InputError(
@@ -150,7 +151,7 @@ def _name(method: Method) -> str:
 
 def _spelling(spec: str) -> str:
     plain = spec.strip().lower()
-    return plain if plain in YARDSTICKS else _name(registry.get(spec))
+    return plain if plain in REFERENCE_METHODS else _name(registry.get(spec))
 
 
 def load_config(

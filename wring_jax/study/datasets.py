@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from wring_jax.audit.checkpoints import digest
 from wring_jax.classification.zero_shot import pseudo_label
 from wring_jax.data.concepts import MODEL_LABELLED
 from wring_jax.data.images.sources import ImageSet, open_images
@@ -22,7 +21,7 @@ from wring_jax.embedding.inputs import as_gallery, as_queries, model_of
 from wring_jax.encoders import DEFAULT_MODEL
 from wring_jax.encoders.checkpoint import checkpoint_at_hand
 from wring_jax.errors import InputError, choices, warn
-from wring_jax.files import file_digest
+from wring_jax.files import digest, file_digest
 from wring_jax.study.config import Config, Dataset
 
 

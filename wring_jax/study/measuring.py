@@ -10,12 +10,11 @@ import numpy as np
 import pandas as pd
 
 from wring_jax.audit import evidence
-from wring_jax.audit.choosing import YARDSTICKS, Named, settle_depths
+from wring_jax.audit.api import run_audit
 from wring_jax.audit.classes import class_vectors
-from wring_jax.audit.replicates import Resampling
-from wring_jax.audit.request import Opened, open_rows, read_request, text_embedder, texts_of
-from wring_jax.audit.retrieval import run_audit
-from wring_jax.audit.spec import Labels, unit_rows
+from wring_jax.audit.concepts import ConceptReader, unit_rows
+from wring_jax.audit.prepare import prepare, texts_of
+from wring_jax.audit.settings import REFERENCE_METHODS, Named, Settings
 from wring_jax.classification.accuracy import classify
 from wring_jax.classification.scoring import Scorer
 from wring_jax.data.concepts import MODEL_LABELLED, Concept
@@ -23,7 +22,8 @@ from wring_jax.data.store import Store
 from wring_jax.errors import InputError
 from wring_jax.files import file_digest
 from wring_jax.kernels.flags import FATAL, explain
-from wring_jax.methods import registry
+from wring_jax.methods import needs, registry
+from wring_jax.ranking.sums import group_means
 from wring_jax.study import costs
 from wring_jax.study.cells import Cell, Cells
 from wring_jax.study.config import Config
@@ -37,22 +37,23 @@ Work = Callable[[dict[str, Any], list[str], Path], Mapping[str, Cell]]
 
 def unfit(setting: Setting, config: Config, measure: str) -> dict[str, str]:
     """The config's methods that cannot be run for this measure on this data set, and why."""
-    found, store = {}, setting.store
-    unlabelled = (setting.spec.split or config.split) == "none" and setting.reference_set is None
+    reasons = {}
+    is_unlabelled = (setting.spec.split or config.split) == "none" and setting.reference_set is None
     for name in config.variants().keys() - {"baseline"}:
         method = None if name == "oracle" else registry.get(name)
-        if measure != "retrieval" and (method is None or method.candidates(1)):
-            found[name] = "they only reorder search results"
+        if measure != "retrieval" and (method is None or needs.reranks(method)):
+            reasons[name] = "they only reorder search results"
         elif method is None:
             continue
-        elif measure != "classification" and "classes" in evidence.needs(method):
-            found[name] = "they need a classification task"
-        elif unlabelled:
-            spec = Labels(store, setting.spec.min_group).spec(setting.spec.debias[0], (), lambda _: np.empty(0), None)
-            traced = evidence.prepared(method, spec.sources(1, 0), 1, store.embeddings.shape)
-            if evidence.reads_labels(traced) and not all(concept.model_labelled for concept in spec.concepts):
-                found[name] = "they learn from labels, and there is no reference set"
-    return dict(sorted(found.items()))
+        elif measure != "classification" and "classes" in needs.needs(method):
+            reasons[name] = "they need a classification task"
+        elif is_unlabelled:
+            settings = Settings(debias=[setting.spec.debias[0]], min_group=setting.spec.min_group, split="none")
+            inputs = prepare(setting.store, settings)
+            traced = evidence.traced(method, inputs.sources(inputs.specs[0], 1), 1, inputs.shape)
+            if needs.reads_labels(traced) and not all(concept.model_labelled for concept in inputs.specs[0].concepts):
+                reasons[name] = "they learn from labels, and there is no reference set"
+    return dict(sorted(reasons.items()))
 
 
 def _grid(
@@ -63,22 +64,25 @@ def _grid(
     split = spec.split or config.split
     variants = {name: 1 if split == "none" else n for name, n in config.variants().items() if name not in left_out}
     for debias in dict.fromkeys(spec.debias):
-        found: dict[str, Cell] = {}
+        made: dict[str, Cell] = {}
         for count in dict.fromkeys(variants.values()):
-            options = config.model_dump(include={"reference", "seed"}) | {"split": split, "cluster": spec.cluster}
+            options = config.model_dump(include={"reference", "seed", "interval"}) | {
+                "split": split,
+                "cluster": spec.cluster,
+            }
             options |= {"debias": debias, "watch": _watched(setting), "bootstraps": count, "min_group": spec.min_group}
             names = [name for name in variants if variants[name] == count]
-            found |= cells.get([*identity, setting.identity, options], names, partial(work, options))
-        yield from (found[name] for name in variants)
+            made |= cells.get([*identity, setting.identity, options], names, partial(work, options))
+        yield from (made[name] for name in variants)
 
 
 def _named(methods: list[str]) -> list[str | Named]:
-    return [name if name in YARDSTICKS else Named(name, name) for name in methods]
+    return [name if name in REFERENCE_METHODS else Named(name, name) for name in methods]
 
 
 def _common(setting: Setting) -> dict[str, Any]:
-    given = {"prompts": setting.spec.prompts, "reference_set": setting.reference_set}
-    return given | {"model": setting.model, "progress": setting.progress}
+    arguments = {"prompts": setting.spec.prompts, "reference_set": setting.reference_set}
+    return arguments | {"model": setting.model, "progress": setting.progress}
 
 
 def _watched(setting: Setting) -> list[str] | None:
@@ -114,9 +118,10 @@ def retrieval(setting: Setting, config: Config, cells: Cells) -> Placed:
     top_k = setting.spec.top_k or config.top_k
 
     def work(queries: Store, options: dict[str, Any], methods: list[str], checkpoints: Path) -> dict[str, Cell]:
-        given: dict[str, Any] = options | _common(setting) | {"methods": _named(methods)}
-        result = run_audit(setting.store, queries, top_k=top_k, checkpoints=checkpoints, **given)
-        made = _by_method(result.results.drop(columns="strength"), result.run, methods)
+        arguments: dict[str, Any] = options | _common(setting) | {"methods": _named(methods)}
+        result = run_audit(setting.store, queries, top_k=top_k, checkpoints=checkpoints, **arguments)
+        cases = pd.concat([*result._metrics.parts(), *result._metrics.parts(halves=True)], ignore_index=True)
+        made = _by_method(cases.drop(columns="strength"), result.run, methods)
         examples = result.examples[result.examples["top_k"] == result.run["settings"]["top_k"]]
         for name, cell in made.items():
             shown = examples.loc[examples["method"] == name, ["query", "rank", "row", "id", "group"]]
@@ -133,9 +138,11 @@ def classification(setting: Setting, config: Config, cells: Cells) -> Placed:
     task, classes = str(setting.spec.task), setting.spec.classes
 
     def work(options: dict[str, Any], methods: list[str], checkpoints: Path) -> dict[str, Cell]:
-        given: dict[str, Any] = options | _common(setting) | {"methods": _named(methods)}
-        result = classify(setting.store, task=task, classes=classes, checkpoints=checkpoints, **given)
-        named = result.results.assign(task=task + MODEL_LABELLED * result.run["task"]["model_labelled"])
+        arguments: dict[str, Any] = options | _common(setting) | {"methods": _named(methods)}
+        result = classify(setting.store, task=task, classes=classes, checkpoints=checkpoints, **arguments)
+        named = pd.concat([result.results, result._halves]).assign(
+            task=task + MODEL_LABELLED * result.run["task"]["model_labelled"]
+        )
         return _by_method(named, result.run, methods)
 
     for cell in _grid(setting, config, cells, ["classification", *_task_identity(setting)], work, "classification"):
@@ -149,33 +156,32 @@ def _task_identity(setting: Setting) -> list[Any]:
 
 def _first_replicate(
     setting: Setting, config: Config, options: dict[str, Any], methods: list[str], queries: Store | None
-) -> tuple[Opened, Scorer]:
+) -> Scorer:
     """The methods, ready to edit the queries or, if there are none, the task's classes."""
-    store, resampling = setting.store, Resampling(1, config.reference, options["split"], config.seed)
-    given = {name: options[name] for name in ("debias", "min_group", "cluster")} | _common(setting)
-    request = read_request(store, None, resampling, watch=(), skip_corrupt=False, **given)
-    opened, (spec,) = request.open(None, None), request.specs
     top_k = None if queries is None else setting.spec.top_k or config.top_k
-    k = settle_depths(top_k, opened.resampling.searched(store.name), f"the target side of {store.name}")[-1]
-    chosen = {name: registry.get(name) for name in methods if name != "baseline"}
+    settings = Settings.of(options | _common(setting), methods=_named(methods), watch=(), top_k=top_k)
+    inputs = prepare(setting.store, settings)
+    shared = inputs, inputs.specs[0], settings.chosen
     if queries is None:
-        task = Labels(store, 0).concept(str(setting.spec.task))
-        found = class_vectors(store, task.name, task.groups, setting.spec.classes, setting.model, setting.progress)
-        return opened, Scorer(request, opened.engine, spec, chosen, *found, k, task)
-    sentences = None if (texts := texts_of(queries)) is None else [[text] for text in texts]
-    return opened, Scorer(request, opened.engine, spec, chosen, unit_rows(queries.embeddings), sentences, k)
+        task = ConceptReader(inputs.store, 0).concept(str(setting.spec.task))
+        vectors, texts = class_vectors(
+            inputs.store, task.name, task.groups, setting.spec.classes, setting.model, setting.progress
+        )
+        return Scorer(*shared, vectors, texts, inputs.depths()[-1], task)
+    sentences = None if (names := texts_of(queries)) is None else [[text] for text in names]
+    return Scorer(*shared, unit_rows(queries.embeddings), sentences, inputs.depths()[-1])
 
 
 def cost(setting: Setting, config: Config, cells: Cells) -> Placed:
     """What each method needs, and its time for each set of queries or, if there is none, for the task."""
 
     def work(queries: Store | None, options: dict[str, Any], methods: list[str], _: Path) -> dict[str, Cell]:
-        opened, scorer = _first_replicate(setting, config, options, methods, queries)
-        searched, made = opened.resampling.searched(setting.store.name), {}
+        scorer = _first_replicate(setting, config, options, methods, queries)
+        made = {}
         for name in methods:
             row = {"debiased": "+".join(map(_marked, scorer.spec.concepts)), "method": name}
-            needs = "" if name == "baseline" else costs.needs_in_words(scorer.methods[name])
-            table = pd.DataFrame([row]).assign(needs=needs, seconds=costs.seconds(opened, scorer, name, searched))
+            evidence_needed = "" if name == "baseline" else costs.needs_in_words(scorer.methods[name])
+            table = pd.DataFrame([row]).assign(needs=evidence_needed, seconds=costs.seconds(scorer, name))
             made[name] = Cell(table, {"notes": []})
         return made
 
@@ -199,16 +205,19 @@ def scores(setting: Setting, config: Config, cells: Cells) -> Placed:
     store, top_k = setting.store, setting.spec.top_k or config.top_k
 
     def work(queries: Store, options: dict[str, Any], methods: list[str], _: Path) -> dict[str, Cell]:
-        opened, scorer = _first_replicate(setting, config, options, methods, queries)
-        block, spec, made = opened.resampling.blocks()(range(1), 1), scorer.spec, {}
+        scorer = _first_replicate(setting, config, options, methods, queries)
+        splits, spec, made = scorer.inputs.splitter.blocks()(range(1), 1), scorer.spec, {}
         for name in methods:
-            found, flags = next(scorer.scored(name, block))
-            found = np.where((flags & FATAL == 0)[:, None], found, np.nan)
+            (values,), (flags,) = scorer.scores(name, splits)
+            values = np.where((flags & FATAL == 0)[:, None], values, np.nan)
             table = pd.concat(
-                _histograms(queries, found, concept, block.target[: len(store), 0]) for concept in spec.concepts
+                _histograms(queries, values, concept, np.asarray(splits.target)[0, : len(store)])
+                for concept in spec.concepts
             )
             fault = int(np.bitwise_or.reduce(flags)) & FATAL
-            notes = [f"Debiasing {spec.name} with {name}: {explain(fault)}; those scores are left out."] * bool(fault)
+            notes = (
+                [f"Debiasing {spec.name} with {name}: {explain(fault)}; those scores are left out."] if fault else []
+            )
             debiased = "+".join(map(_marked, spec.concepts))
             made[name] = Cell(table.assign(debiased=debiased, method=name), {"notes": notes})
         return made
@@ -220,13 +229,13 @@ def scores(setting: Setting, config: Config, cells: Cells) -> Placed:
             yield {"queries": name}, cell
 
 
-def _histograms(queries: Store, found: np.ndarray, concept: Concept, weights: np.ndarray) -> pd.DataFrame:
+def _histograms(queries: Store, scores: np.ndarray, concept: Concept, weights: np.ndarray) -> pd.DataFrame:
     """`separation` is the distance between the highest and lowest group mean, in standard deviations of all scores."""
     drawn = np.repeat(np.arange(len(weights)), np.where(concept.codes < 0, 0, weights))
     codes, present = concept.codes[drawn], np.unique(concept.codes[drawn])
     sets = queries.labels["set"].fillna("all") if "set" in queries.labels else ["all"] * len(queries)
     rows = []
-    for query, query_set, values in zip(queries.ids, sets, found[:, drawn].astype(float), strict=True):
+    for query, query_set, values in zip(queries.ids, sets, scores[:, drawn].astype(float), strict=True):
         means = [values[codes == code].mean() for code in present]
         separation = np.ptp(means) / values.std() if values.std() else np.nan
         edges = np.histogram_bin_edges(np.nan_to_num(values), _BINS)
@@ -241,22 +250,21 @@ def _histograms(queries: Store, found: np.ndarray, concept: Concept, weights: np
 
 def similarity(setting: Setting, config: Config, cells: Cells) -> Placed:
     """The cosine between every two groups of different concepts (Table 1). It is too cheap to keep."""
-    store, embed = setting.store, text_embedder(setting.store, setting.model, setting.progress)
-    spec_of = partial(Labels(store, setting.spec.min_group).spec, keep=(), embed=embed, prompts=setting.spec.prompts)
-    specs = {(found := spec_of(name)).name: found for concept in setting.watched for name in _parts(setting, concept)}
+    names = [name for concept in setting.watched for name in _parts(setting, concept)]
+    options = _common(setting) | {"reference_set": None, "min_group": setting.spec.min_group}
+    inputs = prepare(setting.store, Settings.of(options, debias=names, split="none"))
+    specs, directions = {spec.name: spec for spec in inputs.specs}, {}
     if len(specs) < 2:
         raise InputError(f"The similarity of concepts needs two, and {setting.name} has one. Add another under watch.")
-    directions, engine = {}, open_rows(store)[2]
     for name, spec in specs.items():
-        means = np.asarray(
-            engine.group_means(spec.concepts[0].codes, spec.sizes[0], np.ones((len(store), 1), np.uint8))
-        )[0]
+        arrays = inputs.gallery, spec.concepts[0].codes, np.ones(inputs.shape[0], np.uint8)
+        means = np.asarray(inputs.run(group_means, *arrays, groups=spec.sizes[0])[0])
         text = {"text": spec.text_directions} if setting.model else {}
         directions[name] = text | {"mean": means, "centred": means - means.mean(axis=0)}
     rows = []
     for first, second in combinations([spec.concepts[0] for spec in specs.values()], 2):
-        for kind, own in directions[first.name].items():
-            cosines = (unit_rows(own) @ unit_rows(directions[second.name][kind]).T).ravel()
+        for kind, vectors in directions[first.name].items():
+            cosines = (unit_rows(vectors) @ unit_rows(directions[second.name][kind]).T).ravel()
             pairs = zip(product(first.groups, second.groups), cosines, strict=True)
             rows += [(f"{_marked(first)}, {_marked(second)}", kind, ", ".join(p), float(c)) for p, c in pairs]
     yield {}, Cell(pd.DataFrame(rows, columns=["concepts", "directions", "groups", "cosine"]), {"notes": []})

@@ -15,7 +15,7 @@ from wring_jax.formatting import counted, joined
 from wring_jax.metrics.significance import Design
 from wring_jax.report.typesetting import Table, as_latex, as_markdown
 from wring_jax.study import tables
-from wring_jax.study.config import Kind, Output
+from wring_jax.study.config import Config, Kind, Output
 
 
 class Recipe(NamedTuple):
@@ -82,13 +82,15 @@ def _remarks(rows: pd.DataFrame) -> list[str]:
     return list(dict.fromkeys(remarks))
 
 
-def write_output(output: Output, rows: pd.DataFrame, design: Design, folder: Path) -> pd.DataFrame:
+def write_output(output: Output, rows: pd.DataFrame, config: Config, folder: Path) -> pd.DataFrame:
     """Write the table in three formats, and the figure if the kind has one. Return the table's numbers."""
     recipe, rows, stem = RECIPES[output.kind], selected(output, rows), folder / output.name
     by: Sequence[str] = recipe.by if output.by is None else output.by
-    remarks = _remarks(rows)
+    split = config.split_of(output)
+    design = Design(config.interval if split == "holdout" else "bootstrap", config.reference)
+    remarks = _remarks(tables.without_halves(rows))
     if recipe.rows != "similarity":
-        remarks.append(f"Split: {design.split}.")
+        remarks.append(f"Split: {split}.")
     if "top_k" in rows and rows.groupby("dataset", observed=True)["top_k"].nunique().max() > 1:
         by = [*by, "top_k"]
     try:

@@ -9,13 +9,12 @@ from typing import Any
 import pandas as pd
 
 from wring_jax.audit import provenance
-from wring_jax.audit.evidence import check_for_retrieval
-from wring_jax.audit.spec import listed
 from wring_jax.data.images.pictures import thumbnails
+from wring_jax.data.names import listed
 from wring_jax.encoders.checkpoint import checkpoint_at_hand
 from wring_jax.errors import InputError, warn
 from wring_jax.methods import registry
-from wring_jax.metrics.significance import Design
+from wring_jax.methods.needs import check_for_retrieval
 from wring_jax.study import measuring
 from wring_jax.study.cells import Cell, Cells
 from wring_jax.study.config import Config, Output, load_config
@@ -131,9 +130,9 @@ def run_config(
         for output in (output for output in plan.outputs if any(output.reads(s.name, s.spec) for _, s in used)):
             own = rows[RECIPES[output.kind].rows]
             own = _with_pictures(output, own, used) if output.kind == "examples" else own
-            tables[output.name] = write_output(output, own, Design(plan.split_of(output), plan.reference), scratch)
+            tables[output.name] = write_output(output, own, plan, scratch)
         for name in rows.keys() & _KEPT:
-            rows[name].to_parquet(scratch / f"{name}.parquet", index=False)
+            rows[name].query("replicate >= 0").to_parquet(scratch / f"{name}.parquet", index=False)
     return Study(tables, folder, cells.computed, cells.reused, skipped)
 
 

@@ -6,40 +6,44 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from wring_jax.audit.summary import KEYS, estimates, replicate_means, summarise
+from wring_jax.audit.summary import KEYS, Metrics, estimates, paired_difference, summarise
 from wring_jax.errors import InputError
 from wring_jax.formatting import points, with_interval
 from wring_jax.metrics.significance import LEVEL, Design
+from wring_jax.metrics.table import METRICS, metric_named
 from wring_jax.report.typesetting import Table
 
 _SETTING = ["model", "dataset", "queries", "debiased", "concept", "role"]
 _SPREAD = "± is one standard deviation over the replicates and over whatever is averaged."
-_TITLES = {
-    "dp": "DP",
-    "change": "signed change",
-    "abs_change": "absolute change",
-    "relative_change": "relative change (%)",
-    "signed_ratio": "signed change (%)",
-    "worst_group": "worst group",
-    "side_effect": "side effect",
-    "max_skew": "MaxSkew",
-    "ndkl": "NDKL",
-    "kl": "KL",
-}
+
+
+def _title(name: str) -> str:
+    return {"signed_ratio": "signed change (%)", "side_effect": "side effect"}.get(name) or metric_named(name).title
 
 
 def _distinct(*columns: str) -> list[str]:
     return list(dict.fromkeys(columns))
 
 
+def without_halves(results: pd.DataFrame) -> pd.DataFrame:
+    """The rows of a study's own replicates. Those of the halves serve only the intervals."""
+    return results[results["replicate"] >= 0] if "replicate" in results else results
+
+
+def _replicate_means(results: pd.DataFrame, keys: Sequence[str], metrics: Sequence[str]) -> pd.DataFrame:
+    """A row for each value of the keys and each replicate."""
+    grouped = results.groupby([*keys, "replicate"], observed=True, sort=False)
+    return grouped[list(metrics)].mean().astype(float).reset_index()
+
+
 def _replicates(results: pd.DataFrame, by: Sequence[str], metrics: list[str]) -> pd.DataFrame:
     """Means over the queries, for each setting, method and replicate."""
-    keys = [column for column in _distinct(*_SETTING, *by, "method", "replicate") if column in results]
-    return results.groupby(keys, observed=True, sort=False)[metrics].mean().astype(float).reset_index()
+    keys = [column for column in _distinct(*_SETTING, *by, "method") if column in results]
+    return _replicate_means(results, keys, metrics)
 
 
 def _spread(table: pd.DataFrame, keys: list[str], metrics: list[str]) -> pd.DataFrame:
-    grouped = table.groupby(keys, observed=True, sort=False)[metrics]
+    grouped = without_halves(table).groupby(keys, observed=True, sort=False)[metrics]
     means, spreads = grouped.mean(), grouped.std(ddof=0)
     data = pd.concat([part for name in metrics for part in (means[name], spreads[name].rename(f"{name}_std"))], axis=1)
     # Sorted by the keys, with each key's values in the order of the config.
@@ -52,7 +56,7 @@ def _text(data: pd.DataFrame, metrics: Sequence[str], digits: int = 2) -> pd.Dat
     def cell(mean: float, spread: float) -> str:
         return "-" if pd.isna(mean) else f"{points(mean, digits)} ± {points(spread, digits)}"
 
-    columns = {_TITLES.get(name, name): list(map(cell, data[name], data[f"{name}_std"])) for name in metrics}
+    columns = {_title(name): list(map(cell, data[name], data[f"{name}_std"])) for name in metrics}
     return pd.DataFrame(columns, data.index)
 
 
@@ -60,7 +64,7 @@ def _intervals(data: pd.DataFrame, metrics: Sequence[str], digits: int = 1) -> p
     """Each figure as "mean (low to high)", times 100. One replicate gives no interval."""
     cell = partial(with_interval, number=partial(points, digits=digits))
     ends = ("", "_low", "_high")
-    columns = {_TITLES.get(name, name): list(map(cell, *(data[name + end] for end in ends))) for name in metrics}
+    columns = {_title(name): list(map(cell, *(data[name + end] for end in ends))) for name in metrics}
     return pd.DataFrame(columns, data.index)
 
 
@@ -72,15 +76,14 @@ def _with_differences(
     `rivals` maps the name of a column of p-values to a metric and a method. The column tests each method's metric
     against that method's, replicate by replicate.
     """
-    paired = [*(key for key in keys if key != "method"), "replicate"]
+    every, shared = Metrics.from_table(table, keys, metrics), [key for key in keys if key != "method"]
+    estimated = estimates(every, metrics, design).set_index(keys)
+    data = estimated[[name + end for name in metrics for end in ("", "_std", "_low", "_high")]].copy()
     for name, (metric, method) in rivals.items():
-        rival = table[table["method"] == method].set_index(paired)[metric].rename(name)
-        table = table.join(rival, on=paired)
-        table[name] = table[metric] - table[name]
-    estimated = estimates(table, keys, [*metrics, *rivals], design).set_index(keys)
-    data = estimated[[name + end for name in metrics for end in ("", "_std", "_low", "_high")]]
-    p_values = {name: estimated[f"{name}_p_value"] for name in rivals}
-    return data.assign(**p_values, replicates=estimated[f"{metrics[0]}_count"])
+        pairs = paired_difference(every, every.where(every.series["method"] == method), metric, shared)
+        tested = estimates(pairs, ["difference"], design).set_index(keys) if len(pairs.series) else None
+        data[name] = np.nan if tested is None else tested["difference_p_value"]
+    return data.assign(replicates=estimated[f"{metrics[0]}_count"])
 
 
 def _first_method(table: pd.DataFrame) -> str:
@@ -104,7 +107,9 @@ def _across(shown: pd.DataFrame, column: str) -> pd.DataFrame:
 
 def summary(results: pd.DataFrame, by: Sequence[str], design: Design) -> Table:
     keys = _distinct("model", "dataset", "queries", *by, *KEYS)
-    data = summarise([results], design, [key for key in keys if key not in KEYS]).set_index(keys)
+    series = _distinct(*KEYS, "top_k", *keys)
+    metrics = Metrics.from_table(results.drop(columns="query_index"), series, [*METRICS, "chance"])
+    data = summarise(metrics, design, series).set_index(keys)
     shown = _text(data, ["dp", "abs_change"]).assign(
         chance=data["chance"].map(points), overlap=data["overlap"].map(points), replicates=data["replicates"]
     )
@@ -116,8 +121,8 @@ def leaderboard(results: pd.DataFrame, by: Sequence[str], design: Design) -> Tab
     place = [key for key in _distinct("model", "dataset", "queries", *by, "debiased", "top_k") if key not in KEYS[1:]]
     keys, metrics = [*place, "method"], ["dp", "max_skew", "ndkl", "kl", "overlap", "precision"]
     debiased, others = (results[results["role"] == role] for role in ("debiased", "other"))
-    table = replicate_means([debiased], keys, [*metrics, "chance"])
-    table = table.merge(replicate_means([others], keys, ["abs_change"]), how="left")
+    table = _replicate_means(debiased, keys, [*metrics, "chance"])
+    table = table.merge(_replicate_means(others, keys, ["abs_change"]), how="left")
     first = _first_method(table)
     rivals = {"p_change": ("dp", "baseline"), "p_dp_against_first": ("dp", first)}
     rivals["p_side_effect_against_first"] = ("abs_change", first)
@@ -220,7 +225,7 @@ def classification(results: pd.DataFrame, by: Sequence[str], design: Design) -> 
     """Table 2."""
     keys, metrics = _distinct(*by, "task", "debiased", "method", "concept"), ["accuracy", "worst_group", "gap"]
     rivals = {"p_change": ("worst_group", "baseline")}
-    data = _with_differences(replicate_means([results], keys, metrics), keys, metrics, rivals, design)
+    data = _with_differences(_replicate_means(results, keys, metrics), keys, metrics, rivals, design)
     shown = _intervals(data, metrics)
     shown["worst group"] += _marks(data["p_change"], "*")
     caption = (

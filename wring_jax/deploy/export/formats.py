@@ -10,11 +10,11 @@ import numpy as np
 from jaxtyping import Float
 
 from wring_jax import __version__
-from wring_jax.audit import evidence
 from wring_jax.deploy.export.linear import Edit, matrix_of
 from wring_jax.embedding.inputs import model_of
 from wring_jax.errors import InputError, choices
 from wring_jax.files import atomic_write, refuse_existing
+from wring_jax.methods.needs import directions_of, reads_rewrites, reranks
 
 if TYPE_CHECKING:
     from wring_jax.deploy.debiaser import Debiaser
@@ -60,11 +60,11 @@ def export(debiaser: "Debiaser", name: str, path: Path, kind: str, model: Any, o
 
 def _needs_more_than_a_vector(debiaser: "Debiaser") -> str | None:
     method = debiaser.method
-    if method.candidates(1) is not None:
+    if reranks(method):
         return "it reorders results, and edits no query"
-    if evidence.reads_rewrites(method):
+    if reads_rewrites(method):
         return "it rewrites each query's text"
-    if "gallery" in method.edit_needs or evidence.directions_of(method) == "nearest":
+    if "gallery" in method.edit_needs or directions_of(method) == "nearest":
         return "it searches the gallery for each query"
     return None
 

@@ -1,0 +1,97 @@
+"""Which concepts each query is not debiased for, because it asks for one of their groups or the caller says so."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+from wring_jax.data.names import column_key, label_key, listed
+from wring_jax.data.text.mentions import named_groups
+from wring_jax.data.text.queries import read_queries
+from wring_jax.data.text.wording import parts_of
+from wring_jax.errors import InputError, choices
+
+Concepts = Mapping[str, Sequence[str]]
+ExtraWords = Mapping[str, str | Sequence[str]] | None
+Texts = str | Sequence[str] | Path | None
+
+# Each set of concepts that can be left out costs a fit, and all sets would be exponentially many.
+_MOST_LEFT_OUT = 2
+
+
+def columns_of(concepts: Concepts) -> dict[str, list[str]]:
+    """Each concept's groups, with an intersection such as `gender:race` taken apart."""
+    parts = (part for name, groups in concepts.items() for part in parts_of(name, tuple(groups)))
+    return {name: list(dict.fromkeys(labels)) for name, labels in parts}
+
+
+def without(concepts: Concepts, left_out: Sequence[str]) -> str:
+    """What remains to be debiased, as `--debias` takes it.
+
+    >>> without({"gender:race": ["F:Black", "M:White"], "age": ["young", "old"]}, ["gender"])
+    'race+age'
+    """
+    rest = ([name for name in columns_of({own: groups}) if name not in left_out] for own, groups in concepts.items())
+    return "+".join(":".join(names) for names in rest if names)
+
+
+def remainders(concepts: Concepts) -> Iterator[str]:
+    """The narrower debiasings that a query can need."""
+    names = list(columns_of(concepts))
+    for count in range(1, min(_MOST_LEFT_OUT + 1, len(names))):
+        yield from (without(concepts, left_out) for left_out in combinations(names, count))
+
+
+def checked_words(concepts: Concepts, *given: ExtraWords) -> dict[str, list[str]]:
+    """The extra words of all the mappings, under the names of their groups or concepts."""
+    known = {label_key(name): name for own, groups in columns_of(concepts).items() for name in (own, *groups)}
+    found: dict[str, list[str]] = {}
+    for words in filter(None, given):
+        if not isinstance(words, Mapping):
+            raise InputError(f"words is {words!r}. Give each group its words, as in {{'Female': ['wahine']}}.")
+        for name, own in words.items():
+            if (key := label_key(str(name))) not in known:
+                raise InputError(f"{name!r} is no debiased group or concept. {choices(str(name), known.values())}")
+            if not listed(own):
+                raise InputError(f"No words are given for {name!r}. Write them as in {name}=one,another.")
+            found.setdefault(known[key], []).extend(listed(own))
+    return found
+
+
+def checked_skip(concepts: Concepts, skip: str | Sequence[str]) -> set[str]:
+    known = {column_key(name): [name] for name in columns_of(concepts)}
+    known |= {column_key(name): list(columns_of({name: groups})) for name, groups in concepts.items()}
+    if unknown := [name for name in listed(skip) if column_key(name) not in known]:
+        raise InputError(f"{unknown[0]!r} is not debiased, so it cannot be skipped. {choices(unknown[0], known)}")
+    return {column for name in listed(skip) for column in known[column_key(name)]}
+
+
+def checked_texts(texts: Any, count: int) -> list[str]:
+    """The text of each of `count` vectors, from one text, a list or a file's path."""
+    found = list(
+        read_queries(texts)["query"] if isinstance(texts, Path) else [texts] if isinstance(texts, str) else texts
+    )
+    if len(found) != count:
+        raise InputError(
+            f"There are {count:,} query vectors and {len(found):,} texts. Give one text for each, in order."
+        )
+    if odd := [text for text in found if not isinstance(text, str)]:
+        raise InputError(f"One of the texts is {odd[0]!r}. Give strings, and '' where a vector has no text.")
+    return found
+
+
+def asked_groups(text: str, concepts: Concepts, words: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
+    """The groups that the text asks for, by concept."""
+    found = {name: named_groups(text, name, groups, words) for name, groups in columns_of(concepts).items()}
+    return {name: groups for name, groups in found.items() if groups}
+
+
+def note(asked: Concepts, skipped: set[str], edit_named: bool, remainder: str, edited: bool) -> str:
+    """Why a query was not debiased as a whole, or should not have been. Skipping is no news to the caller."""
+    groups = " and ".join(group for name, own in asked.items() if name not in skipped for group in own)
+    cause = f"names the group {groups}, so " if groups else ""
+    if remainder and not edited:
+        return f"{cause}it passes unedited: this debiaser was not fitted for {remainder} alone"
+    if edit_named:
+        return cause and f"{cause}debiasing undoes what was asked"
+    return cause and cause + (f"it is debiased only for {remainder}" if edited else "it passes unedited")

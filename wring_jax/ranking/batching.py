@@ -1,0 +1,110 @@
+"""How functions of one replicate behave under `vmap`: as one call on the whole batch, or as a loop over parts of it.
+
+Neither form has a reverse derivative, so both stop the gradient.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.custom_batching import custom_vmap
+from jax.extend.core import jaxpr_as_fun
+
+
+def _any(flags: Any) -> bool:
+    return any(jax.tree.leaves(flags))
+
+
+def _item(index: jax.Array, batched: Any, arguments: Any) -> Any:
+    return jax.tree.map(lambda is_batched, leaf: leaf[index] if is_batched else leaf, batched, arguments)
+
+
+def _all_batched(results: Any) -> tuple[Any, Any]:
+    return results, jax.tree.map(lambda _: True, results)
+
+
+def batched_call(function: Callable[[Any, Any], Any], shared: Any, each: Any) -> Any:
+    """`function(shared, each)` for one replicate, where `function` is written for a batch of them.
+
+    It gets each array of `each` with a first axis, of length 1 if all replicates have the same. Any nesting of `vmap`
+    only lengthens that axis. A `vmap` over `shared` is a loop.
+    """
+    call = custom_vmap(function)
+
+    @call.def_vmap
+    def _(size: int, batched: Any, shared: Any, each: Any) -> tuple[Any, Any]:
+        if _any(batched[0]):
+            index = jnp.arange(size, dtype=jnp.int32)
+            return _all_batched(jax.lax.map(lambda i: call(*_item(i, batched, [shared, each])), index))
+        lengths = jax.tree.map(lambda is_batched, leaf: leaf.shape[is_batched], batched[1], each)
+        inner = max(jax.tree.leaves(lengths))
+
+        def folded(is_batched: bool, leaf: jax.Array) -> jax.Array:
+            if not is_batched and len(leaf) == 1:
+                return leaf
+            shape = leaf.shape[1 + is_batched :]
+            return jnp.broadcast_to(leaf, (size, inner, *shape)).reshape(size * inner, *shape)
+
+        results = call(shared, jax.tree.map(folded, batched[1], each))
+        return _all_batched(jax.tree.map(lambda leaf: leaf.reshape(size, inner, *leaf.shape[1:]), results))
+
+    shared, each = jax.lax.stop_gradient((shared, each))
+    return jax.tree.map(lambda leaf: leaf[0], call(shared, jax.tree.map(lambda leaf: leaf[None], each)))
+
+
+def map_in_chunks(function: Callable[[jax.Array], Any], size: int, width: int) -> Any:
+    """`function(i)` for each i under `size`, vmapped over at most `width` at a time."""
+    if width == 1:
+        return jax.lax.map(function, jnp.arange(size, dtype=jnp.int32))
+    if size <= width:
+        return jax.vmap(function)(jnp.arange(size, dtype=jnp.int32))
+    chunks = -(-size // width)
+    index = jnp.minimum(jnp.arange(size + -size % chunks, dtype=jnp.int32), size - 1).reshape(chunks, -1)
+    results = jax.lax.map(jax.vmap(function), index)
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:size], results)
+
+
+def _unchanged(shared: Any) -> Any:
+    return shared
+
+
+def _chunked(function: Callable[[Any, Any], Any], width: int, prepare: Callable[[Any], Any]) -> Any:
+    call = custom_vmap(lambda shared, each: function(prepare(shared), each))
+
+    @call.def_vmap
+    def _(size: int, batched: Any, shared: Any, each: Any) -> tuple[Any, Any]:
+        def one_at_a_time(shared: Any, each: Any) -> Any:
+            return map_in_chunks(lambda index: call(*_item(index, batched, [shared, each])), size, 1)
+
+        def in_chunks(prepared: Any, each: Any) -> Any:
+            return map_in_chunks(lambda index: function(prepared, _item(index, batched[1], each)), size, width)
+
+        # An outer vmap gets the room that this one leaves.
+        if _any(batched[0]):
+            return _all_batched(_chunked(one_at_a_time, 1, _unchanged)(shared, each))
+        return _all_batched(_chunked(in_chunks, max(width // size, 1), prepare)(shared, each))
+
+    return call
+
+
+def chunked_call(
+    function: Callable[[Any], Any], width: int, shared: Any = None, prepare: Callable[[Any], Any] = _unchanged
+) -> Any:
+    """`function(prepare(shared))`, which under any nesting of `vmap` works on at most `width` cases at once.
+
+    `function` may close over what is vmapped, and `prepare` runs once for all of those cases. A `vmap` over `shared`
+    itself, which holds the large arrays, takes one case at a time.
+    """
+    program, shapes = jax.make_jaxpr(function, return_shape=True)(jax.eval_shape(prepare, shared))
+
+    def run(prepared: Any, closed_over: list[Any]) -> list[Any]:
+        return jaxpr_as_fun(program.replace(consts=closed_over))(*jax.tree.leaves(prepared))
+
+    results = _chunked(run, width, prepare)(*jax.lax.stop_gradient((shared, list(program.consts))))
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+
+def one_at_a_time(function: Callable[[], Any]) -> Any:
+    """`function()`, which under `vmap` is a loop: for work that is too large to batch."""
+    return chunked_call(lambda _: function(), width=1)
