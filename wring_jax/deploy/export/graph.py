@@ -51,7 +51,7 @@ class _Graph:
         self.constants: dict[Any, onnx.TensorProto] = {}
 
     def run(self, closed: Any, arguments: Sequence[Any]) -> list[Any]:
-        jaxpr = closed.jaxpr
+        jaxpr = getattr(closed, "jaxpr", closed)  # in jax 0.12 the two are one class
         known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments], strict=True))
 
         def read(atom: Any) -> Any:
