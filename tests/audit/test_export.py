@@ -54,6 +54,7 @@ def session(path_or_content):
     return lambda queries: loaded.run(None, {"queries": queries})[0]
 
 
+@pytest.mark.slow
 def test_every_format_matches_apply_in_a_process_without_jax(fitted, data, wring, tmp_path):
     pytest.importorskip("torch")
     np.save(tmp_path / "queries.npy", data.queries)
