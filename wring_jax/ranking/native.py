@@ -10,31 +10,36 @@ import numpy as np
 from jax import ShapeDtypeStruct
 from jaxtyping import Array, Float, Int, UInt8, UInt32
 
-from wring_jax.errors import warn
+from wring_jax.errors import file_name, warn
 
 INSTRUCTION_SETS = ("plain", "avx2", "avx512")
 _CALLS = ("wring_top_k", "wring_argsort", "wring_count_groups", "wring_count_common")
+_INSTALL_AGAIN = "repeat the pip install of wring_jax with --force-reinstall --no-deps --no-cache-dir"
 
 
 @cache
 def instruction_set() -> str | None:
     """Load the kernel, and name the instructions that it uses here. If it cannot run, warn once and return None."""
-    try:
-        spec = find_spec("wring_jax.ranking._kernel")
-        if spec is None:
-            raise OSError("it was not built")
-        library = ctypes.CDLL(spec.origin)
-        jax.devices("cpu")  # XLA then checks each call as it is registered, and not later
-        for name in _CALLS:
-            jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(getattr(library, name)), platform="cpu")
-        return INSTRUCTION_SETS[library.wring_instruction_set()]
-    except (OSError, AttributeError, RuntimeError) as error:
-        if jax.default_backend() == "cpu":
-            warn(
-                f"The native top-k kernel cannot be used ({error}), so ranking is several times slower. "
-                "Install a C++ compiler, such as g++, and then install wring_jax again."
-            )
-        return None
+    spec = find_spec("wring_jax.ranking._kernel")
+    if spec is None or spec.origin is None:
+        cause, remedy = "it was not built", f"Install a C++ compiler, such as g++, and {_INSTALL_AGAIN}"
+    else:
+        try:
+            return _load(spec.origin)
+        except (OSError, AttributeError, RuntimeError) as error:
+            cause = str(error).replace(spec.origin, file_name(spec.origin))
+            remedy = f"To build it for this jaxlib, install setuptools and {_INSTALL_AGAIN} --no-build-isolation"
+    if jax.default_backend() == "cpu":
+        warn(f"The native top-k kernel cannot be used ({cause}), so ranking is several times slower. {remedy}.")
+    return None
+
+
+def _load(path: str) -> str:
+    library = ctypes.CDLL(path)
+    jax.devices("cpu")  # XLA then checks each call as it is registered, and not later
+    for name in _CALLS:
+        jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(getattr(library, name)), platform="cpu")
+    return INSTRUCTION_SETS[library.wring_instruction_set()]
 
 
 def description() -> str:
