@@ -3,16 +3,29 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 BENCHMARKS ?= sweep scale kernel theory encoder words explorer latency
 
-.PHONY: install demo test lint docs bench
+KERNEL := $(or $(wildcard wring_jax/ranking/_kernel*.so),missing-kernel)
+KERNEL_SOURCES := $(wildcard wring_jax/ranking/*.cc wring_jax/ranking/*.h)
+# Each worker has a core, so a library's own threads would only spin against the other worker.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+# These run a second time with XLA's optimiser on, as users have it.
+OPTIMISED := tests/ranking tests/kernels tests/audit/test_agreement.py tests/audit/test_core.py
+
+.PHONY: install demo test test-slow sanitize lint docs bench missing-kernel
 
 install: $(VENV)/.base
 
 demo: $(VENV)/.base
 	$(BIN)/wring demo
 
-# Each worker has a core, so a library's own threads would only spin against the other worker.
 test: $(VENV)/.test
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(PYTEST) -m 'not slow' $(ARGS)
+
+test-slow: $(VENV)/.test
+	$(PYTEST) -m slow $(ARGS)
+	XLA_FLAGS= $(PYTEST) -m 'not slow' $(OPTIMISED)
+
+sanitize: $(VENV)/.test
+	tests/ranking/sanitize $(BIN)/python
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -26,12 +39,17 @@ docs: $(VENV)/.test
 bench: $(VENV)/.test
 	status=0; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
 
-$(VENV)/.base: pyproject.toml
+$(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
+
+# The old kernel goes first, so that a build that fails cannot leave it in use.
+$(VENV)/.base: pyproject.toml setup.py $(KERNEL_SOURCES) $(KERNEL) | $(BIN)/pip
+	rm -f wring_jax/ranking/_kernel*.so
 	$(BIN)/pip install --quiet --editable .
 	$(BIN)/python -m compileall -q wring_jax
 	touch $@
 
-$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(VENV)/.base
-	$(BIN)/pip install --quiet --editable '.[$*]'
+# Asked for by name, the installed package gives its extras without another build.
+$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: pyproject.toml | $(VENV)/.base
+	$(BIN)/pip install --quiet 'wring_jax[$*]'
 	touch $@
