@@ -52,7 +52,12 @@ def prepare(gallery: Any, settings: Settings, embedded: Store | None = None) -> 
         raise InputError("Methods learn from guesses or from a reference set. Leave out one of the two.")
     store = guesses.beside_labels(store)
     reference_set = None if settings.reference_set is None else _read_reference_set(store, settings, model)
+    return _with_concepts(settings, store, reference_set, model, guesses)
 
+
+def _with_concepts(
+    settings: Settings, store: Store, reference_set: Store | None, model: Model | None, guesses: PseudoLabels
+) -> "Inputs":
     share = settings.reference if settings.reference < 1 else settings.reference / len(store)
     if share >= 1:
         raise InputError(
@@ -161,6 +166,13 @@ class Inputs:
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.store) + len(self.reference_set or ()), self.store.embeddings.shape[1]
+
+    def with_settings(self, settings: Settings) -> "Inputs":
+        """The same rows and clusters, which are not read or checked again, under other splits, depths or methods."""
+        inputs = _with_concepts(settings, self.store, self.reference_set, self.model, self.guesses)
+        for name in ("host_rows", "budget", "gallery", "named_clusters", "clusters"):
+            vars(inputs)[name] = getattr(self, name)
+        return inputs
 
     def spec_for(self, debias: str) -> DebiasSpec:
         embed = text_embedder(self.store, self.model, self.settings.progress)
