@@ -16,6 +16,7 @@ _HOMES = {
     "bias": "kernels.vectors",
     "classify": "classification.accuracy",
     "compare": "audit.comparison",
+    "concept_angles": "audit.angles",
     "difference": "kernels.checked",
     "embed": "embedding.pipeline",
     "evaluate": "audit.evaluation",
@@ -30,6 +31,7 @@ _HOMES = {
     "replicate": "audit.evaluation",
     "run_audit": "audit.api",
     "run_config": "study.running",
+    "sweep": "audit.grid",
     "wring": "kernels.checked",
 }
 _SUBPACKAGES = ("methods", "metrics", "report", "theory", "words")
@@ -44,6 +46,7 @@ __all__ = [
     "bias",
     "classify",
     "compare",
+    "concept_angles",
     "difference",
     "embed",
     "evaluate",
@@ -58,13 +61,16 @@ __all__ = [
     "replicate",
     "run_audit",
     "run_config",
+    "sweep",
     "wring",
 ]
 
 if TYPE_CHECKING:
+    from wring_jax.audit.angles import concept_angles
     from wring_jax.audit.api import run_audit
     from wring_jax.audit.comparison import compare
     from wring_jax.audit.evaluation import evaluate, replicate
+    from wring_jax.audit.grid import sweep
     from wring_jax.audit.rankings import measure
     from wring_jax.audit.result import AuditResult, load_result
     from wring_jax.classification.accuracy import classify

@@ -78,3 +78,12 @@ def choices(name: str, known: Iterable[str]) -> str:
     if near := difflib.get_close_matches(name, known, n=3, cutoff=0.75):
         return f"Did you mean {' or '.join(map(repr, near))}?"
     return f"Choose from: {', '.join(known[:50])}{', ...' if len(known) > 50 else ''}."
+
+
+def one_of(name: str | None, known: list[str], kind: str) -> str:
+    """`name` if it is known, or the first known name if it is None."""
+    if name is None and known:
+        return known[0]
+    if name not in known:
+        raise InputError(f"{name!r} is not {kind}. {choices(str(name), known)}")
+    return name

@@ -142,23 +142,37 @@ def run_audit(
         settings = Settings.of(arguments)
         inputs, asked = prepare_audit(gallery, queries, settings)
         gallery_record = background.submit(provenance.input_record, gallery, inputs.store.embeddings)
-        problems = problems_for(inputs, asked)
-        run = _record(inputs, asked, problems, gallery_record.result())
-        metrics_shown, metrics_of_all, tables = _sweep(inputs, asked, problems, run)
-        _report_undefined(metrics_shown)
+        run, metrics_shown, metrics_of_all, tables = measure_audit(inputs, asked, gallery_record.result)
+        undefined, is_any_defined = undefined_notes(metrics_shown)
+        if undefined and not is_any_defined:
+            raise InputError(undefined[0])
+        for note in undefined:
+            warn(note)
     design, shuffles = Design.of(run["settings"]), tables.shuffles()
-    swept = pd.DataFrame()
-    if frontier is not False:
-        swept = with_p_values(summarise(metrics_of_all, design, [*KEYS, "top_k", "strength"]), shuffles)
     return AuditResult(
         results=metrics_shown,
         run=run | {"notes": notes},
         examples=tables.examples(),
-        frontier=swept,
+        frontier=pd.DataFrame() if frontier is False else summary_by_strength(metrics_of_all, run, shuffles),
         scan=pd.DataFrame() if asked.words is None else tables.scan(list(map(str, asked.words.ids)), design),
         shares=tables.shares(),
         shuffles=shuffles,
+        _queries=asked.store,
+        _inputs=replace(inputs),  # a copy has none of the cached arrays, such as the unit rows
     )
+
+
+def measure_audit(
+    inputs: Inputs, asked: Queries, gallery_record: Callable[[], dict[str, Any]]
+) -> tuple[dict[str, Any], Metrics, Metrics, Tables]:
+    """Run every replicate. It gives the record, the metrics of the shown variants and of all, and the other tables."""
+    problems = problems_for(inputs, asked)
+    run = _record(inputs, asked, problems, gallery_record())
+    return run, *_sweep(inputs, asked, problems, run)
+
+
+def summary_by_strength(metrics: Metrics, run: dict[str, Any], shuffles: pd.DataFrame) -> pd.DataFrame:
+    return with_p_values(summarise(metrics, Design.of(run["settings"]), [*KEYS, "top_k", "strength"]), shuffles)
 
 
 def prepare_audit(gallery: Any, queries: Any, settings: Settings) -> tuple[Inputs, Queries]:
@@ -248,8 +262,8 @@ def _sweep(
     return *tables.metrics(cases), tables
 
 
-def _report_undefined(metrics: Metrics) -> None:
-    """Warn of each flag that an edit raised, and refuse an audit in which no edit was defined at all."""
+def undefined_notes(metrics: Metrics) -> tuple[list[str], bool]:
+    """A sentence on each flag that an edit raised, and whether any edit was defined at all."""
     notes, is_any_defined = [], False
     edits = metrics.series[~metrics.series["method"].isin(REFERENCE_METHODS)]
     for (debiased, method), series in edits.groupby(["debiased", "method"], observed=True, sort=False):
@@ -267,7 +281,4 @@ def _report_undefined(metrics: Metrics) -> None:
             if flag == Flag.MISSING_GROUP:
                 note += " Pool rare groups with `min_group`, or raise `reference`."
             notes.append(note)
-    if notes and not is_any_defined:
-        raise InputError(notes[0])
-    for note in notes:
-        warn(note)
+    return notes, is_any_defined

@@ -67,8 +67,7 @@ def problems_for(inputs: Inputs, queries: Queries) -> list[Problem]:
         "measured": tuple(map(inputs.as_measured, inputs.measured)),
         "relevant": relevant_rows(inputs.store, queries.store),
         "vocabulary": vocabulary,
-        # New functions, since a metric may read values that have changed since it was last compiled.
-        "user_metrics": tuple((name, partial(function)) for name, function in (settings.metrics or {}).items()),
+        "user_metrics": tuple((settings.metrics or {}).items()),
     }
     _warn_of_ties(inputs, vectors, depths)
     problems, names = [], [concept.name for concept in inputs.measured]

@@ -13,10 +13,14 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import parquet
 
+from wring_jax.audit.evaluation import Replicate
 from wring_jax.audit.memory import host_bytes
+from wring_jax.audit.prepare import Inputs
+from wring_jax.audit.reopening import Reopened, check_gallery, recorded_inputs
 from wring_jax.audit.summary import KEYS, QUERY_KEYS, Metrics, summarise, with_p_values
+from wring_jax.data.store import Store, load_store
 from wring_jax.data.tabular.tables import write_csv
-from wring_jax.errors import InputError, choices
+from wring_jax.errors import InputError, choices, one_of
 from wring_jax.files import atomic_folder, check_version, file_digest, refuse_existing
 from wring_jax.metrics.significance import Design
 from wring_jax.metrics.table import METRICS
@@ -24,6 +28,7 @@ from wring_jax.metrics.table import METRICS
 FORMAT_VERSION = 3
 FILES = ("summary.csv", "results.parquet", "run.json")
 _TABLES = ("examples", "frontier", "scan", "shares", "shuffles")
+_QUERIES = "queries.parquet"
 _SERIES = ["debiased", "method", "strength", "top_k", "concept"]
 _HEADLINE = ["debiased", "method", "concept", "top_k", "dp", "dp_low", "dp_high", "chance", "p_value", "change"]
 _HEADLINE += ["abs_change", "overlap"]
@@ -42,6 +47,12 @@ def _check_room(rows: int) -> None:
 def metric_names(run: dict[str, Any]) -> list[str]:
     """The built-in metrics, and then the user's."""
     return [*METRICS, *run["settings"].get("metrics", ())]
+
+
+def with_labels(summary: pd.DataFrame, run: dict[str, Any]) -> pd.DataFrame:
+    """Add the column that says whether each row's groups are given or model-labelled."""
+    kinds = {name: "model-labelled" if each["model_labelled"] else "given" for name, each in run["concepts"].items()}
+    return summary.assign(labels=summary["concept"].map(kinds))
 
 
 def _as_metrics(table: pd.DataFrame, run: dict[str, Any]) -> Metrics:
@@ -89,9 +100,15 @@ class AuditResult:
     shares: pd.DataFrame = field(default_factory=pd.DataFrame)
     shuffles: pd.DataFrame = field(default_factory=pd.DataFrame)
     summary: pd.DataFrame = field(init=False)
+    _queries: Store | None = None
+    _inputs: Inputs | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "summary", self.by())
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A result that is sent to another process leaves its gallery and methods behind, as a saved one does."""
+        return vars(self) | {"_inputs": None}
 
     @cached_property
     def _metrics(self) -> Metrics:
@@ -111,9 +128,60 @@ class AuditResult:
         summary = summarise(metrics, design, [*KEYS, "top_k"], by, family)
         if len(shuffles) and "strength" in metrics.series:  # those of a frontier have other strengths too
             shuffles = shuffles.merge(metrics.series[["method", "strength"]].drop_duplicates())
-        labelled = {name: concept["model_labelled"] for name, concept in self.run["concepts"].items()}
-        labels = summary["concept"].map(labelled).map({True: "model-labelled", False: "given"})
-        return with_p_values(summary, shuffles).assign(labels=labels)
+        return with_labels(with_p_values(summary, shuffles), self.run)
+
+    def replicate(
+        self, number: int, method: str, gallery: Any = None, *, debiased: str | None = None, top_k: int | None = None
+    ) -> Replicate:
+        """Run one replicate again, and give what `wj.replicate` gives, in NumPy.
+
+        Args:
+            number: The replicate, from 0.
+            method: Its name in the summary.
+            gallery: For a loaded result, the store that was audited, with its labels. Its hash is checked.
+            debiased: Which of the debiasings. By default the first.
+            top_k: Which of the depths. By default the greatest.
+        """
+        return self._reopened(method, gallery, *self._debiasing(debiased, top_k)).replicate(number)
+
+    def explain(
+        self,
+        query: str | int,
+        method: str,
+        gallery: Any = None,
+        *,
+        concept: str | None = None,
+        debiased: str | None = None,
+        top_k: int | None = None,
+    ) -> pd.DataFrame:
+        """Why a method changed the shares of one query's results: a row for each group, averaged over the replicates.
+
+        `before`, `after` and `change` are the group's share, beside the `expected` one. `mean_shift` and
+        `spread_change` are the changes in the mean and standard deviation of its scores, in standard deviations of all
+        scores. Normal scores with the new moments would give `normal_share`, which is `predicted_change` above what the
+        old ones would give. The rest of the change is `unexplained`: chance, the tails' shape, or a reranking.
+
+        `query` is a text or a position, and `concept` is by default the debiased one. The rest is as in `replicate`.
+        """
+        debiased, top_k = self._debiasing(debiased, top_k)
+        reopened = self._reopened(method, gallery, debiased, top_k)
+        return reopened.explain(query, concept or self.run["debiased"][debiased][0])
+
+    def _debiasing(self, debiased: str | None, top_k: int | None) -> tuple[str, int]:
+        """One of the debiasings and one of the depths: by default the first, and the greatest."""
+        depths = [str(depth) for depth in reversed(self.run["settings"]["depths"])]
+        depth = one_of(None if top_k is None else str(top_k), depths, "a top_k of this audit")
+        return one_of(debiased, list(self.run["debiased"]), "a debiasing of this audit"), int(depth)
+
+    def _reopened(self, method: str, gallery: Any, debiased: str, top_k: int) -> Reopened:
+        method = one_of(method, list(self.run["settings"]["methods"]), "a method that this audit ran")
+        if self._queries is None:
+            raise InputError("An earlier version saved this result without its queries. Run the audit again.")
+        if gallery is None and self._inputs is None:
+            raise InputError("A loaded result has no gallery. Give the store that was audited as `gallery`.")
+        store: Any = None if gallery is None else check_gallery(self.run, gallery)
+        inputs = self._inputs or recorded_inputs(self.run, store, self._queries, method)
+        return Reopened.of(inputs, self._queries, self._metrics, method, debiased, top_k)
 
     def save(self, folder: str | Path, overwrite: bool = False) -> None:
         """Write the tables and run.json, whole or not at all. `wj.report.save_audit` adds the page and figures."""
@@ -135,6 +203,8 @@ class AuditResult:
                     _write_parquet([table], scratch / f"{name}.parquet")
                     if name in ("frontier", "scan"):
                         write_csv(table, scratch / f"{name}.csv")
+            if self._queries is not None:
+                self._queries.save(scratch / _QUERIES)
             add_files(scratch)
             names = sorted(path.name for path in scratch.iterdir())
             refuse_existing([folder / name for name in names], overwrite)
@@ -148,7 +218,9 @@ class AuditResult:
         return self.summary[_HEADLINE].to_string(index=False, float_format="{:.4f}".format)
 
     def _repr_html_(self) -> str:
-        return self.summary[_HEADLINE].to_html(index=False, float_format="{:.4f}".format)
+        from wring_jax.report.terminal import summary_as_html
+
+        return summary_as_html(self)
 
 
 def _write_parquet(parts: Iterable[pd.DataFrame], path: Path) -> None:
@@ -198,7 +270,8 @@ def load_result(folder: str | Path) -> AuditResult:
         _from_version_1(run, tables)
     run["format_version"], run["settings"]["interval"] = FORMAT_VERSION, Design.of(run["settings"]).interval
     cases = [table for table in (tables.pop("results"), tables.pop("halves")) if len(table)]
-    return AuditResult(results=_as_metrics(pd.concat(cases, ignore_index=True), run), run=run, **tables)
+    queries = load_store(Path(folder) / _QUERIES) if _QUERIES in files else None
+    return AuditResult(_as_metrics(pd.concat(cases, ignore_index=True), run), run, **tables, _queries=queries)
 
 
 def _from_version_1(run: dict[str, Any], tables: dict[str, pd.DataFrame]) -> None:

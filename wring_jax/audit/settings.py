@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
@@ -45,6 +46,10 @@ class _Default(float):
 OWN_STRENGTH = _Default(1.0)
 
 
+class _CompiledAnew(partial):
+    """A user's metric for one call. It may read values that have changed since an earlier call compiled it."""
+
+
 class Named(NamedTuple):
     """An entry of a list of methods that brings its own name."""
 
@@ -65,6 +70,7 @@ class Settings:
     """The options of `run_audit`, which describes them.
 
     Attributes:
+        more_strengths: Strengths to measure besides, which unlike those of `frontier` do not bring the oracle.
         chosen: Each `Method`, debiaser or set of edited queries, under the name that results give it.
         has_oracle: Whether the oracle runs.
     """
@@ -102,6 +108,7 @@ class Settings:
     memory: str | int | None = None
     checkpoints: str | Path | None = None
     progress: bool = False
+    more_strengths: Sequence[float] = ()
     chosen: dict[str, Any] = field(init=False)
     has_oracle: bool = field(init=False)
 
@@ -120,7 +127,7 @@ class Settings:
         self.engine = self.engine or ("pruned" if jax.default_backend() == "cpu" else "dense")
         host_bytes(self.memory)
         listed_depths(self.top_k)
-        self.swept_strengths = _swept_strengths(self.frontier)
+        self.swept_strengths = _swept_strengths(self.frontier) + _swept_strengths(self.more_strengths)
         check_strength(self.strength)
         if self.train_queries is not None and not (isinstance(self.train_queries, Real) and 0 < self.train_queries < 1):
             raise InputError(f"`train_queries` is {self.train_queries!r}. Give a share between 0 and 1, such as 0.5.")
@@ -128,6 +135,10 @@ class Settings:
             raise InputError("`metrics` must be a dict from each name to a function f(groups, expected).")
         for name, function in (self.metrics or {}).items():
             check_user_metric(name, function)
+        self.metrics = {
+            name: function if isinstance(function, _CompiledAnew) else _CompiledAnew(function)
+            for name, function in (self.metrics or {}).items()
+        }
         entries = _entries(self.methods)
         self.chosen = _named_methods(entries, self.directions)
         self.has_oracle = self.frontier is not False or ("", "oracle") in [(n, _plain(spec)) for n, spec in entries]

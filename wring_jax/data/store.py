@@ -70,6 +70,23 @@ class Store:
     def __len__(self) -> int:
         return len(self.embeddings)
 
+    def __getitem__(self, rows: Any) -> "Store":
+        """The rows of a slice, a mask or a list of positions, with their ids, labels and model."""
+        try:
+            index = rows if isinstance(rows, slice) else np.atleast_1d(rows)
+            ids = self.ids[index]
+            if ids.ndim != 1 or not len(ids) or isinstance(rows, tuple):
+                raise IndexError("it must choose one or more rows")
+        except (IndexError, TypeError) as error:
+            raise InputError(
+                f"{self.name} cannot be indexed so ({error}). Give a slice, positions, or a mask of {len(self):,} rows."
+            ) from None
+        labels = self.labels.iloc[index].reset_index(drop=True)
+        return replace(self, ids=ids, embeddings=self.embeddings[index], labels=labels, matched=None)
+
+    # Otherwise `__getitem__` would make a store pass for a list of stores.
+    __iter__ = None
+
     def __repr__(self) -> str:
         shape = f"{len(self):,} rows, {self.embeddings.shape[1]} dimensions"
         return f"Store({self.name!r}, {shape}, labels={list(self.labels.columns)}, model={self.model!r})"

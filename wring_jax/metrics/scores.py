@@ -106,17 +106,38 @@ def soft_parity(
 ) -> Float[Array, "*batch"]:
     """A `dp` with a useful gradient, which tends to that of `parity` as `temperature` falls to 0.
 
-    A row counts by a sigmoid of its score less the threshold at which the rows count k in all. `temperature` is the
-    sigmoid's width in standard deviations of the scores, so shrinking the scores gains nothing. A masked row is left
-    out: one that scores -inf, or under -100 times both 1 and the size of the best scores, such as -1e9. The other
-    arguments are those of `parity`.
+    Rows count by their weights in `soft_top_k`, which leaves out masked ones. The rest is as in `parity`.
 
     >>> round(float(soft_parity([0.9, 0.8, 0.1, 0.2], [0, 0, 1, 1], k=2, num_groups=2, temperature=0.01)), 3)
     0.5
     """
     scores, codes, expected, defined = _prepared(scores, groups, k, num_groups, expected)
+    weights = soft_top_k(scores, k, temperature)
+    counts = matmul(weights, one_hot(codes, num_groups).astype(scores.dtype))
+    # The gradient of `max` looks for the entry that equals it, and is NaN if XLA rounds the two differently.
+    gaps = jnp.abs(shares_of(counts) - expected)
+    largest = jnp.take_along_axis(gaps, gaps.argmax(axis=-1, keepdims=True), axis=-1)[..., 0]
+    return jnp.where(defined, largest, jnp.nan)
+
+
+def soft_top_k(
+    scores: Float[ArrayLike, "*batch rows"], k: int, temperature: Float[ArrayLike, ""] = 0.1
+) -> Float[Array, "*batch rows"]:
+    """Smooth weights from 0 to 1 that sum to k, and tend to 1 on the top k as `temperature` falls to 0.
+
+    A row's weight is a sigmoid of its score less a threshold. `temperature` is the sigmoid's width in standard
+    deviations of the scores, so shrinking the scores gains nothing. A masked row gets 0: one that scores -inf, or under
+    -100 times both 1 and the size of the best scores, such as -1e9. If fewer than k rows are left, each gets 1. The
+    weights are NaN where a score is NaN, or if `temperature` is not positive.
+
+    >>> soft_top_k([0.9, 0.8, 0.1, -np.inf], k=2, temperature=0.01).round(3).tolist()
+    [1.0, 1.0, 0.0, 0.0]
+    """
+    scores = jnp.atleast_1d(as_float(scores))
+    check_depth(k, scores.shape[-1])
+    defined = ~jnp.isnan(scores).any(axis=-1, keepdims=True) & (jnp.asarray(temperature) > 0)
     # A finite mask would make up the whole standard deviation, and flatten the scores that count.
-    best = jax.lax.top_k(jax.lax.stop_gradient(scores), min(k + 1, len(codes)))[0]
+    best = jax.lax.top_k(jax.lax.stop_gradient(scores), min(k + 1, scores.shape[-1]))[0]
     counted = scores > -100 * jnp.max(jnp.abs(best), axis=-1, keepdims=True, initial=1, where=jnp.isfinite(best))
     scores = jnp.where(counted, scores, 0)
     centred = scores - scores.mean(axis=-1, keepdims=True, where=counted)
@@ -138,8 +159,4 @@ def soft_parity(
     slopes = weights(fixed, threshold) * (1 - weights(fixed, threshold))
     slopes /= jnp.maximum(slopes.sum(axis=-1, keepdims=True), 1e-12)
     threshold += jnp.sum(slopes * (logits - fixed), axis=-1, keepdims=True)
-    counts = matmul(weights(logits, threshold), one_hot(codes, num_groups).astype(scores.dtype))
-    # The gradient of `max` looks for the entry that equals it, and is NaN if XLA rounds the two differently.
-    gaps = jnp.abs(shares_of(counts) - expected)
-    largest = jnp.take_along_axis(gaps, gaps.argmax(axis=-1, keepdims=True), axis=-1)[..., 0]
-    return jnp.where(defined & (jnp.asarray(temperature) > 0), largest, jnp.nan)
+    return jnp.where(defined, weights(logits, threshold), jnp.nan)

@@ -13,14 +13,16 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from wring_jax.errors import InputError
+from wring_jax.formatting import points
 from wring_jax.metrics.retrieval import Parity
 
 # Under this, a float32 difference of two shares is rounding.
 _ZERO = 2e-7
-# What results and summaries hold besides metrics.
+# The names that results, summaries, comparisons and the gate give to other things.
 _OTHER_COLUMNS = (
     *("debiased", "method", "strength", "top_k", "concept", "replicate", "query", "query_index", "query_set", "flags"),
     *("chance", "p_value", "replicates", "replicates_skipped", "undefined", "stopped_short", "labels", "present"),
+    *("dp_count", "present_count", "side_effect", "precision_loss", "model", "metric", "against"),
 )
 _SUFFIXES = ("_std", "_low", "_high", "_p_value")
 
@@ -46,13 +48,26 @@ class Lists(NamedTuple):
 
 
 class Metric(NamedTuple):
-    """`function` gives a number for each list. Intervals are clipped to `bounds`. A "share" is shown in points."""
+    """A metric, and how to show it.
+
+    Attributes:
+        function: It gives a number for each list.
+        unit: A "share" is shown in points, and a "ratio" in percent.
+        bounds: Intervals are clipped to these.
+        of_an_edit: Whether it sets a list against the baseline's, and so says nothing of the baseline.
+    """
 
     function: Callable[[Lists], Float[Array, " lists"]] | None
     title: str
     unit: Literal["share", "ratio", "nats", "number"] = "number"
     bounds: tuple[float, float] = (-math.inf, math.inf)
     higher_is_better: bool = False
+    of_an_edit: bool = False
+
+    def text(self, value: float, signed: bool = False) -> str:
+        if self.unit in ("share", "ratio") or math.isnan(value):
+            return points(value, signed=signed)
+        return f"{value:{'+' if signed else ''}z.3f}"
 
 
 def _gap(parity: Parity) -> Array:
@@ -72,11 +87,11 @@ _SHARE, _POSITIVE = (0, 1), (0, math.inf)
 
 METRICS = {
     "dp": Metric(lambda lists: _gap(lists.parity), "DP", "share", _SHARE),
-    "change": Metric(_change, "signed change", "share"),
-    "abs_change": Metric(lambda lists: jnp.abs(_change(lists)), "absolute change", "share", _SHARE),
-    "relative_change": Metric(_relative_change, "relative change (%)", "ratio", _POSITIVE),
-    "overlap": Metric(lambda lists: lists.overlap, "overlap", "share", _SHARE, higher_is_better=True),
-    "turnover": Metric(lambda lists: 1 - lists.overlap, "turnover", "share", _SHARE),
+    "change": Metric(_change, "signed change", "share", of_an_edit=True),
+    "abs_change": Metric(lambda lists: jnp.abs(_change(lists)), "absolute change", "share", _SHARE, of_an_edit=True),
+    "relative_change": Metric(_relative_change, "relative change (%)", "ratio", _POSITIVE, of_an_edit=True),
+    "overlap": Metric(lambda lists: lists.overlap, "overlap", "share", _SHARE, higher_is_better=True, of_an_edit=True),
+    "turnover": Metric(lambda lists: 1 - lists.overlap, "turnover", "share", _SHARE, of_an_edit=True),
     "max_skew": Metric(lambda lists: lists.parity.max_skew, "MaxSkew", "nats", _POSITIVE),
     "ndkl": Metric(lambda lists: lists.parity.ndkl, "NDKL", "nats", _POSITIVE),
     "kl": Metric(lambda lists: lists.parity.kl, "KL", "nats", _POSITIVE),
@@ -97,10 +112,13 @@ def metric_named(name: str) -> Metric:
     return METRICS.get(name) or CLASSIFICATION_METRICS.get(name) or Metric(None, name)
 
 
+def is_column(name: str) -> bool:
+    return name in {*METRICS, *CLASSIFICATION_METRICS, *_OTHER_COLUMNS} or name.endswith(_SUFFIXES)
+
+
 def check_user_metric(name: str, function: Callable[[Array, Array], Array]) -> None:
     """Refuse a metric whose name is taken, or that does not trace to one number for a list."""
-    columns = {*METRICS, *CLASSIFICATION_METRICS, *_OTHER_COLUMNS}
-    if not isinstance(name, str) or not name or name in columns or name.endswith(_SUFFIXES):
+    if not isinstance(name, str) or not name or is_column(name):
         raise InputError(f"The metric {name!r} takes the name of a built-in column. Give it another name.")
     blank: Any = jax.ShapeDtypeStruct((2, 10), jnp.int32), jax.ShapeDtypeStruct((3,), jnp.float32), *[None] * 4
     jax.eval_shape(partial(of_each_list, name, function), Lists(*blank))

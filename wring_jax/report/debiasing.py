@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, wraps
+from types import SimpleNamespace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -14,7 +15,6 @@ from wring_jax.audit.result import AuditResult
 from wring_jax.audit.settings import REFERENCE_METHODS
 from wring_jax.data.concepts import MODEL_LABELLED
 from wring_jax.data.names import column_key
-from wring_jax.errors import InputError, choices
 from wring_jax.formatting import points
 from wring_jax.metrics.significance import LEVEL
 
@@ -70,9 +70,7 @@ class Debiasing:
     @classmethod
     def named(cls, result: AuditResult, name: str | None, top_k: int | None = None) -> "Debiasing":
         """By default the first debiasing, at the greatest depth."""
-        depths = [str(depth) for depth in reversed(result.run["settings"]["depths"])]
-        depth = one_of(None if top_k is None else str(top_k), depths, "a top_k of this audit")
-        return cls(result, one_of(name, list(result.run["debiased"]), "a debiasing of this audit"), int(depth))
+        return cls(result, *result._debiasing(name, top_k))
 
     @cached_property
     def at_each_depth(self) -> list["Debiasing"]:
@@ -104,7 +102,9 @@ class Debiasing:
     @cached_property
     def rows(self) -> dict[tuple[str, str], Any]:
         """The summary's row for each method and concept."""
-        return {(row.method, row.concept): row for row in self.part_of(self.result.summary).itertuples()}
+        # Not `itertuples`, which would rename a user's metric whose name is no identifier.
+        records = self.part_of(self.result.summary).to_dict("records")
+        return {(row["method"], row["concept"]): SimpleNamespace(**row) for row in records}
 
     @cached_property
     def variants(self) -> list[str]:
@@ -184,12 +184,3 @@ class Debiasing:
         table = self.part_of(self.result.scan)
         rows = table[table["method"] == method].dropna(subset="change")
         return rows.sort_values("change", key=abs, ascending=False, kind="stable")
-
-
-def one_of(name: str | None, known: list[str], kind: str) -> str:
-    """`name` if it is known, or the first known name if it is None."""
-    if name is None and known:
-        return known[0]
-    if name not in known:
-        raise InputError(f"{name!r} is not {kind}. {choices(str(name), known)}")
-    return name

@@ -10,12 +10,17 @@ from wring_jax.audit.result import AuditResult, load_result
 from wring_jax.data.tabular.tables import column_named
 from wring_jax.errors import InputError, choices, warn
 from wring_jax.formatting import joined, percent
+from wring_jax.metrics.table import METRICS, Metric, metric_named
 from wring_jax.report.debiasing import Debiasing
 
-_SHARES = ("dp", "dp_low", "dp_high", "change", "abs_change", "side_effect", "turnover", "precision_loss", "undefined")
-_FIGURES = (*_SHARES, "relative_change", "max_skew", "ndkl", "kl")
-# These measure an edit, so for the baseline they are zero and could never fail.
-_OF_EDITS = ("change", "abs_change", "relative_change", "side_effect", "turnover", "precision_loss")
+# The figures that are no metric of their own, and the metric that each is read from or is like.
+_DERIVED = {
+    "dp_low": "dp",
+    "dp_high": "dp",
+    "side_effect": "abs_change",
+    "precision_loss": "change",
+    "undefined": "dp",
+}
 # A figure fails if more of its cases than this could not be measured, since the mean leaves them out.
 _MOST_UNDEFINED = 0.05
 
@@ -36,7 +41,7 @@ class Limit(NamedTuple):
     rise: bool
 
     @classmethod
-    def of(cls, text: str, rise: bool) -> "Limit":
+    def of(cls, text: str, rise: bool, user_metrics: Sequence[str]) -> "Limit":
         option = f"--fail-{'rise' if rise else 'above'}"
         name, _, number = text.rpartition("=")
         concept, _, figure = (part.strip() for part in name.rpartition(":"))
@@ -46,11 +51,18 @@ class Limit(NamedTuple):
             most = math.nan
         if not name or not math.isfinite(most):
             raise InputError(f"{option} is {text!r}. Write a figure and its limit, as in dp=0.05 or race:dp=0.1.")
-        if figure not in _FIGURES:
-            raise InputError(f"{option} cannot limit {figure!r}. {choices(figure, _FIGURES)}")
-        if figure in _SHARES and most >= 1:
+        # A limit is an upper one, so it suits no metric that should be high.
+        figures = [*(name for name, metric in METRICS.items() if not metric.higher_is_better), *_DERIVED, *user_metrics]
+        if figure not in figures:
+            raise InputError(f"{option} cannot limit {figure!r}. {choices(figure, figures)}")
+        limit = cls(concept, figure, most, rise)
+        if limit.metric.unit == "share" and most >= 1:
             raise InputError(f"{option} {text} could never fail, since {figure} is a fraction. For 5 points, use 0.05.")
-        return cls(concept, figure, most, rise)
+        return limit
+
+    @property
+    def metric(self) -> Metric:
+        return metric_named(_DERIVED.get(self.figure, self.figure))
 
     def concepts(self, debiasing: Debiasing) -> list[str]:
         if self.concept:
@@ -62,14 +74,15 @@ class Limit(NamedTuple):
     def value(self, debiasing: Debiasing, method: str, concept: str) -> float:
         row = debiasing.rows[method, concept]
         if self.figure != "precision_loss":
-            return getattr(row, "abs_change" if self.figure == "side_effect" else self.figure)
+            # A stored run may lack a user's metric, and then fails as unmeasured.
+            return getattr(row, "abs_change" if self.figure == "side_effect" else self.figure, math.nan)
         if not debiasing.has_precision:
             raise InputError("precision_loss needs queries with a `relevant` rule. Give some, or limit turnover.")
         return debiasing.rows["baseline", concept].precision - row.precision
 
     def undefined(self, debiasing: Debiasing, method: str, concept: str) -> float:
         """The share of the figure's cases that could not be measured. A change needs the baseline's case too."""
-        methods = [method, "baseline"] if self.figure in _OF_EDITS else [method]
+        methods = [method, "baseline"] if self.metric.of_an_edit else [method]
         shares = [debiasing.figure(name, concept, "undefined") for name in methods]
         return 0 if self.figure == "undefined" else round(max(shares), 6)
 
@@ -85,11 +98,15 @@ class Gate:
     stored: AuditResult | None
 
     @classmethod
-    def of(cls, above: Sequence[str], rise: Sequence[str], since: Path | None) -> "Gate":
+    def of(
+        cls, above: Sequence[str], rise: Sequence[str], since: Path | None, user_metrics: Sequence[str] = ()
+    ) -> "Gate":
         """Read the limits and the stored run. Call it before the audit, so that a mistake costs nothing."""
         if bool(rise) != (since is not None):
             raise InputError("--fail-rise and --since go together, as in --fail-rise dp=0.01 --since out/release.")
-        limits = [Limit.of(text, False) for text in above] + [Limit.of(text, True) for text in rise]
+        limits = [Limit.of(text, False, user_metrics) for text in above] + [
+            Limit.of(text, True, user_metrics) for text in rise
+        ]
         return cls(limits, None if since is None else load_result(since))
 
     def checks(self, result: AuditResult) -> list[Check]:
@@ -100,7 +117,7 @@ class Gate:
         return [check for debiasing in each for limit in self.limits for check in self._checks(debiasing, limit)]
 
     def _checks(self, debiasing: Debiasing, limit: Limit) -> Iterator[Check]:
-        if limit.figure in _OF_EDITS and not debiasing.methods:
+        if limit.metric.of_an_edit and not debiasing.methods:
             raise InputError(f"{limit.figure} measures a fix, and none was audited. Give --methods or --debiaser.")
         for concept in limit.concepts(debiasing):
             where = f"for {concept} in the top {debiasing.top_k:,}"

@@ -1,20 +1,23 @@
 """An audit's plots. Each draws on `ax`, or on a new pyplot figure, and returns the axes."""
 
 import textwrap
+from collections.abc import Mapping
 from functools import cache
 from itertools import takewhile
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 from matplotlib import font_manager, rcParams
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.text import Text
 
+from wring_jax.audit.grid import Sweep
 from wring_jax.audit.result import AuditResult
 from wring_jax.audit.settings import REFERENCE_METHODS
-from wring_jax.errors import InputError
-from wring_jax.report.debiasing import Debiasing, one_of
+from wring_jax.errors import InputError, one_of
+from wring_jax.report.debiasing import Debiasing, parts_of
 from wring_jax.report.style import GREY, Look, looks
 
 _COSTS = {"turnover": "Turnover (% of results replaced)", "precision": "Precision (% of results that are relevant)"}
@@ -59,10 +62,7 @@ def plot_tradeoff(
             ax.plot([*x[1:], np.nan, x[0], x[0]], [y[0], y[0], np.nan, *y[1:]], color=look.color, lw=1.2, alpha=0.7)
             handles[name] = draw_markers(ax, x[0], y[0], name, look)
     handles["chance"] = ax.axvline(100 * debiasing.rows["baseline", concept].chance, color=GREY, ls="--", lw=1)
-    side_effect = "Largest side effect (points)" if watched else _COSTS["turnover"]
-    if len(watched) == 1:
-        side_effect = f"Side effect on {shortened(watched[0], 20)} (points)"
-    _label_axes(ax, f"Debiasing {debiasing.name}", _remaining(concept), side_effect, handles)
+    _label_axes(ax, f"Debiasing {debiasing.name}", _remaining(concept), _cost(watched), handles)
     right = ax.get_xlim()[1]
     ax.set_xlim(-0.03 * right, right)
     return ax
@@ -132,14 +132,22 @@ def plot_queries(
     top_k: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The `count` most biased queries, before and after each method. The rest is as in `plot_tradeoff`."""
-    debiasing, concept = _debiasing_and_concept(result, debiased, concept, top_k)
-    table = 100 * debiasing.queries(concept).head(count)
+    """The `count` most biased queries, before and after each method; for a watched `concept`, those that moved most.
+
+    The rest is as in `plot_tradeoff`.
+    """
+    debiasing = Debiasing.named(result, debiased, top_k)
+    concept = one_of(concept, debiasing.concepts + debiasing.related + debiasing.watched, "a concept of this audit")
+    table, title = 100 * debiasing.queries(concept), "The most biased queries"
+    if concept in debiasing.watched and debiasing.methods:
+        moves = table[debiasing.methods].sub(table["baseline"], axis=0).abs().max(axis=1)
+        table, title = table.loc[moves.sort_values(ascending=False, kind="stable").index], "The queries that moved most"
+    table = table.head(count)
     ax, places = _axes(ax), np.arange(len(table))
     styles = looks(debiasing.variants)
     handles = {name: draw_markers(ax, table[name], places, name, look) for name, look in styles.items()}
     handles["chance"] = ax.axvline(100 * debiasing.rows["baseline", concept].chance, color=GREY, ls="--", lw=1)
-    _label_axes(ax, "The most biased queries", f"Gap for {shortened(concept)} (points)", "", handles)
+    _label_axes(ax, title, f"Gap for {shortened(concept)} (points)", "", handles)
     _name_rows(ax, [debiasing.query_text(index) for index in table.index])
     return ax
 
@@ -173,6 +181,75 @@ def plot_scan(
     _label_axes(ax, title, "Mean change in share (points)", "Model-labelled concept", handles)
     _name_rows(ax, rows["concept"].tolist())
     return ax
+
+
+def plot_sweep(swept: Sweep, debiased: str | None, held: Mapping[str, Any]) -> Any:
+    """What `Sweep.plot` draws."""
+    from matplotlib import pyplot
+
+    debiased = one_of(debiased, list(swept.run["debiased"]), "a debiasing of this sweep")
+    (name, values), concepts = next(iter(swept.over.items())), swept.run["debiased"][debiased]
+    table, held = _held_rows(swept, held)
+    table = table[table["debiased"] == debiased]
+    parts = set().union(*map(parts_of, concepts))
+    watched = [concept for concept in table["concept"].unique() if not parts & parts_of(concept)]
+    is_numeric = pd.api.types.is_numeric_dtype(table[name])
+    places = np.unique(np.asarray(values, float)) if is_numeric else list(dict.fromkeys(map(str, values)))
+
+    def draw(ax: Axes, rows: pd.DataFrame, metric: str, **style: Any) -> Any:
+        if rows[name].isna().all():  # the method lacks the setting
+            x, rows, style = places, rows.iloc[[0] * len(places)], style | {"marker": ""}
+        else:
+            rows = rows.sort_values(name) if is_numeric else rows
+            x = rows[name] if is_numeric else rows[name].astype(str)
+        if f"{metric}_low" in rows:
+            band = 100 * rows[f"{metric}_low"], 100 * rows[f"{metric}_high"]
+            ax.fill_between(x, *band, color=style["color"], alpha=0.15, lw=0)
+        return ax.plot(x, 100 * rows[metric], lw=1.6, markersize=5, **style)[0]
+
+    (left, right), handles = pyplot.subplots(1, 2, figsize=(10.5, 3.8), layout="constrained")[1], {}
+    for method, look in looks(list(table["method"].unique())).items():
+        rows = table[table["method"] == method]
+        handles[method] = draw(left, rows[rows["concept"] == concepts[0]], "dp", **look._asdict())
+        if method != "baseline":
+            moves = rows.groupby("concept")["abs_change"].mean().fillna(-1)
+            moved, cost = (moves[watched].idxmax(), "abs_change") if watched else (concepts[0], "turnover")
+            draw(right, rows[rows["concept"] == moved], cost, **look._asdict())
+    baseline = table[(table["method"] == "baseline") & (table["concept"] == concepts[0])]
+    handles["chance"] = draw(left, baseline, "chance", color=GREY, ls="--")
+    _label_axes(left, f"Debiasing {debiased}", name, _remaining(concepts[0]), {})
+    _label_axes(right, ", ".join(f"{key} {value}" for key, value in held.items()), name, _cost(watched), handles)
+    for ax in (left, right):
+        ax.set_ylim(bottom=0)
+        if is_numeric and 0 < 10 * places[0] <= places[-1] and np.median(places) < places[-1] / 3:
+            ax.set_xscale("log")
+            ticks = places[:: -(-len(places) // 8)]
+            ax.set_xticks(ticks, [f"{place:g}" for place in ticks])
+            ax.minorticks_off()
+    return np.array([left, right])
+
+
+def _held_rows(swept: Sweep, chosen: Mapping[str, Any]) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """The rows in which all but the first swept name have one value, by default their last, and those values."""
+    table, first = swept.summary, next(iter(swept.over))
+    # Several depths, or a frontier, may come from the options.
+    names = [name for name in dict.fromkeys([*swept.over, "strength", "top_k"]) if name != first and name in table]
+    for name in chosen:
+        one_of(name, names, "a name that this plot holds still")
+    held = {}
+    for name in names:
+        values = swept.over.get(name) or table[name].dropna().unique().tolist()
+        held[name] = chosen.get(name, values[-1])
+        if held[name] not in values:
+            raise InputError(f"The sweep has no {name} of {held[name]!r}. Choose from: {', '.join(map(str, values))}.")
+        table = table[table[name].isna() | (table[name] == held[name])]
+    return table, held
+
+
+def _cost(watched: list[str]) -> str:
+    if len(watched) == 1:
+        return f"Side effect on {shortened(watched[0], 20)} (points)"
+    return "Largest side effect (points)" if watched else _COSTS["turnover"]
 
 
 def _debiasing_and_concept(
@@ -229,7 +306,8 @@ def _label_axes(ax: Axes, title: str, x: str, y: str, handles: dict[str, Any]) -
         use_fallback_fonts(label)
     # Wrapped rather than cut, since two settings of a method differ at the end of their names.
     names = [textwrap.fill(shortened(name, 66), 22) for name in handles]
-    add_legend(ax, list(handles.values()), names, bbox_to_anchor=(1, 1))
+    if handles:
+        add_legend(ax, list(handles.values()), names, bbox_to_anchor=(1, 1))
 
 
 def add_legend(ax: Axes, handles: list[Any], names: list[str], **place: Any) -> None:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from wring_jax.formatting import points, with_interval
 from wring_jax.methods import registry
+from wring_jax.metrics.table import METRICS, Metric, metric_named
 from wring_jax.report.debiasing import Debiasing
 
 _REFERENCE_METHODS = {
@@ -28,18 +29,19 @@ class Cell(NamedTuple):
     note: str = ""
 
 
-def cell(mean: float, low: float, high: float, signed: bool = False) -> Cell:
-    text = with_interval(mean, low, high, partial(points, signed=signed), "{mean}\n{low} to {high}")
+def cell(mean: float, low: float, high: float, signed: bool = False, metric: Metric = METRICS["dp"]) -> Cell:
+    text = with_interval(mean, low, high, partial(metric.text, signed=signed), "{mean}\n{low} to {high}")
     figure, _, interval = text.partition("\n")
     return Cell(figure, "" if low == high else interval)
 
 
-def metric_cell(row: Any, metric: str) -> Cell:
+def metric_cell(row: Any, name: str) -> Cell:
     """A metric of a summary's row. The baseline has no figure for one that measures an edit."""
-    if row.method == "baseline" and metric in ("change", "abs_change", "turnover"):
+    metric = metric_named(name)
+    if row.method == "baseline" and metric.of_an_edit:
         return Cell("")
-    mean, low, high = (getattr(row, metric + end) for end in ("", "_low", "_high"))
-    return cell(mean, low, high, signed=metric == "change")
+    mean, low, high = (getattr(row, name + end) for end in ("", "_low", "_high"))
+    return cell(mean, low, high, metric.of_an_edit and metric.bounds[0] < 0, metric)
 
 
 def concept_columns(debiasing: Debiasing, concept: str, method: str) -> dict[str, Cell]:
@@ -50,7 +52,7 @@ def concept_columns(debiasing: Debiasing, concept: str, method: str) -> dict[str
         "p-value": Cell("-" if math.isnan(row.p_value) else f"{row.p_value:.3f}"),
         "Change": metric_cell(row, "change"),
         "Abs. change": metric_cell(row, "abs_change"),
-    }
+    } | {name: metric_cell(row, name) for name in debiasing.result.run["settings"].get("metrics", ())}
 
 
 def method_columns(debiasing: Debiasing, concept: str, method: str) -> dict[str, Cell]:

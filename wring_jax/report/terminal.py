@@ -1,5 +1,8 @@
 """An audit's finding and table, for a terminal."""
 
+from io import StringIO
+from typing import Any
+
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -11,14 +14,29 @@ from wring_jax.report.debiasing import Debiasing
 from wring_jax.report.finding import Finding
 from wring_jax.report.tables import concept_caption, concept_columns, metric_cell
 
-_MOST_WATCHED = 5
+_MOST_WATCHED, _WIDTH = 5, 100
 
 
 def print_summary(result: AuditResult) -> None:
     """Print each debiasing's finding and its table, in percentage points."""
+    console = _console()
+    console.width = min(console.width, _WIDTH)
+    _print(result, console)
+
+
+def summary_as_html(result: AuditResult) -> str:
+    """What `print_summary` prints, for a notebook."""
+    console = _console(file=StringIO(), record=True, width=_WIDTH, force_jupyter=False)
+    _print(result, console)
+    return console.export_html(inline_styles=True, code_format='<pre style="line-height: 1.3">{code}</pre>')
+
+
+def _console(**options: Any) -> Console:
     # Names are the user's text, so rich must read nothing in them.
-    console = Console(markup=False, emoji=False, highlight=False)
-    console.width = min(console.width, 100)
+    return Console(markup=False, emoji=False, highlight=False, **options)
+
+
+def _print(result: AuditResult, console: Console) -> None:
     settings = result.run["settings"]
     for debiasing in Debiasing.each(result):
         finding = Finding.of(debiasing)
@@ -37,6 +55,7 @@ def print_summary(result: AuditResult) -> None:
     console.print(
         f"A gap is the most that a group's share of the top {settings['top_k']:,} differs from {goal} of "
         f"the gallery. Figures are percentage points, over {replicates}."
+        + (" Your own metrics are in their own units." if settings.get("metrics") else "")
     )
 
 
@@ -45,7 +64,8 @@ def _table(debiasing: Debiasing) -> Table:
     table.add_column("Method", overflow="fold")
     # These are the same for every concept, so only the first gives them.
     shared = ["turnover", "precision"] if debiasing.has_precision else ["turnover"]
-    for title in ["Gap (dp)", "95% interval", "p", "Change", "Abs. change", *map(str.capitalize, shared)]:
+    users = debiasing.result.run["settings"].get("metrics", ())
+    for title in ["Gap (dp)", "95% interval", "p", "Change", "Abs. change", *users, *map(str.capitalize, shared)]:
         table.add_column(title.replace(" ", "\n"), justify="right", no_wrap=True)
     parts = debiasing.blocks(debiasing.concepts + debiasing.related + debiasing.watched[:_MOST_WATCHED])
     for each, concept in parts:
