@@ -33,7 +33,7 @@ class Sweep:
     Attributes:
         summary: An audit's summary with a column for each swept name. It is NaN for a method that lacks the setting.
         over: The values of each swept name.
-        run: The record of the first audit.
+        run: The record of the last audit.
     """
 
     summary: pd.DataFrame
@@ -95,13 +95,12 @@ def sweep(gallery: Any, queries: Any, *, over: Mapping[str, Iterable[Any]], **op
         distinct = {tuple(point.options.values()): point.settings for point in points}.values()
         depths = min(inputs.with_settings(each).depths() for each in distinct)
         gallery_record = provenance.input_record(gallery, inputs.store.embeddings)
-        summaries, runs = [], []
+        summaries = []
         with progress_bar("Audits", len(points), settings.progress) as advance:
             for point in points:
                 quiet = replace(point.settings, top_k=depths, progress=False)
                 summary, run = _summary_at(point, inputs.with_settings(quiet), asked, gallery_record)
                 summaries.append(summary)
-                runs = runs or [run]
                 advance(1)
     table = pd.concat(summaries, ignore_index=True)
     keys = list(dict.fromkeys([*over, *table.columns.intersection(["strength"]), "debiased", "method", "concept"]))
@@ -110,7 +109,7 @@ def sweep(gallery: Any, queries: Any, *, over: Mapping[str, Iterable[Any]], **op
     if "strength" not in over and settings.frontier is False:
         table = table.drop(columns="strength")
     table.attrs["swept"] = list(over)
-    return Sweep(table, {name: list(map(_plain, values)) for name, values in over.items()}, runs[0])
+    return Sweep(table, {name: list(map(_plain, values)) for name, values in over.items()}, run)
 
 
 def _settings_of(method: Any) -> list[str]:

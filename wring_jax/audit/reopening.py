@@ -123,12 +123,12 @@ class Reopened:
         if not len(numbers := np.flatnonzero(flags & FATAL == 0)):
             raise InputError(f"No replicate measured {query!r}, since {explain(int(flags[0]))}. Choose another query.")
         queries, figures = slice(position, position + 1), []
-        unedited = np.asarray(self.inputs.scores(self.problem.queries[queries]))[0]
+        unedited = np.asarray(self.inputs.scores(np.asarray(self.problem.queries[queries])))[0]
         for split, opened in self._each(numbers.tolist(), queries):
             before, after = (_normal_model(scores, concept, split, k) for scores in (unedited, opened.scores[0]))
             shares = [_list_shares(concept, lists[0]) for lists in (opened.baseline, opened.rankings)]
             figures.append([_expected(concept, split), *shares, *(after - before), after[-1]])
-        expected, before, after, shift, spread, predicted, normal = defined_mean(np.moveaxis(figures, 0, -1))
+        expected, before, after, shift, spread, predicted, normal = defined_mean(np.stack(figures, axis=-1))
         columns = {"expected": expected, "before": before, "after": after, "change": after - before}
         columns |= {"mean_shift": shift, "spread_change": spread, "normal_share": normal}
         columns |= {"predicted_change": predicted, "unexplained": after - before - predicted}
@@ -156,7 +156,7 @@ def _totals(concept: Concept, values: Any, rows: Any = slice(None)) -> Float[np.
     return np.bincount(concept.codes[rows].astype(int) % groups, values, groups)
 
 
-def _list_shares(concept: Concept, rows: Int[np.ndarray, " k"]) -> Float[np.ndarray, " groups"]:
+def _list_shares(concept: Concept, rows: Int[np.ndarray | jax.Array, " k"]) -> Float[np.ndarray, " groups"]:
     return _shares(_totals(concept, rows >= 0, rows)[:-1])
 
 

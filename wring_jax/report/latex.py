@@ -164,7 +164,8 @@ def _wide(table: pd.DataFrame, cells: pd.DataFrame, naming: pd.DataFrame, row_ke
         [", ".join(f"{prefixes.get(k, '')}{v}" for k, v in row.items()) for _, row in others.iterrows()]
     )
     is_method = ~table["method"].isin(REFERENCE_METHODS)
-    columns, titles, headings, bold = [], [], [], []
+    columns: list[np.ndarray] = []
+    titles, headings, bold = [], [], []
     for heading in heading_of.unique():
         for name in cells:
             metric, is_here = metric_named(name), (heading_of == heading) & cells[name].notna()

@@ -194,7 +194,7 @@ def plot_sweep(swept: Sweep, debiased: str | None, held: Mapping[str, Any]) -> A
     parts = set().union(*map(parts_of, concepts))
     watched = [concept for concept in table["concept"].unique() if not parts & parts_of(concept)]
     is_numeric = pd.api.types.is_numeric_dtype(table[name])
-    places = np.unique(np.asarray(values, float)) if is_numeric else list(dict.fromkeys(map(str, values)))
+    places: Any = np.unique(np.asarray(values, float)) if is_numeric else list(dict.fromkeys(map(str, values)))
 
     def draw(ax: Axes, rows: pd.DataFrame, metric: str, **style: Any) -> Any:
         if rows[name].isna().all():  # the method lacks the setting
