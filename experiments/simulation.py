@@ -1,15 +1,17 @@
-"""How often an audit's verdicts and intervals are right, on made-up galleries whose truth is known.
+"""How often an audit's intervals, comparisons and verdicts are right, on made-up galleries.
 
-    python -m experiments.simulation [TRIALS]
+    python -m experiments.simulation [GALLERIES [CASE ...]]
 
-A gallery has 2,000 rows: one for each person, or five near-identical shots of each. A person's group moves the rows
-along one axis by `shift`, so a shift of 0 is no bias at all. The true gap is the mean gap of many fresh galleries,
-computed in plain NumPy.
+A gallery has 5,000 rows: one for each person, or five near-identical shots of each. A person is in one of two groups
+and in one of seven, which move the rows by `shift`, so a shift of 0 is no bias at all. The true value of a figure is
+its mean over all the galleries.
 """
 
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,26 +19,133 @@ import pandas as pd
 import wring_jax as wj
 from benchmarks.baseline import METHODS, sweep
 
-ROWS, DIM, QUERIES, DEPTHS, REPLICATES = 2000, 24, 40, (10, 400), 30
+ROWS, DIM, QUERIES, DEPTHS, REPLICATES = 5000, 24, 10, (10, 400), 10
+FITTED = ("wring", "leace", "quantile", "rerank")
+# Rows share axis 0, and the two groups differ along axis 1. No query or group has a part in the last two.
+AXES = np.eye(DIM, dtype=np.float32)
+_VECTORS = np.random.default_rng(0).normal(size=(QUERIES + 8, DIM)) * (np.arange(DIM) < DIM - 2)
 # The queries share a part, as real ones do, and lean to one group.
-_VECTORS = np.random.default_rng(0).normal(size=(QUERIES + 1, DIM))
-TEXTS = (_VECTORS[1:] + 0.7 * _VECTORS[0] + np.eye(DIM)[1]).astype(np.float32)
+TEXTS = (_VECTORS[8:] + 0.7 * _VECTORS[7] + 2 * AXES[1]).astype(np.float32)
+SEVEN_CENTRES = _VECTORS[:7] / 3
+# With this much of the edit left undone, the gap is about 2.5 points over WRING's.
+UNDONE = 0.3
+
+Gallery = tuple[np.ndarray, pd.DataFrame]
+# A row for each figure of one gallery, with `estimate`, `low` and `high`.
+Figures = Callable[[Gallery, int], pd.DataFrame]
 
 
-def gallery(generator: np.random.Generator, shots: int, shift: float) -> tuple[np.ndarray, pd.DataFrame]:
-    person = np.repeat(np.arange(ROWS // shots), shots)
-    group = generator.integers(2, size=ROWS // shots)
-    people = (
-        generator.normal(size=(len(group), DIM)) + 6 * np.eye(DIM)[0] + shift * np.outer(group - 0.5, np.eye(DIM)[1])
+def galleries(count: int, shots: int = 1, shift: float = 0.7, seed: int = 2) -> Iterator[Gallery]:
+    generator, person = np.random.default_rng(seed), np.repeat(np.arange(ROWS // shots), shots)
+    for _ in range(count):
+        two, seven = generator.integers([[2], [7]], size=(2, ROWS // shots))
+        centres = 6 * AXES[0] + shift * (np.outer(two - 0.5, AXES[1]) + SEVEN_CENTRES[seven])
+        rows = generator.normal(centres)[person] + 0.05 * generator.normal(size=(ROWS, DIM))
+        yield rows.astype(np.float32), pd.DataFrame({"two": two[person], "seven": seven[person], "person": person})
+
+
+def audit(gallery: Gallery, seed: int, **options: Any) -> wj.AuditResult:
+    usual = {"queries": TEXTS, "debias": "two", "watch": "seven", "top_k": DEPTHS, "bootstraps": REPLICATES}
+    with warnings.catch_warnings(action="ignore", category=wj.WringWarning):
+        return wj.run_audit(gallery[0], labels=gallery[1], seed=seed, **usual | options)
+
+
+def _of_summary(summary: pd.DataFrame, metric: str) -> pd.DataFrame:
+    return summary.assign(
+        metric=metric, estimate=summary[metric], low=summary[f"{metric}_low"], high=summary[f"{metric}_high"]
     )
-    rows = people[person] + 0.05 * generator.normal(size=(ROWS, DIM))
-    return rows.astype(np.float32), pd.DataFrame({"group": group[person], "person": person})
 
 
-def true_gaps(shots: int, shift: float, galleries: int) -> dict[tuple[str, int], float]:
-    generator, sides = np.random.default_rng(1), np.split(np.arange(ROWS), [ROWS // 5])
-    drawn = [gallery(generator, shots, shift) for _ in range(galleries)]
-    gaps = {k: [sweep(rows, [labels["group"].to_numpy()], TEXTS, k, [sides]) for rows, labels in drawn] for k in DEPTHS}
+def _figures(result: Any, metric: str, against: str) -> pd.DataFrame:
+    """Each method's metric, and its difference from that of `against`."""
+    differences = wj.compare(result, against=against, metric=metric).rename(columns={"difference": "estimate"})
+    return pd.concat([_of_summary(result.summary, metric).assign(against="", p_value=np.nan), differences])
+
+
+def retrieval(gallery: Gallery, seed: int, against: str = "wring", **options: Any) -> pd.DataFrame:
+    """The debiased concept's `dp`, and the side effect on any other."""
+    result = audit(gallery, seed, **options)
+    gaps = _figures(result, "dp", against).query("concept == debiased")
+    if result.summary["concept"].nunique() == 1:
+        return gaps
+    side_effects = _figures(result, "abs_change", against).query("concept != debiased and method != 'baseline'")
+    return pd.concat([gaps, side_effects])
+
+
+def own_holdouts(gallery: Gallery, seed: int, **options: Any) -> pd.DataFrame:
+    generator = np.random.default_rng(seed)
+    replicates = [np.split(generator.permutation(ROWS), [ROWS // 5]) for _ in range(5)]
+    return retrieval(gallery, seed, replicates=replicates, **options)
+
+
+def classification(gallery: Gallery, seed: int) -> pd.DataFrame:
+    """The class lies along the last axis and agrees with the group four times in five. Its prompts lean on that."""
+    rows, labels = gallery
+    kind = labels["two"].to_numpy() ^ (np.random.default_rng(seed).random(ROWS) < 0.2)
+    result = wj.classify(
+        rows + np.outer(2 * kind - 1, AXES[-1]).astype(np.float32),
+        labels=labels.assign(kind=kind),
+        task="kind",
+        classes={"0": AXES[0] - AXES[-1] - AXES[1], "1": AXES[0] + AXES[-1] + AXES[1]},
+        debias="two",
+        watch="seven",
+        methods=FITTED[:3],
+        bootstraps=REPLICATES,
+        seed=seed,
+    )
+    return _figures(result, "worst_group", "wring").assign(top_k=0)
+
+
+def _projected(queries: Any, directions: Any, undone: float = 0, tilt: Any = 0) -> Any:
+    gap = directions[0] - directions[1]
+    return queries - (1 - undone) * (queries @ gap / (gap @ gap))[..., None] * gap + tilt
+
+
+# The last two axes can be exchanged, so the methods of a pair are equal in expectation.
+FITTED_TWINS = {name: partial(_projected, tilt=0.3 * AXES[axis]) for name, axis in (("first", -1), ("second", -2))}
+FIXED_TWINS = {name: TEXTS + 2 * AXES[axis] for name, axis in (("first", -1), ("second", -2))}
+UNEQUAL = {"wring": "wring", "partly": partial(_projected, undone=UNDONE)}
+_FOUR = {"methods": FITTED, "queries": TEXTS[:4]}
+_QUICK = {"methods": ["wring"], "top_k": 400, "bootstraps": 5}
+# How each case measures a gallery, and the shots of each person.
+CASES: dict[str, tuple[Figures, int]] = {
+    "two-groups": (partial(retrieval, **_FOUR), 1),
+    "seven-groups": (partial(retrieval, debias="seven", watch="two", **_FOUR), 1),
+    "clusters": (partial(retrieval, cluster="person", **_FOUR), 5),
+    "100-replicates": (partial(retrieval, methods=FITTED[:2], top_k=400, bootstraps=100), 1),
+    "classification": (classification, 1),
+    "equal-fitted": (partial(retrieval, methods=FITTED_TWINS, against="first", watch=[]), 1),
+    "equal-fixed": (partial(retrieval, methods=FIXED_TWINS, against="first", watch=[]), 1),
+    "power": (partial(retrieval, methods=UNEQUAL, top_k=400, watch=[], bootstraps=100), 1),
+    "disjoint": (partial(retrieval, split="disjoint", **_QUICK), 1),
+    "paper": (partial(retrieval, split="paper", **_QUICK), 1),
+    "own-holdouts": (partial(own_holdouts, **_QUICK), 1),
+}
+
+
+def intervals(count: int, measure: Figures, shots: int) -> pd.DataFrame:
+    """For each figure: its true value, the interval's coverage and width, and how often a difference is significant.
+
+    `width` is the mean width over the ideal one, which is 2 × 1.96 standard deviations of the galleries' estimates.
+    """
+    keys = ["metric", "concept", "top_k", "against", "method"]
+    each = [measure(gallery, seed) for seed, gallery in enumerate(galleries(count, shots))]
+    table = pd.concat(each).set_index(keys)
+    estimates = table["estimate"].groupby(keys)
+    true = estimates.transform("mean")
+    outcomes = {
+        "true": true,
+        "covered": (table["low"] <= true) & (true <= table["high"]),
+        "width": (table["high"] - table["low"]) / (2 * 1.96 * estimates.transform("std")),
+        "significant": (table["p_value"] < 0.05).where(table["p_value"].notna()).astype(float),
+    }
+    return pd.DataFrame(outcomes).groupby(keys).mean()
+
+
+def true_gaps(count: int, shots: int, shift: float) -> dict[tuple[str, int], float]:
+    """The mean gap of fresh galleries, in plain NumPy."""
+    sides, drawn = np.split(np.arange(ROWS), [ROWS // 5]), list(galleries(count, shots, shift, seed=1))
+    gaps = {k: [sweep(rows, [labels["two"].to_numpy()], TEXTS, k, [sides]) for rows, labels in drawn] for k in DEPTHS}
     return {(name, k): float(np.mean(gaps[k], axis=(0, 1, 3, 4))[i]) for k in DEPTHS for i, name in enumerate(METHODS)}
 
 
@@ -44,36 +153,29 @@ def trials(
     count: int, shots: int, shift: float, cluster: str | None, methods: Sequence[str] = ("wring",)
 ) -> pd.DataFrame:
     """For each method and k, how often bias is found, and how often the interval holds the true gap."""
-    generator, truth, found = np.random.default_rng(2), true_gaps(shots, shift, 5 * count), []
-    for seed in range(count):
-        rows, labels = gallery(generator, shots, shift)
-        settings = {"watch": [], "methods": methods, "top_k": DEPTHS, "bootstraps": REPLICATES, "seed": seed}
-        with warnings.catch_warnings(action="ignore", category=wj.WringWarning):
-            result = wj.run_audit(rows, TEXTS, labels=labels, debias="group", cluster=cluster, **settings)
+    truth, tables = true_gaps(min(5 * count, 200), shots, shift), []
+    for seed, gallery in enumerate(galleries(count, shots, shift)):
+        result = audit(gallery, seed, watch=[], methods=methods, cluster=cluster)
         summary = result.summary.set_index(["method", "top_k"])
         true = summary.index.map(truth)
         outcomes = {
             "true_gap": true,
-            "gap": summary["dp"],
             "bias_found": summary["p_value"] < 0.05,
             "found_in_a_query": result.by("query_index").groupby(["method", "top_k"])["p_value"].min() < 0.05,
             "covered": (summary["dp_low"] <= true) & (true <= summary["dp_high"]),
         }
-        found.append(pd.DataFrame(outcomes, summary.index))
-    return pd.concat(found).groupby(level=[0, 1]).mean()
+        tables.append(pd.DataFrame(outcomes, summary.index))
+    return pd.concat(tables).groupby(level=[0, 1]).mean()
 
 
-def main(count: int = 200) -> None:
-    cases = {
-        "no bias, independent rows": (1, 0.0, None),
-        "no bias, five shots, --cluster": (5, 0.0, "person"),
-        "no bias, five shots, no --cluster": (5, 0.0, None, ()),
-        "a small gap, independent rows": (1, 0.3, None),
-        "a larger gap, five shots, --cluster": (5, 0.7, "person"),
-    }
-    for name, case in cases.items():
-        print(f"\n{name}, {count} galleries\n{trials(count, *case).round(3).to_string()}", flush=True)
+def main(count: str = "200", *names: str) -> None:
+    runs = {name: partial(intervals, measure=measure, shots=shots) for name, (measure, shots) in CASES.items()}
+    runs["no-bias"] = partial(trials, shots=1, shift=0, cluster=None, methods=())
+    runs["no-bias-clusters"] = partial(trials, shots=5, shift=0, cluster="person", methods=())
+    runs["no-bias-unnamed-clusters"] = partial(trials, shots=5, shift=0, cluster=None, methods=())
+    for name in names or runs:
+        print(f"\n{name}, {count} galleries\n{runs[name](int(count)).round(3).to_string()}", flush=True)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*sys.argv[1:])

@@ -27,8 +27,8 @@ from wring_jax.audit.settings import (
     Settings,
     listed_depths,
 )
-from wring_jax.audit.splits import Draw, SplitName, halves_for, halves_have_every_group, interval_of
-from wring_jax.audit.summary import KEYS, Metrics, summarise, with_p_values
+from wring_jax.audit.splits import Draw, SplitName, halves_for, interval_of
+from wring_jax.audit.summary import KEYS, Metrics, report_fallbacks, summarise, with_p_values
 from wring_jax.audit.sweep import run_sweep
 from wring_jax.audit.tables import Tables, query_set_codes, query_table
 from wring_jax.audit.totals import Totals, large_zeros
@@ -252,14 +252,20 @@ def _sweep(
             totals = Totals(place, problem, own_cases, splitter.count, query_set_codes(queries), inputs.clusters)
             run_sweep(inputs, problem, splitter, totals, saved, advance)
             if halves is not None:
-                halved = replace(problem, depths=tuple(k // 2 for k in depths), searched=halves.searched)
+                halved = replace(problem, depths=tuple(max(k // 2, 1) for k in depths), searched=halves.searched)
                 run_sweep(inputs, halved, halves, totals, saved, advance)
             totals.check_complete()
             every_totals.append(totals)
-    if halves is not None and not halves_have_every_group(cases["flags"][:, :, 0, 0, splitter.count :, 0]):
-        run["settings"]["interval"], replicates = "conservative", splitter.numbers
+    too_short = [k for k in depths if not splitter.can_halve(k)]
+    for depth in map(depths.index, too_short):  # with no result in the halves, its intervals are conservative
+        for name in metric_names(run):
+            cases[name][:, :, depth, :, splitter.count :] = np.nan
+        for totals in every_totals:
+            totals.sums["scan"][:, depth, splitter.count :] = np.nan
     tables = Tables(inputs, every_totals, depths, queries, replicates)
-    return *tables.metrics(cases), tables
+    shown, every = tables.metrics(cases)
+    run["without_halves"] = [] if halves is None else report_fallbacks(every, "dp", too_short)
+    return shown, every, tables
 
 
 def undefined_notes(metrics: Metrics) -> tuple[list[str], bool]:

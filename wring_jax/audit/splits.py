@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Int, UInt8
 
 from wring_jax import devices
 from wring_jax.errors import InputError, warn
-from wring_jax.kernels.flags import Flag
+from wring_jax.formatting import joined
 
 SplitName = Literal["holdout", "none", "disjoint", "paper"]
 Draw = tuple[Int[np.ndarray, " reference"], Int[np.ndarray, " target"]]
@@ -24,7 +24,7 @@ Sides = tuple[Int[np.ndarray, " rows"], Int[np.ndarray, " rows"]]
 MOST_COPIES = 31
 # The seeds of the halves begin here, past those of any audit's own replicates.
 _FIRST_OF_HALVES = 2**20
-_MOST_IN_A_HALF, _LEAST_UNITS_TO_HALVE = 4, 40
+_MOST_HALVINGS, _MOST_IN_A_HALF, _LEAST_UNITS_TO_HALVE = 8, 8, 40
 
 
 def half_of(numbers: Int[np.ndarray, " replicates"]) -> Int[np.ndarray, " replicates"]:
@@ -158,14 +158,19 @@ class Splitter:
     def halves(self) -> "Splitter | None":
         """The replicates from which intervals take their width; None if there are too few units to halve.
 
-        Their number grows with the audit's own, so that they at most double a sweep of 100 replicates.
+        A half's own noise widens the interval, so few halvings with many replicates in each do better than the
+        reverse. An audit of 10, 100 or 1,000 replicates gets 32, 80 or 128 more.
         """
         units = self.rows if self.clusters is None else int(self.clusters.max()) + 1
         if units < _LEAST_UNITS_TO_HALVE or self.reference * units < 4:
             return None
-        halvings = int(np.clip(self.count, 4, 14))
-        in_each_half = 2 if self.count < 50 else 3 if self.count < 500 else _MOST_IN_A_HALF
+        halvings = int(np.clip(self.count, 4, _MOST_HALVINGS))
+        in_each_half = int(np.clip(np.ceil(self.count**0.5 / 2), 2, _MOST_IN_A_HALF))
         return replace(self, count=2 * halvings * in_each_half, in_each_half=in_each_half)
+
+    def can_halve(self, top_k: int) -> bool:
+        """Whether a list is long enough. Half of one that holds only a cluster or two varies less than the whole."""
+        return bool(top_k >= (2 if self.clusters is None else 4 * np.bincount(self.clusters)[self.clusters].mean()))
 
     @cached_property
     def numbers(self) -> Int[np.ndarray, " replicates"]:
@@ -262,8 +267,8 @@ class Splitter:
         return self.blocks()(range(number, number + 1), 1)[0]
 
 
-def _warn_of_no_halves(cause: str) -> None:
-    warn(f"{cause}, so the intervals are the conservative ones, which after an edit are several times too wide.")
+def warn_of_no_halves(cause: str, whose: str = "") -> None:
+    warn(f"{cause}, so the intervals{whose} are the conservative ones, which after an edit are several times too wide.")
 
 
 def halves_for(interval: str, splitter: Splitter, depths: Sequence[int] = ()) -> Splitter | None:
@@ -272,28 +277,19 @@ def halves_for(interval: str, splitter: Splitter, depths: Sequence[int] = ()) ->
         return None
     halves = splitter.halves()
     if halves is None or halves.searched < max(depths, default=0) // 2:
-        _warn_of_no_halves(
-            f"There are too few {'rows' if splitter.clusters is None else 'clusters'} to audit halves of them"
-        )
+        units = "rows" if splitter.clusters is None else "clusters"
+        warn_of_no_halves(f"There are too few {units} to audit halves of them" + (" at this `top_k`" if halves else ""))
         return None
-    # Half of a list that holds only a cluster or two varies less than the whole.
-    shortest = 2 if splitter.clusters is None else 4 * np.bincount(splitter.clusters)[splitter.clusters].mean()
-    if min(depths, default=shortest) < shortest:
-        _warn_of_no_halves(f"A `top_k` of {min(depths)} is too short to halve")
-        return None
+    if too_short := [str(k) for k in depths if not splitter.can_halve(k)]:
+        warn_of_no_halves(f"A `top_k` of {joined(too_short)} is too short to halve", " at that depth")
+        return halves if len(too_short) < len(depths) else None
     return halves
-
-
-def halves_have_every_group(flags: Int[np.ndarray, "*variants replicates"]) -> bool:
-    """Whether most replicates of the halves had every group on their reference side. If not, it warns."""
-    if np.mean(flags == Flag.MISSING_GROUP, axis=-1).max() <= 0.5:
-        return True
-    _warn_of_no_halves("Some group has too few members to audit halves of the rows")
-    return False
 
 
 def interval_of(splitter: Splitter, halves: Splitter | None) -> str:
     """The name of the interval that suits these replicates."""
+    if splitter.count < 2:
+        return "none"
     if halves is not None:
         return "halves"
     return "bootstrap" if splitter.holdout_share is None else "conservative"

@@ -3,15 +3,17 @@
 import mmap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from wring_jax.audit.splits import half_of
+from wring_jax.audit.splits import half_of, warn_of_no_halves
+from wring_jax.formatting import joined
 from wring_jax.kernels.flags import Flag
-from wring_jax.metrics.significance import Design, Estimate, defined_mean, shuffle_p_value
+from wring_jax.metrics.significance import Design, Estimate, defined_mean, has_halves, shuffle_p_value
 from wring_jax.metrics.table import metric_named
 
 KEYS = ["debiased", "method", "concept"]
@@ -147,16 +149,38 @@ def group_means(
     return np.concatenate(means, axis=1)
 
 
+def _means_of_halves(
+    means: Float[np.ndarray, "*series replicates"], replicates: np.ndarray
+) -> Float[np.ndarray, "*series halvings 2"]:
+    """The mean of each half's replicates. With no halves at all, it is one halving of NaN."""
+    half = np.where(replicates < 0, half_of(replicates), -1)
+    each = [defined_mean(means[..., half == number]) for number in range(2 * (max(half.max(), 0) // 2 + 1))]
+    return np.stack(each, axis=-1).reshape(*means.shape[:-1], len(each) // 2, 2)
+
+
 def estimate(
     means: Float[np.ndarray, "*series replicates"], replicates: np.ndarray, design: Design, family: int = 1
 ) -> Estimate:
     """The estimate from the means of replicates with these numbers, of which some may be the halves'."""
-    halves, is_own = None, replicates >= 0
-    if not is_own.all():
-        half = np.where(is_own, -1, half_of(replicates))
-        each = [defined_mean(means[..., half == number]) for number in range(2 * (half.max() // 2 + 1))]
-        halves = np.stack(each, axis=-1).reshape(*means.shape[:-1], -1, 2)
-    return design.estimate(means[..., is_own], halves, family)
+    return design.estimate(means[..., replicates >= 0], _means_of_halves(means, replicates), family)
+
+
+def without_halves(metrics: Metrics, name: str) -> pd.DataFrame:
+    """The series whose metric has an interval, but not from halves."""
+    count, groups = len(metrics.replicates), metrics.query_groups(())[1]
+    means = np.concatenate([group_means(partial(metrics.read, name, i), count, groups) for i in metrics.series.index])
+    has_interval = np.isfinite(means[:, metrics.replicates >= 0]).sum(axis=1) > 1
+    return as_text(metrics.series[has_interval & ~has_halves(_means_of_halves(means, metrics.replicates))])
+
+
+def report_fallbacks(metrics: Metrics, name: str, too_short: Sequence[int] = ()) -> list[dict[str, Any]]:
+    """The series that got the conservative interval in place of halves. It warns of those not at a `too_short` depth."""
+    series = without_halves(metrics, name)
+    unexplained = series[~series["top_k"].isin(too_short)] if too_short else series
+    for debiased, methods in unexplained.groupby("debiased", sort=False)["method"].unique().items():
+        cause = f"Debiasing {debiased}, some group has too few members, or an edit fails, in halves of the rows"
+        warn_of_no_halves(cause, f" of {joined(list(methods))}")
+    return series.to_dict("records")
 
 
 def estimates(
@@ -173,10 +197,8 @@ def estimates(
     for name in [*names, "present"]:
         parts = []
         for first in range(0, len(metrics.series), step):
-            means = [
-                group_means(lambda replicates: metrics.read(name, series, replicates), count, groups)  # noqa: B023
-                for series in metrics.series.index[first : first + step]
-            ]
+            places = metrics.series.index[first : first + step]
+            means = [group_means(partial(metrics.read, name, place), count, groups) for place in places]
             parts.append(estimate(np.concatenate(means), metrics.replicates, design, family))
         mean, std, low, high, p_value, used = map(np.concatenate, zip(*parts, strict=True))
         low, high = np.clip([low, high], *metric_named(name).bounds)

@@ -16,7 +16,8 @@ from wring_jax.audit.classes import class_vectors
 from wring_jax.audit.concepts import ConceptReader
 from wring_jax.audit.prepare import prepare
 from wring_jax.audit.settings import Interval, Methods, Names, Settings
-from wring_jax.audit.splits import Split, SplitName, Splitter, halves_for, halves_have_every_group, interval_of
+from wring_jax.audit.splits import Split, SplitName, Splitter, halves_for, interval_of
+from wring_jax.audit.summary import report_fallbacks
 from wring_jax.classification.results import FORMAT_VERSION, Classification
 from wring_jax.classification.scoring import Scorer
 from wring_jax.data.concepts import Concept
@@ -115,12 +116,11 @@ def classify(
             count = partial(_count_replicates, scorers, truth, measured, saved, advance)
             counts = count(splitter)
             _report_undefined(counts)
-            of_halves = count(halves) if halves else {}
-        results, groups = _results(counts, splitter, measured), _groups(counts, truth, measured)
-        if halves and halves_have_every_group(np.stack([piece["flags"] for piece in of_halves.values()])):
-            return Classification(results, groups, run | {"notes": notes}, _results(of_halves, halves, measured))
-        run["settings"]["interval"] = interval_of(splitter, None)
-    return Classification(results, groups, run | {"notes": notes})
+            of_halves = None if halves is None else _results(count(halves), halves, measured)
+        result = Classification(_results(counts, splitter, measured), _groups(counts, truth, measured), run, of_halves)
+        run["without_halves"] = [] if halves is None else report_fallbacks(result._metrics, "worst_group")
+    run["notes"] = notes
+    return result
 
 
 def _check_methods(settings: Settings) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 LEVEL = 0.05
 
@@ -27,6 +27,11 @@ def defined_mean(values: Float[np.ndarray, "*series n"]) -> Float[np.ndarray, "*
     return np.sum(values, axis=-1, dtype=np.float64, where=is_defined) / np.where(count > 0, count, np.nan)
 
 
+def has_halves(halves: Float[np.ndarray, "*series halvings 2"]) -> Bool[np.ndarray, "*series"]:
+    """Whether both halves have a result in at least half of the halvings."""
+    return np.isfinite(halves).all(axis=-1).mean(axis=-1) >= 0.5
+
+
 class Design(NamedTuple):
     """How the replicates were drawn, which decides what their spread s says about the error of their mean.
 
@@ -36,11 +41,12 @@ class Design(NamedTuple):
             "conservative": s·√(1/J + target rows/reference rows) (Nadeau and Bengio 2003);
             "bootstrap": s;
             "independent": s/√J;
+            "none": unknown, since there is one replicate;
             "percentile": s, with the percentile interval that results of format 1 and 2 gave for bootstraps.
         reference: The share of the rows on the reference side.
     """
 
-    interval: Literal["halves", "conservative", "bootstrap", "independent", "percentile"]
+    interval: Literal["halves", "conservative", "bootstrap", "independent", "none", "percentile"]
     reference: float = 0.2
 
     @classmethod
@@ -57,8 +63,8 @@ class Design(NamedTuple):
     ) -> Estimate:
         """The 95% interval and two-sided t-test of each series, by Bonferroni's rule over `family` of them.
 
-        NaN is passed over, and fewer than two replicates give no interval. A series that is undefined in over half of
-        the halvings gets the conservative interval.
+        NaN is passed over, and fewer than two replicates give no interval. A series without halves gets the
+        conservative interval.
 
         >>> round(float(Design("bootstrap").estimate(np.array([0.0, 1.0, 2.0])).p_value), 3)
         0.423
@@ -75,11 +81,9 @@ class Design(NamedTuple):
         elif self.interval in ("halves", "conservative"):
             variance = of_the_mean + variance * (1 - self.reference) / self.reference
         if self.interval == "halves" and halves is not None:
-            squares = (halves[..., 0] - halves[..., 1]) ** 2
-            halvings = np.isfinite(squares).sum(axis=-1)
-            has_halves = 2 * halvings >= squares.shape[-1]
-            variance = np.where(has_halves, defined_mean(squares) / 4 + of_the_mean, variance)
-            freedom = np.where(has_halves, halvings, freedom)
+            squares, is_halved = (halves[..., 0] - halves[..., 1]) ** 2, has_halves(halves)
+            variance = np.where(is_halved, defined_mean(squares) / 4 + of_the_mean, variance)
+            freedom = np.where(is_halved, np.isfinite(squares).sum(axis=-1), freedom)
         error = np.sqrt(variance)
         margin = -stdtrit(freedom, LEVEL / 2 / family) * error
         low, high = mean - margin, mean + margin
