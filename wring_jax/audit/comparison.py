@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from wring_jax.audit.splits import warn_of_no_halves
 from wring_jax.audit.summary import Metrics, as_text, estimates, grid, group_means, paired_difference
 from wring_jax.data.names import listed
 from wring_jax.errors import InputError, choices, warn
@@ -135,6 +136,9 @@ def compare(
             "The result has one replicate, so a difference has no interval or p-value. Run the audit with `split` "
             "holdout and several `bootstraps`, or compare with over='queries'."
         )
+    intervals = {Design.of(each.run["settings"]).interval for each in (result, other or result)}
+    if over == "replicates" and intervals == {"halves", "conservative"}:
+        warn_of_no_halves("Only one of the results has halves")
     table = pd.concat(tables, ignore_index=True)
     return table.assign(p_value=holm(table["p_value"].to_numpy())) if correction else table
 
