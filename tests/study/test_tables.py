@@ -15,7 +15,7 @@ from wring_jax.report.typesetting import Table, as_latex, as_markdown
 from wring_jax.study import tables
 
 HOSTILE = "[a] *b* _c_ | <script>x</script> &amp; $\\alpha^2$ 50% #1 {d} ~e `f` \\input{g}\nh"
-BOOTSTRAP = Design("disjoint", 0.2)
+BOOTSTRAP = Design("bootstrap", 0.2)
 
 
 def bootstrap_p_value(values):

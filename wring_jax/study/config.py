@@ -83,7 +83,7 @@ class Dataset(_Section):
     task: str | None = None
     classes: str | dict[str, Several[str]] | None = None
 
-    def feeds(self, kind: Kind) -> bool:
+    def can_give(self, kind: Kind) -> bool:
         """Whether the data set has what an output of this kind needs."""
         searched, classified = bool(self.queries or self.texts), self.task is not None
         return {"similarity": True, "classification": classified, "cost": searched or classified}.get(kind, searched)
@@ -99,7 +99,7 @@ class Output(_Section):
     measure: Literal["abs_change", "relative_change"] = "abs_change"
 
     def reads(self, name: str, dataset: Dataset) -> bool:
-        return dataset.feeds(self.kind) and name in self.where.get("dataset", [name])
+        return dataset.can_give(self.kind) and name in self.where.get("dataset", [name])
 
 
 class Config(_Section):
@@ -122,14 +122,14 @@ class Config(_Section):
 
     def variants(self) -> dict[str, int]:
         """The baseline, then each method with each of the directions that it leaves open, and their replicates."""
-        fewer = {_spelling(spec): count for spec, count in self.fewer_bootstraps.items()}
-        found = {"baseline": self.bootstraps}
-        for spec in map(_spelling, self.methods):
+        fewer = {_canonical_name(spec): count for spec, count in self.fewer_bootstraps.items()}
+        counts = {"baseline": self.bootstraps}
+        for spec in map(_canonical_name, self.methods):
             names = [spec]
             if spec not in REFERENCE_METHODS:
                 names = [_name(with_directions(registry.get(spec), kind)) for kind in self.directions]
-            found |= dict.fromkeys(names, min(fewer.get(spec, self.bootstraps), self.bootstraps))
-        return found | {"baseline": self.bootstraps}
+            counts |= dict.fromkeys(names, min(fewer.get(spec, self.bootstraps), self.bootstraps))
+        return counts | {"baseline": self.bootstraps}
 
     def split_of(self, output: Output) -> SplitName:
         splits = {each.split or self.split for name, each in self.datasets.items() if output.reads(name, each)}
@@ -149,7 +149,7 @@ def _name(method: Method) -> str:
     return recipe if is_recipe and described == registry.describe(registry.get(recipe)) else described
 
 
-def _spelling(spec: str) -> str:
+def _canonical_name(spec: str) -> str:
     plain = spec.strip().lower()
     return plain if plain in REFERENCE_METHODS else _name(registry.get(spec))
 
@@ -161,14 +161,14 @@ def load_config(
     if not path.is_file():
         raise InputError(f"{path} is not a file. Name a config, such as experiments/figure-3.toml.")
     try:
-        given = tomllib.loads(decode_text(path.read_bytes(), path))
+        document = tomllib.loads(decode_text(path.read_bytes(), path))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}. Mend that line.") from None
-    check_version(path, "config", given.get("version", FORMAT_VERSION), FORMAT_VERSION)
+    check_version(path, "config", document.get("version", FORMAT_VERSION), FORMAT_VERSION)
     overrides = {key: value for key, value in (overrides or {}).items() if value is not None}
     try:
         with registry.importing_from(str(path.parent)):
-            config = _completed(Config.model_validate(given | overrides))
+            config = _completed(Config.model_validate(document | overrides))
     except ValidationError as error:
         raise InputError(f"{path}: {_explained(error)}") from None
     except InputError as error:
@@ -191,9 +191,11 @@ def load_config(
 def _completed(config: Config) -> Config:
     """Check what spans several keys, and add the usual outputs if there are none."""
     config.variants()
-    listed = [_spelling(spec) for spec in config.methods]
-    if stray := [spec for spec in config.fewer_bootstraps if _spelling(spec) not in listed]:
-        raise InputError(f"fewer_bootstraps names {stray[0]!r}, which is not in methods. {choices(stray[0], listed)}")
+    listed = [_canonical_name(spec) for spec in config.methods]
+    if unlisted := [spec for spec in config.fewer_bootstraps if _canonical_name(spec) not in listed]:
+        raise InputError(
+            f"fewer_bootstraps names {unlisted[0]!r}, which is not in methods. {choices(unlisted[0], listed)}"
+        )
     usual = [Output(kind="summary", name="summary"), Output(kind="classification", name="classification")]
     outputs = config.outputs or [o for o in usual if any(o.reads(*each) for each in config.datasets.items())]
     names = [output.name for output in outputs]
@@ -207,8 +209,10 @@ def _completed(config: Config) -> Config:
             needed = "task" if output.kind == "classification" else "queries"
             raise InputError(f"{output.name} has no data set with the key {needed}. Add it to one.")
         config.split_of(output)
-    if idle := [name for name, dataset in config.datasets.items() if not any(o.reads(name, dataset) for o in outputs)]:
-        raise InputError(f"no output reads the data set {idle[0]!r}. Give it queries or a task, or remove it.")
+    if unread := [
+        name for name, dataset in config.datasets.items() if not any(o.reads(name, dataset) for o in outputs)
+    ]:
+        raise InputError(f"no output reads the data set {unread[0]!r}. Give it queries or a task, or remove it.")
     return config.model_copy(update={"outputs": outputs})
 
 

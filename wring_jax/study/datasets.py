@@ -112,14 +112,14 @@ def open_datasets(config: Config, models: Sequence[str], data: Path, beside: Pat
             skipped.append(f"The reference set of {name}: {located(spec.reference_set, data)} does not exist.")
             spec = spec.model_copy(update={"reference_set": None})
         wanted = [model_at(spec.model, beside)] if spec.model else list(models) or [DEFAULT_MODEL]
-        for found in filter(None, (ready.get((spec.source, model)) for model in wanted)):
-            swap = found.model_dump(exclude={"images"}) | {"images": spec.images or spec.source}
+        for embeddings in filter(None, (ready.get((spec.source, model)) for model in wanted)):
+            swap = embeddings.model_dump(exclude={"images"}) | {"images": spec.images or spec.source}
             swap |= {"id_column": None, "embedding_column": None}
             opened.append(open_dataset(name, spec.model_copy(update=swap), (), data, beside))
         if not (rest := [model for model in wanted if (spec.source, model) not in ready]):
             continue
         if config.skip_missing and is_missing(spec.source):
-            under = f" under {', '.join(rest)}" * (rest != wanted)
+            under = "" if rest == wanted else f" under {', '.join(rest)}"
             skipped.append(f"The data set {name}{under}: {located(spec.source, data)} does not exist.")
         else:
             opened.append(open_dataset(name, spec, rest if models else (), data, beside))
@@ -132,41 +132,34 @@ def open_datasets(config: Config, models: Sequence[str], data: Path, beside: Pat
 
 def open_dataset(name: str, spec: Dataset, models: Sequence[str], data: Path, beside: Path) -> Opened:
     """Images, labels and embeddings are looked for under `data`, and the other files `beside` the config."""
-    found: dict[str, Any] = {"queries": [located(source, beside) for source in spec.queries]}
-    for key, folder in {
-        "source": data,
-        "labels": data,
-        "images": data,
-        "reference_set": data,
-        "prompts": beside,
-        "classes": beside,
-    }.items():
+    paths: dict[str, Any] = {"queries": [located(source, beside) for source in spec.queries]}
+    for key in ("source", "labels", "images", "reference_set", "prompts", "classes"):
         if isinstance(path := getattr(spec, key), str):
-            found[key] = located(path, folder)
-    spec = spec.model_copy(update=found)
+            paths[key] = located(path, beside if key in ("prompts", "classes") else data)
+    spec = spec.model_copy(update=paths)
     for path in (spec.prompts, spec.classes):
         if isinstance(path, str) and not Path(path).is_file():
             raise InputError(f"{path} does not exist. Paths of prompts and classes start from the config's folder.")
     for source in spec.queries:
         (load_store if is_embedded(source) else read_queries)(source)
 
-    own = spec.model and model_at(spec.model, beside)
+    tied_model = spec.model and model_at(spec.model, beside)
     rows: Store | ImageSet
     if is_embedded(spec.source):
         rows = load_store(spec.source, spec.labels, id_column=spec.id_column, embedding_column=spec.embedding_column)
-        if own and not rows.model:
-            checkpoint = checkpoint_at_hand(own)
-            model, revision = (checkpoint.name, checkpoint.revision) if checkpoint else (own, None)
+        if tied_model and not rows.model:
+            checkpoint = checkpoint_at_hand(tied_model)
+            model, revision = (checkpoint.name, checkpoint.revision) if checkpoint else (tied_model, None)
             rows = replace(rows, model=model, revision=revision)
         if len(models) > 1 and not rows.model:
             raise InputError(
                 f"{spec.source} holds one model's embeddings, and there are several models. Name its model."
             )
-        chosen = [own or (models[0] if len(models) == 1 else rows.model)]
+        chosen = [tied_model or (models[0] if len(models) == 1 else rows.model)]
         model_of(rows, chosen[0])
     else:
         rows = open_images(spec.source, spec.labels, id_column=spec.id_column)
-        chosen = [own] if own else [*models] or [DEFAULT_MODEL]
+        chosen = [tied_model] if tied_model else [*models] or [DEFAULT_MODEL]
     rows = _recoded(_narrowed(rows, spec), spec)
     columns = [*rows.labels.columns, *spec.pseudo_labels]
     for concept in filter(None, [*spec.debias, *(spec.watch or ()), spec.task]):
@@ -177,12 +170,12 @@ def open_dataset(name: str, spec: Dataset, models: Sequence[str], data: Path, be
 
 
 def _matching(rows: Store | ImageSet, column: str, values: Sequence[str]) -> np.ndarray:
-    codes, found = pd.factorize(rows.labels[find_column(rows.labels, column, rows.name)])
-    keys, wanted = [label_key(str(value)) for value in found], set(map(label_key, values))
+    codes, labels = pd.factorize(rows.labels[find_column(rows.labels, column, rows.name)])
+    keys, wanted = [label_key(str(value)) for value in labels], set(map(label_key, values))
     if absent := [value for value in values if label_key(value) not in keys]:
         message = f"{rows.name}: no row has the {column} {some(list(map(repr, absent)))}."
         if len(absent) == len(values):
-            raise InputError(f"{message} {choices(absent[0], map(str, found))}")
+            raise InputError(f"{message} {choices(absent[0], map(str, labels))}")
         warn(message)
     return np.array([*(key in wanted for key in keys), False])[codes]
 
@@ -209,6 +202,7 @@ def _recoded(rows: Store | ImageSet, spec: Dataset) -> Store | ImageSet:
         if masks.sum(axis=0).max(initial=0) > 1:
             raise InputError(f"{rows.name}: recoding {name} puts a label into two groups. Keep it in one.")
         column = np.select(masks, [np.array(group, object) for group in recoding.groups], None)  # type: ignore[call-overload]
-        name += MODEL_LABELLED * guessed.endswith(MODEL_LABELLED)
+        if guessed.endswith(MODEL_LABELLED):
+            name += MODEL_LABELLED
         rows = replace(rows, labels=rows.labels.assign(**{name: column}))
     return rows

@@ -7,8 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from wring_jax.errors import InputError
 from wring_jax.files import atomic_folder, check_version, refuse_existing
+from wring_jax.study.config import Config
 
 FORMAT_VERSION = 1
 RECORD = "study.json"
@@ -27,11 +30,19 @@ def read_record(folder: Path) -> dict[str, Any] | None:
     return record
 
 
-def check_folder(folder: Path, config: dict[str, Any], names: list[str], overwrite: bool) -> None:
+def _was_run_with(record: dict[str, Any], config: Config) -> bool:
+    """A key that the record's release lacked counts as its default."""
+    try:
+        return Config.model_validate(record.get("config")).model_dump() == config.model_dump()
+    except ValidationError:
+        return False
+
+
+def check_folder(folder: Path, config: Config, names: list[str], overwrite: bool) -> None:
     """Refuse, before long work, a folder that holds another study or other files of the same names."""
     earlier = read_record(folder)
     refuse_existing([folder / RECORD], overwrite=True)
-    if earlier and earlier.get("config") != config and not overwrite:
+    if earlier and not _was_run_with(earlier, config) and not overwrite:
         raise InputError(
             f"{folder} holds a study with other settings. Choose another --out, or pass --overwrite to replace it. "
             "Finished cells are reused either way."

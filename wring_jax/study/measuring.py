@@ -35,7 +35,7 @@ Placed = Iterator[tuple[dict[str, str], Cell]]
 Work = Callable[[dict[str, Any], list[str], Path], Mapping[str, Cell]]
 
 
-def unfit(setting: Setting, config: Config, measure: str) -> dict[str, str]:
+def unusable_methods(setting: Setting, config: Config, measure: str) -> dict[str, str]:
     """The config's methods that cannot be run for this measure on this data set, and why."""
     reasons = {}
     is_unlabelled = (setting.spec.split or config.split) == "none" and setting.reference_set is None
@@ -60,27 +60,25 @@ def _grid(
     setting: Setting, config: Config, cells: Cells, identity: list[Any], work: Work, measure: str
 ) -> Iterator[Cell]:
     """The cells of every debiasing and method, in the config's order."""
-    spec, left_out = setting.spec, unfit(setting, config, measure) if config.skip_missing else {}
-    split = spec.split or config.split
+    spec, split = setting.spec, setting.spec.split or config.split
+    left_out = unusable_methods(setting, config, measure) if config.skip_missing else {}
     variants = {name: 1 if split == "none" else n for name, n in config.variants().items() if name not in left_out}
     for debias in dict.fromkeys(spec.debias):
-        made: dict[str, Cell] = {}
+        by_method: dict[str, Cell] = {}
         for count in dict.fromkeys(variants.values()):
-            options = config.model_dump(include={"reference", "seed", "interval"}) | {
-                "split": split,
-                "cluster": spec.cluster,
-            }
-            options |= {"debias": debias, "watch": _watched(setting), "bootstraps": count, "min_group": spec.min_group}
+            options = config.model_dump(include={"reference", "seed", "interval"}) | {"split": split}
+            options |= {"cluster": spec.cluster, "min_group": spec.min_group}
+            options |= {"debias": debias, "watch": _watched(setting), "bootstraps": count}
             names = [name for name in variants if variants[name] == count]
-            made |= cells.get([*identity, setting.identity, options], names, partial(work, options))
-        yield from (made[name] for name in variants)
+            by_method |= cells.get([*identity, setting.identity, options], names, partial(work, options))
+        yield from (by_method[name] for name in variants)
 
 
 def _named(methods: list[str]) -> list[str | Named]:
     return [name if name in REFERENCE_METHODS else Named(name, name) for name in methods]
 
 
-def _common(setting: Setting) -> dict[str, Any]:
+def _shared_arguments(setting: Setting) -> dict[str, Any]:
     arguments = {"prompts": setting.spec.prompts, "reference_set": setting.reference_set}
     return arguments | {"model": setting.model, "progress": setting.progress}
 
@@ -98,7 +96,7 @@ def _parts(setting: Setting, concept: str) -> list[str]:
 def _by_method(table: pd.DataFrame, run: dict[str, Any], methods: list[str]) -> dict[str, Cell]:
     """A result of one debiasing as cells. Names carry the mark of model-made labels from here on."""
     ((_, parts),) = run["debiased"].items()
-    names = {name: name + MODEL_LABELLED * concept["model_labelled"] for name, concept in run["concepts"].items()}
+    names = {name: _with_mark(name, concept["model_labelled"]) for name, concept in run["concepts"].items()}
     table = table.astype(dict.fromkeys(table.select_dtypes("category"), str))
     columns = {column for part in parts for column in part.split(":")}
     roles = {name: "related" if columns & set(name.split(":")) else "other" for name in names}
@@ -118,15 +116,15 @@ def retrieval(setting: Setting, config: Config, cells: Cells) -> Placed:
     top_k = setting.spec.top_k or config.top_k
 
     def work(queries: Store, options: dict[str, Any], methods: list[str], checkpoints: Path) -> dict[str, Cell]:
-        arguments: dict[str, Any] = options | _common(setting) | {"methods": _named(methods)}
+        arguments: dict[str, Any] = options | _shared_arguments(setting) | {"methods": _named(methods)}
         result = run_audit(setting.store, queries, top_k=top_k, checkpoints=checkpoints, **arguments)
         cases = pd.concat([*result._metrics.parts(), *result._metrics.parts(halves=True)], ignore_index=True)
-        made = _by_method(cases.drop(columns="strength"), result.run, methods)
+        by_method = _by_method(cases.drop(columns="strength"), result.run, methods)
         examples = result.examples[result.examples["top_k"] == result.run["settings"]["top_k"]]
-        for name, cell in made.items():
+        for name, cell in by_method.items():
             shown = examples.loc[examples["method"] == name, ["query", "rank", "row", "id", "group"]]
             cell.about.update(examples=shown.to_dict("list"))
-        return made
+        return by_method
 
     for name, queries in setting.queries.items():
         identity = ["retrieval", store_digest(queries), top_k]
@@ -138,12 +136,12 @@ def classification(setting: Setting, config: Config, cells: Cells) -> Placed:
     task, classes = str(setting.spec.task), setting.spec.classes
 
     def work(options: dict[str, Any], methods: list[str], checkpoints: Path) -> dict[str, Cell]:
-        arguments: dict[str, Any] = options | _common(setting) | {"methods": _named(methods)}
+        arguments: dict[str, Any] = options | _shared_arguments(setting) | {"methods": _named(methods)}
         result = classify(setting.store, task=task, classes=classes, checkpoints=checkpoints, **arguments)
-        named = pd.concat([result.results, result._halves]).assign(
-            task=task + MODEL_LABELLED * result.run["task"]["model_labelled"]
+        cases = pd.concat([result.results, result._halves])
+        return _by_method(
+            cases.assign(task=_with_mark(task, result.run["task"]["model_labelled"])), result.run, methods
         )
-        return _by_method(named, result.run, methods)
 
     for cell in _grid(setting, config, cells, ["classification", *_task_identity(setting)], work, "classification"):
         yield {}, cell
@@ -159,17 +157,17 @@ def _first_replicate(
 ) -> Scorer:
     """The methods, ready to edit the queries or, if there are none, the task's classes."""
     top_k = None if queries is None else setting.spec.top_k or config.top_k
-    settings = Settings.of(options | _common(setting), methods=_named(methods), watch=(), top_k=top_k)
+    settings = Settings.of(options | _shared_arguments(setting), methods=_named(methods), watch=(), top_k=top_k)
     inputs = prepare(setting.store, settings)
-    shared = inputs, inputs.specs[0], settings.chosen
+    scorer_of = partial(Scorer, inputs, inputs.specs[0], settings.chosen)
     if queries is None:
         task = ConceptReader(inputs.store, 0).concept(str(setting.spec.task))
         vectors, texts = class_vectors(
             inputs.store, task.name, task.groups, setting.spec.classes, setting.model, setting.progress
         )
-        return Scorer(*shared, vectors, texts, inputs.depths()[-1], task)
+        return scorer_of(vectors, texts, inputs.depths()[-1], task)
     sentences = None if (names := texts_of(queries)) is None else [[text] for text in names]
-    return Scorer(*shared, unit_rows(queries.embeddings), sentences, inputs.depths()[-1])
+    return scorer_of(unit_rows(queries.embeddings), sentences, inputs.depths()[-1])
 
 
 def cost(setting: Setting, config: Config, cells: Cells) -> Placed:
@@ -177,13 +175,13 @@ def cost(setting: Setting, config: Config, cells: Cells) -> Placed:
 
     def work(queries: Store | None, options: dict[str, Any], methods: list[str], _: Path) -> dict[str, Cell]:
         scorer = _first_replicate(setting, config, options, methods, queries)
-        made = {}
+        by_method = {}
         for name in methods:
-            row = {"debiased": "+".join(map(_marked, scorer.spec.concepts)), "method": name}
+            row = {"debiased": "+".join(map(_title, scorer.spec.concepts)), "method": name}
             evidence_needed = "" if name == "baseline" else costs.needs_in_words(scorer.methods[name])
             table = pd.DataFrame([row]).assign(needs=evidence_needed, seconds=costs.seconds(scorer, name))
-            made[name] = Cell(table, {"notes": []})
-        return made
+            by_method[name] = Cell(table, {"notes": []})
+        return by_method
 
     methods = [name for name in config.methods if name.strip().lower() != "oracle"]
     once = config.model_copy(update={"bootstraps": 1, "methods": methods})
@@ -196,8 +194,12 @@ def cost(setting: Setting, config: Config, cells: Cells) -> Placed:
             yield {"queries": name}, cell
 
 
-def _marked(concept: Concept) -> str:
-    return concept.name + MODEL_LABELLED * concept.model_labelled
+def _with_mark(name: str, is_model_labelled: bool) -> str:
+    return name + MODEL_LABELLED if is_model_labelled else name
+
+
+def _title(concept: Concept) -> str:
+    return _with_mark(concept.name, concept.model_labelled)
 
 
 def scores(setting: Setting, config: Config, cells: Cells) -> Placed:
@@ -206,7 +208,7 @@ def scores(setting: Setting, config: Config, cells: Cells) -> Placed:
 
     def work(queries: Store, options: dict[str, Any], methods: list[str], _: Path) -> dict[str, Cell]:
         scorer = _first_replicate(setting, config, options, methods, queries)
-        splits, spec, made = scorer.inputs.splitter.blocks()(range(1), 1), scorer.spec, {}
+        splits, spec, by_method = scorer.inputs.splitter.blocks()(range(1), 1), scorer.spec, {}
         for name in methods:
             (values,), (flags,) = scorer.scores(name, splits)
             values = np.where((flags & FATAL == 0)[:, None], values, np.nan)
@@ -218,9 +220,9 @@ def scores(setting: Setting, config: Config, cells: Cells) -> Placed:
             notes = (
                 [f"Debiasing {spec.name} with {name}: {explain(fault)}; those scores are left out."] if fault else []
             )
-            debiased = "+".join(map(_marked, spec.concepts))
-            made[name] = Cell(table.assign(debiased=debiased, method=name), {"notes": notes})
-        return made
+            debiased = "+".join(map(_title, spec.concepts))
+            by_method[name] = Cell(table.assign(debiased=debiased, method=name), {"notes": notes})
+        return by_method
 
     once = config.model_copy(update={"bootstraps": 1})
     for name, queries in setting.queries.items():
@@ -242,7 +244,7 @@ def _histograms(queries: Store, scores: np.ndarray, concept: Concept, weights: n
         for code, mean in zip(present, means, strict=True):
             counts = np.histogram(values[codes == code], edges)[0]
             density = counts / (counts.sum() or np.nan) / np.diff(edges)
-            shared = (str(query), query_set, _marked(concept), concept.groups[code], mean, separation)
+            shared = (str(query), query_set, _title(concept), concept.groups[code], mean, separation)
             rows += [(*shared, *each) for each in zip(edges[:-1], edges[1:], density, strict=True)]
     names = ["query", "query_set", "concept", "group", "mean", "separation", "score_from", "score_to", "density"]
     return pd.DataFrame(rows, columns=names)
@@ -251,7 +253,7 @@ def _histograms(queries: Store, scores: np.ndarray, concept: Concept, weights: n
 def similarity(setting: Setting, config: Config, cells: Cells) -> Placed:
     """The cosine between every two groups of different concepts (Table 1). It is too cheap to keep."""
     names = [name for concept in setting.watched for name in _parts(setting, concept)]
-    options = _common(setting) | {"reference_set": None, "min_group": setting.spec.min_group}
+    options = _shared_arguments(setting) | {"reference_set": None, "min_group": setting.spec.min_group}
     inputs = prepare(setting.store, Settings.of(options, debias=names, split="none"))
     specs, directions = {spec.name: spec for spec in inputs.specs}, {}
     if len(specs) < 2:
@@ -266,5 +268,5 @@ def similarity(setting: Setting, config: Config, cells: Cells) -> Placed:
         for kind, vectors in directions[first.name].items():
             cosines = (unit_rows(vectors) @ unit_rows(directions[second.name][kind]).T).ravel()
             pairs = zip(product(first.groups, second.groups), cosines, strict=True)
-            rows += [(f"{_marked(first)}, {_marked(second)}", kind, ", ".join(p), float(c)) for p, c in pairs]
+            rows += [(f"{_title(first)}, {_title(second)}", kind, ", ".join(p), float(c)) for p, c in pairs]
     yield {}, Cell(pd.DataFrame(rows, columns=["concepts", "directions", "groups", "cosine"]), {"notes": []})

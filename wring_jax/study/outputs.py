@@ -39,6 +39,7 @@ RECIPES: dict[Kind, Recipe] = {
     "similarity": Recipe("similarity", tables.similarity, ("dataset",)),
     "scores": Recipe("scores", tables.scores, ("model", "dataset")),
 }
+_WITH_INTERVALS = ("summary", "leaderboard", "significance", "classification")
 
 
 def selected(output: Output, rows: pd.DataFrame) -> pd.DataFrame:
@@ -88,9 +89,11 @@ def write_output(output: Output, rows: pd.DataFrame, config: Config, folder: Pat
     by: Sequence[str] = recipe.by if output.by is None else output.by
     split = config.split_of(output)
     design = Design(config.interval if split == "holdout" else "bootstrap", config.reference)
-    remarks = _remarks(tables.without_halves(rows))
+    remarks = _remarks(tables.main_replicates(rows))
     if recipe.rows != "similarity":
         remarks.append(f"Split: {split}.")
+    if output.kind in _WITH_INTERVALS and rows["replicate"].max() > 0:
+        remarks.append(tables.interval_remark(rows, design))
     if "top_k" in rows and rows.groupby("dataset", observed=True)["top_k"].nunique().max() > 1:
         by = [*by, "top_k"]
     try:

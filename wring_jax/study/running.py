@@ -21,6 +21,7 @@ from wring_jax.study.config import Config, Output, load_config
 from wring_jax.study.datasets import Setting, model_at, open_datasets, short_names
 from wring_jax.study.folder import check_folder, publishing
 from wring_jax.study.outputs import RECIPES, selected, write_output
+from wring_jax.study.tables import main_replicates
 
 _MEASURES = {
     "retrieval": measuring.retrieval,
@@ -29,7 +30,7 @@ _MEASURES = {
     "similarity": measuring.similarity,
     "scores": measuring.scores,
 }
-_KEPT = ("retrieval", "classification")
+_SAVED = ("retrieval", "classification")
 _NAMES = ("model", "dataset", "queries", "query_set", "query", "debiased", "concept", "role", "method")
 
 
@@ -45,7 +46,7 @@ class Study:
 
     def __repr__(self) -> str:
         cells = f"Cells: {self.computed} computed, {self.reused} reused."
-        skipped = ["Skipped:", *(f"  {line}" for line in self.skipped)] * bool(self.skipped)
+        skipped = ["Skipped:", *(f"  {line}" for line in self.skipped)] if self.skipped else []
         return "\n".join([*skipped, f"Wrote {', '.join(self.tables)} to {self.folder}. {cells}"])
 
 
@@ -80,19 +81,21 @@ def run_config(
 
     >>> run_config("experiments/table-1.toml", datasets="fairface").tables["table-1"]  # doctest: +SKIP
     """
-    path, swapped = Path(config), [models] if isinstance(models, str) else list(map(str, models))
-    plan = load_config(path, swapped, listed(datasets), {"top_k": top_k, "bootstraps": bootstraps})
-    folder, settings = Path(out or Path("out") / path.stem), plan.model_dump(mode="json")
+    path, named_models = Path(config), [models] if isinstance(models, str) else list(map(str, models))
+    plan = load_config(path, named_models, listed(datasets), {"top_k": top_k, "bootstraps": bootstraps})
+    folder = Path(out or Path("out") / path.stem)
     names = [f"{output.name}.{suffix}" for output in plan.outputs for suffix in ("csv", "md", "tex")]
-    check_folder(folder, settings, names, overwrite)
+    check_folder(folder, plan, names, overwrite)
     _check_methods(plan, path)
-    if swapped and (pinned := [n for n, spec in plan.datasets.items() if spec.model and [spec.model] != swapped]):
+    if named_models and (
+        pinned := [n for n, spec in plan.datasets.items() if spec.model and [spec.model] != named_models]
+    ):
         raise InputError(
             f"{path}: the data set {pinned[0]} names its own model, so --model cannot replace it. Edit it."
         )
     root = path.parent / Path(plan.data).expanduser() if data is None else Path(data)
-    chosen = list(dict.fromkeys(swapped or [model_at(model, path.parent) for model in plan.models]))
-    absent = [model for model in chosen[1:] if plan.skip_missing and not swapped and not checkpoint_at_hand(model)]
+    chosen = list(dict.fromkeys(named_models or [model_at(model, path.parent) for model in plan.models]))
+    absent = [model for model in chosen[1:] if plan.skip_missing and not named_models and not checkpoint_at_hand(model)]
     opened, skipped = open_datasets(plan, [model for model in chosen if model not in absent], root, path.parent)
     skipped[:0] = [f"The model {model} is not downloaded. Name it with --model to fetch it." for model in absent]
     every = list(dict.fromkeys(model or "unnamed" for dataset in opened for model in dataset.models))
@@ -104,7 +107,7 @@ def run_config(
         outputs = [output for output in plan.outputs if output.reads(setting.name, setting.spec)]
         wanted = {RECIPES[output.kind].rows for output in outputs}
         for measure in [name for name in _MEASURES if name in wanted or (name == "retrieval" and "examples" in wanted)]:
-            skipped += _unfit(setting, plan, measure)
+            skipped += _skipped_methods(setting, plan, measure)
             for place, cell in _MEASURES[measure](setting, plan, cells):
                 measured[measure].append(_placed(cell.table, where | place))
                 notes += [f"{where['model']}, {setting.name}: {note}" for note in cell.about["notes"]]
@@ -119,7 +122,7 @@ def run_config(
     ]
     skipped = list(dict.fromkeys(skipped))
     record = {
-        "config": settings,
+        "config": plan.model_dump(mode="json"),
         "replicates": plan.variants(),
         "inputs": described,
         "notes": notes,
@@ -128,19 +131,20 @@ def run_config(
     with publishing(folder, record | provenance.environment(), overwrite) as scratch:
         tables = {}
         for output in (output for output in plan.outputs if any(output.reads(s.name, s.spec) for _, s in used)):
-            own = rows[RECIPES[output.kind].rows]
-            own = _with_pictures(output, own, used) if output.kind == "examples" else own
-            tables[output.name] = write_output(output, own, plan, scratch)
-        for name in rows.keys() & _KEPT:
-            rows[name].query("replicate >= 0").to_parquet(scratch / f"{name}.parquet", index=False)
+            measures = rows[RECIPES[output.kind].rows]
+            if output.kind == "examples":
+                measures = _with_pictures(output, measures, used)
+            tables[output.name] = write_output(output, measures, plan, scratch)
+        for name in rows.keys() & _SAVED:
+            main_replicates(rows[name]).to_parquet(scratch / f"{name}.parquet", index=False)
     return Study(tables, folder, cells.computed, cells.reused, skipped)
 
 
-def _unfit(setting: Setting, plan: Config, measure: str) -> list[str]:
+def _skipped_methods(setting: Setting, plan: Config, measure: str) -> list[str]:
     """A line for each reason why methods are left out."""
     names = defaultdict(list)
     if plan.skip_missing and measure not in ("cost", "similarity"):
-        for name, reason in measuring.unfit(setting, plan, measure).items():
+        for name, reason in measuring.unusable_methods(setting, plan, measure).items():
             names[reason].append(name)
     return [f"On {setting.name}, {', '.join(each)}: {reason}." for reason, each in names.items()]
 
@@ -149,7 +153,7 @@ def _check_methods(plan: Config, path: Path) -> None:
     if plan.skip_missing:
         return
     kinds = {RECIPES[output.kind].rows for output in plan.outputs}
-    if "cost" in kinds and any(dataset.feeds("summary") for dataset in plan.datasets.values()):
+    if "cost" in kinds and any(dataset.can_give("summary") for dataset in plan.datasets.values()):
         kinds.add("retrieval")
     if "oracle" in plan.variants() and (wrong := kinds & {"classification", "scores"}):
         raise InputError(f"{path}: the oracle only re-ranks, so it gives no {wrong.pop()}. Put it in another config.")
@@ -172,9 +176,9 @@ def _examples(cell: Cell) -> pd.DataFrame:
 def _with_pictures(output: Output, examples: pd.DataFrame, used: list[tuple[dict[str, Any], Setting]]) -> pd.DataFrame:
     shown = selected(output, examples).sort_values("query", kind="stable").assign(picture=None)
     for where, setting in used:
-        own = (shown["model"] == where["model"]) & (shown["dataset"] == where["dataset"])
-        pictures = thumbnails(setting.store, shown.loc[own, "row"], 128, setting.spec.images)
-        shown.loc[own, "picture"] = pd.Series(pictures, shown.index[own], object)
+        is_here = (shown["model"] == where["model"]) & (shown["dataset"] == where["dataset"])
+        pictures = thumbnails(setting.store, shown.loc[is_here, "row"], 128, setting.spec.images)
+        shown.loc[is_here, "picture"] = pd.Series(pictures, shown.index[is_here], object)
         if None in pictures:
             warn(
                 f"{output.name}: some images of {setting.name} cannot be found. Name their folder with the key images."

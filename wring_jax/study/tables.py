@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from wring_jax.audit.summary import KEYS, Metrics, estimates, paired_difference, summarise
+from wring_jax.audit.summary import KEYS, Metrics, estimates, paired_difference, summarise, without_halves
 from wring_jax.errors import InputError
-from wring_jax.formatting import points, with_interval
+from wring_jax.formatting import joined, points, with_interval
 from wring_jax.metrics.significance import LEVEL, Design
 from wring_jax.metrics.table import METRICS, metric_named
 from wring_jax.report.typesetting import Table
@@ -25,7 +25,7 @@ def _distinct(*columns: str) -> list[str]:
     return list(dict.fromkeys(columns))
 
 
-def without_halves(results: pd.DataFrame) -> pd.DataFrame:
+def main_replicates(results: pd.DataFrame) -> pd.DataFrame:
     """The rows of a study's own replicates. Those of the halves serve only the intervals."""
     return results[results["replicate"] >= 0] if "replicate" in results else results
 
@@ -36,6 +36,21 @@ def _replicate_means(results: pd.DataFrame, keys: Sequence[str], metrics: Sequen
     return grouped[list(metrics)].mean().astype(float).reset_index()
 
 
+def interval_remark(results: pd.DataFrame, design: Design) -> str:
+    """The name of the intervals, and any methods that had to do without halves."""
+    if design.interval != "halves":
+        return f"Intervals and tests: {design.interval}."
+    metric, keys = "dp" if "dp" in results else "worst_group", [key for key in (*_SETTING, "top_k") if key in results]
+    means = Metrics.from_table(_replicate_means(results, [*keys, "method"], [metric]), [*keys, "method"], [metric])
+    conservative = without_halves(means, metric)
+    if len(conservative) == len(means.series):
+        return "Intervals and tests: conservative."
+    places = conservative["dataset"] + (" at k = " + conservative["top_k"].astype(str) if "top_k" in keys else "")
+    methods = conservative["method"].groupby(places, sort=False).unique()
+    exceptions = [f"conservative for {joined(list(names))} on {place}" for place, names in methods.items()]
+    return "; ".join(["Intervals and tests: from halves", *exceptions]) + "."
+
+
 def _replicates(results: pd.DataFrame, by: Sequence[str], metrics: list[str]) -> pd.DataFrame:
     """Means over the queries, for each setting, method and replicate."""
     keys = [column for column in _distinct(*_SETTING, *by, "method") if column in results]
@@ -43,7 +58,7 @@ def _replicates(results: pd.DataFrame, by: Sequence[str], metrics: list[str]) ->
 
 
 def _spread(table: pd.DataFrame, keys: list[str], metrics: list[str]) -> pd.DataFrame:
-    grouped = without_halves(table).groupby(keys, observed=True, sort=False)[metrics]
+    grouped = main_replicates(table).groupby(keys, observed=True, sort=False)[metrics]
     means, spreads = grouped.mean(), grouped.std(ddof=0)
     data = pd.concat([part for name in metrics for part in (means[name], spreads[name].rename(f"{name}_std"))], axis=1)
     # Sorted by the keys, with each key's values in the order of the config.
