@@ -174,7 +174,7 @@ def without_halves(metrics: Metrics, name: str) -> pd.DataFrame:
 
 
 def report_fallbacks(metrics: Metrics, name: str, too_short: Sequence[int] = ()) -> list[dict[str, Any]]:
-    """The series that got the conservative interval in place of halves. It warns of those not at a `too_short` depth."""
+    """The series that had no halves. It warns of them, but for those at a depth known to be `too_short`."""
     series = without_halves(metrics, name)
     unexplained = series[~series["top_k"].isin(too_short)] if too_short else series
     for debiased, methods in unexplained.groupby("debiased", sort=False)["method"].unique().items():
