@@ -19,6 +19,7 @@ def figure(result, column="dp"):
     return result.summary.set_index(["method", "concept"])[column]
 
 
+@pytest.mark.slow
 def test_two_concepts_at_once_lose_both_biases_and_their_intersections(audit):
     one, both = figure(audit()), figure(audit(debias="tone+kind", methods="projection,wring,leace,tuned,oracle"))
     assert one["wring", "kind"] > 0.3
@@ -78,6 +79,7 @@ def test_target_labels_reach_no_method(audit, data, monkeypatch):
     assert np.all(np.abs(vectors(np.unique(reference)[::2]) - honest).max(axis=(1, 2, 3)) > 1e-2)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::wring_jax.WringWarning")
 def test_a_kept_concept_moves_less(audit, data):
     # A concept that is tied to the debiased one, but has an axis of its own.

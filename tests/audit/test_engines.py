@@ -34,6 +34,7 @@ def assert_agree(pruned, dense):
         assert rows.max() < 3.01, name
 
 
+@pytest.mark.slow
 def test_the_engines_agree_for_every_method_on_an_awkward_gallery(data):
     """It has copies, rows of extreme lengths, unlabelled rows, and a size that no tile divides."""
     rows = np.r_[:601, 5:40]
@@ -52,6 +53,7 @@ def test_the_engines_agree_for_every_method_on_an_awkward_gallery(data):
     np.testing.assert_allclose(pruned.query("method in ('baseline', 'wring')")["dp"], usual["dp"], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_engines_agree_on_fairface(shared):
     folder = shared / "data/fairface"
     given = np.load(folder / "siglip-images.npy"), np.load(shared / "data/queries/people.npy")[:24]

@@ -35,6 +35,7 @@ def test_each_query_agrees_with_plain_numpy(audit, data, directions):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*spreadsheet")
 @pytest.mark.parametrize("directions", ["mean", "nearest"])
 def test_each_query_agrees_with_the_reference_on_fairface(shared, directions):

@@ -139,6 +139,7 @@ def test_changed_weights_are_never_answered_from_a_cache(audit, tmp_path, monkey
     assert np.mean(after["own"]) < 0.3 * np.mean(after["baseline"])
 
 
+@pytest.mark.slow
 def test_a_config_and_the_command_name_a_method_by_its_import_path(wring, data, tmp_path, monkeypatch):
     (tmp_path / "my_edits.py").write_text(
         "import dataclasses, wring_jax as wj\nSCALE = 0\n"

@@ -120,6 +120,7 @@ def test_a_method_that_needs_more_than_the_budget_is_refused():
         wj.run_audit(rows, rows[:2], methods="leace", bootstraps=2, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mishap", [KeyboardInterrupt(), OSError(28, "No space left on device")])
 def test_an_interrupted_audit_continues_past_damage(wring, data, plain, pieces, tmp_path, mishap):
     command, out = [*write(data, tmp_path), *OPTIONS, "--out", tmp_path / "out"], tmp_path / "out"

@@ -99,6 +99,7 @@ def test_the_whole_gallery_is_searched_once_with_labels_from_a_reference_set(aud
     assert result.summary["dp_low"].isna().all() and result.summary["p_value"][0] == 1 / 401
 
 
+@pytest.mark.slow
 def test_several_depths_are_the_separate_runs(audit):
     methods = "wring,quantile,quantile:limit=0.1,rerank"  # two share a basis, and depend on k
     both = audit(top_k=[100, 10], methods=methods)

@@ -14,6 +14,7 @@ from wring_jax.data.demo.drawing import draw
 PAGE = (Path(__file__).parents[2] / "docs" / "deploying.md").read_text("utf-8")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::wring_jax.WringWarning")
 def test_the_page_serves_and_gates_a_fix(wring, tmp_path, monkeypatch):
     pytest.importorskip("faiss")

@@ -123,6 +123,7 @@ def test_clip_matches_pytorch(tmp_path, size, activation, end_rule, weights):
     shutil.rmtree(folder)
 
 
+@pytest.mark.slow
 def test_tiny_siglip_matches_pytorch(tmp_path):
     pytest.importorskip("torch")
     from transformers import SiglipModel

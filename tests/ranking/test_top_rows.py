@@ -81,6 +81,7 @@ def sweep_over(amounts, keys, method=None):
     return swept, gap, (jnp.linspace(0, 2, amounts), jax.random.split(jax.random.key(0), keys), ROWS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [None, "leace"])
 def test_working_memory_does_not_grow_with_a_sweep(method):
     def planned(amounts, keys):
@@ -91,6 +92,7 @@ def test_working_memory_does_not_grow_with_a_sweep(method):
     assert planned(50, 640) < planned(2, 128) + 200 * 50 * 640
 
 
+@pytest.mark.slow
 def test_a_sweep_in_chunks_equals_a_loop():
     swept, gap, (amounts, keys, rows) = sweep_over(2, 67)
     gaps, one = swept(amounts, keys, rows), jax.jit(gap)

@@ -1,6 +1,9 @@
+import pytest
+
 import wring_jax as wj
 
 
+@pytest.mark.slow
 def test_the_demo_runs_offline_and_replaces_its_own_output(wring, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("wring_jax.embedding.pipeline.load_encoder", None)

@@ -82,6 +82,7 @@ def known_task(classes=2, agree=0.0, noise=0.2):
     return np.float32(images / np.linalg.norm(images, axis=1, keepdims=True)), truth, group
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [2, 3])
 def test_it_finds_the_true_classes_where_the_prompts_lean_on_the_group(classes):
     images, truth, group = known_task(classes)
@@ -106,6 +107,7 @@ def fitted(method, images, members):
 
 # Guessed classes lean on the group. The true ones are the answer in the limit of a smooth encoder that is
 # uncorrelated with the group; a supple one learns the guesses' errors too.
+@pytest.mark.slow
 @pytest.mark.parametrize(("setting", "unread"), [("labels=false:tau=0.99:gamma=1", 4), ("authors", 2)])
 def test_it_finds_them_too_without_reading_the_labels_that_it_guesses(setting, unread):
     images, truth, group = known_task()

@@ -75,6 +75,7 @@ def test_a_second_run_computes_and_changes_nothing(config, wring):
     assert contents("out/toy") == before
 
 
+@pytest.mark.slow
 def test_only_a_new_method_is_computed_and_an_old_output_goes(config):
     wj.run_config(config())
     wider = config(TOP.replace('"wring"', '"wring", "projection"'), rest=output("signed"))
@@ -99,6 +100,7 @@ def test_files_that_are_not_ours_or_were_edited_are_kept(config):
     assert contents("out/toy") == before
 
 
+@pytest.mark.slow
 def test_no_change_to_an_input_meets_a_stale_cell(config, model):
     own = shutil.copytree(model, "model")
     Path("prompts.csv").write_text("group,prompt\nplace 0,indoors\nplace 1,outdoors\n")

@@ -26,6 +26,7 @@ def tiny(transformers, folder, architecture, **settings):
     return model, tokenizer
 
 
+@pytest.mark.slow
 def test_a_token_table_gives_its_whole_words(transformers, tmp_path):
     model, _ = tiny(transformers, tmp_path, "BertModel")
     vectors = words.load(tmp_path)
@@ -33,6 +34,7 @@ def test_a_token_table_gives_its_whole_words(transformers, tmp_path):
     np.testing.assert_array_equal(vectors["nurse"], model.get_input_embeddings().weight.detach()[8])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["projection", "hard"])
 def test_only_the_first_layer_and_its_tied_output_change(transformers, tmp_path, method):
     model, _ = tiny(transformers, tmp_path / "old", "BertForMaskedLM")
@@ -52,6 +54,7 @@ def test_only_the_first_layer_and_its_tied_output_change(transformers, tmp_path,
         words.debias_model(tmp_path / "old", method, GENDER, out=tmp_path / "new")
 
 
+@pytest.mark.slow
 def test_the_probe_reads_a_checkpoints_label_order(transformers, tmp_path, wring):
     labels = {0: "CONTRADICTION", 1: "ENTAILMENT", 2: "NEUTRAL"}
     old, new = tmp_path / "old", tmp_path / "new"
@@ -68,6 +71,7 @@ def test_the_probe_reads_a_checkpoints_label_order(transformers, tmp_path, wring
     assert change == pytest.approx(after - before) != 0
 
 
+@pytest.mark.slow
 def test_a_model_with_no_classifier_or_no_download_is_refused(transformers, tmp_path, monkeypatch):
     tiny(transformers, tmp_path, "BertModel")
     with pytest.raises(InputError, match="no trained classifier"):
@@ -113,6 +117,7 @@ def sentence_model(transformers, tmp_path_factory):
     return folder / "model", lambda path: library.SentenceTransformer(str(path), device="cpu")
 
 
+@pytest.mark.slow
 def test_sentence_transformers_loads_a_debiased_model(sentence_model, tmp_path):
     folder, load = sentence_model
     words.debias_model(folder, "projection", GENDER, out=tmp_path)
@@ -122,6 +127,7 @@ def test_sentence_transformers_loads_a_debiased_model(sentence_model, tmp_path):
     np.testing.assert_allclose(after[0], after[1], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_weat_names_the_token_table_and_seat_uses_the_encoder(sentence_model, wring):
     (folder, load), sets = sentence_model, ("nurse,a", "bought,.", "he,man", "she,woman")
     flags = [f"--{name}={typed}" for name, typed in zip("xyab", sets, strict=True)]

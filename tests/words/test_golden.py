@@ -111,6 +111,7 @@ def compare(found, expected, atol, where):
         np.testing.assert_allclose(found, expected, rtol=0, atol=atol, err_msg=where)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", range(CASES))
 def test_reference_case(shared, number):
     assert len(cases(shared)) == CASES
