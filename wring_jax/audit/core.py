@@ -97,7 +97,8 @@ class Problem:
         for_rows = 4 * rows * min(directions + 4, MOST_RANK) + len(self.gallery) * (
             6 if self.vocabulary is None else 16
         )
-        return for_rows + queries * (self.variants * (20 * pool + 12 * dim) + 16 * per_query * directions * dim)
+        for_moments = 8 * dim * dim if any("moments" in needs(method) for method in self.methods) else 0
+        return for_rows + for_moments + queries * (self.variants * (20 * pool + 12 * dim) + 16 * per_query * directions * dim)
 
 
 class Edits(NamedTuple):
@@ -215,7 +216,7 @@ def rank_variants(problem: Problem, split: Split, host_states: HostStates) -> li
     waiting: dict[Any, list[tuple[int, Array, Array | None]]] = defaultdict(list)
     for index, method in enumerate(problem.methods):
         for depths in problem.depths_of(method):
-            evidence = builder.summaries(method, depths[-1])
+            evidence = builder.with_moments(method, builder.summaries(method, depths[-1]))
             make_edits = partial(edit, problem, builder, index, evidence, host_states)
             edits = one_at_a_time(make_edits) if needs_full_rows(method) else make_edits()
             flags |= {(index, k): edits.flags for k in depths}

@@ -27,7 +27,7 @@ from wring_jax.ranking.batching import chunked_call
 from wring_jax.ranking.top_rows import permutation
 
 # Under vmap, as many replicates are worked on at once as fit in this.
-_WORKING_BYTES, _WIDEST = 256_000_000, 64
+_WORKING_BYTES, _WIDEST = 800_000_000, 50
 
 
 class Evaluation(NamedTuple):

@@ -4,6 +4,7 @@ Labels reach a method only through the reference side's counts. The target side 
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -21,7 +22,7 @@ from wring_jax.methods.needs import directions_of, needs, reads_labels, reads_re
 from wring_jax.methods.registry import describe
 from wring_jax.metrics.retrieval import one_hot
 from wring_jax.ranking.gallery import Rows, StreamedRows, map_rows, subset
-from wring_jax.ranking.sums import group_means, nearest_means
+from wring_jax.ranking.sums import group_means, moments, nearest_means, shares_moments
 
 
 @jax.tree_util.register_dataclass
@@ -127,6 +128,18 @@ class EvidenceBuilder:
             directions=directions,
             queries=None if evidence.queries is None else take(evidence.queries, split.training),
         )
+
+    @cached_property
+    def _moments(self) -> tuple[Array, Array]:
+        return moments(self._gallery, self._split.reference, self._portable)  # type: ignore[arg-type]
+
+    def with_moments(self, method: Method, evidence: Evidence) -> Evidence:
+        """Add the reference side's moments, where a batch of replicates gets them sooner than each method would."""
+        # A user's subclass may change the rows before it reads their moments.
+        is_wanted = "moments" in needs(method) and not custom.is_custom(method)
+        if is_wanted and not self._split.has_repeats and shares_moments(self._gallery):
+            return replace(evidence, moments=self._moments)
+        return evidence
 
     def with_rows(self, method: Method, evidence: Evidence) -> Evidence:
         """Add the sides that the method reads whole. These are too large to make for many replicates at once."""

@@ -41,6 +41,7 @@ class Split:
         number: It seeds the methods' own randomness.
         reference_rows: No reference side has more distinct rows.
         training: The queries that methods may learn from, and that are not measured.
+        has_repeats: Whether a side may have a row more than once.
     """
 
     number: Int[Array, ""]
@@ -48,6 +49,7 @@ class Split:
     target: UInt8[Array, " rows"]
     reference_rows: int = field(metadata={"static": True})
     training: Int[Array, " training"] | None = None
+    has_repeats: bool = field(default=False, metadata={"static": True})
 
     def __getitem__(self, index: Any) -> "Split":
         return jax.tree.map(lambda leaf: leaf[index], self)
@@ -259,7 +261,7 @@ class Splitter:
                     side[place : None if number == numbers[-1] else place + 1] = counts
             padded = self._seeds[np.minimum(numbers.start + np.arange(width), numbers[-1])].astype(np.uint32)
             arrays: Any = padded, *sides, self._reference_rows(sides[0]), self._training_queries(padded)
-            return Split(*arrays)
+            return Split(*arrays, has_repeats=self.split != "none" and self.holdout_share is None)
 
         return block
 

@@ -24,11 +24,11 @@ from wring_jax.methods.needs import needs_full_rows
 from wring_jax.methods.precomputed import Precomputed
 from wring_jax.ranking.gallery import StreamedRows
 
-_MOST_QUERIES, _WIDEST = 128, 64
+_MOST_QUERIES, _WIDEST = 128, 50
 # A block is the unit of saved work, so methods that take one replicate at a time get small ones.
-_LONGEST_BLOCK, _LONGEST_SLOW_BLOCK = 256, 64
-# More working memory than this gains nothing on a CPU.
-_ENOUGH_BYTES = 400_000_000
+_LONGEST_BLOCK, _LONGEST_SLOW_BLOCK = 250, 50
+# More working memory than this gains little.
+_ENOUGH_BYTES = 2_000_000_000
 
 
 class Plan(NamedTuple):

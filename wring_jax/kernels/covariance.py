@@ -20,13 +20,21 @@ def scores_of(rows: Float[Array, "rows dim"], vectors: Float[Array, "vectors dim
     return matmul(rows, jnp.pad(vectors, ((0, -len(vectors) % 8), (0, 0))).T)[:, : len(vectors)]
 
 
+def upper_blocks(rows: Float[Array, "rows dim"]) -> list[list[Array]]:
+    """rowsᵀ rows, as the blocks on and above its diagonal."""
+    parts = [rows[:, start : start + _BLOCK] for start in range(0, rows.shape[1], _BLOCK)]
+    return [[matmul(left.T, right) for right in parts[place:]] for place, left in enumerate(parts)]
+
+
+def symmetric(blocks: list[list[Array]]) -> Float[Array, "dim dim"]:
+    """The matrix with these `upper_blocks`."""
+    order = range(len(blocks))
+    return jnp.block([[blocks[i][j - i] if i <= j else blocks[j][i - j].T for j in order] for i in order])
+
+
 def scatter(rows: Float[Array, "rows dim"], weights: Float[Array, " rows"]) -> Float[Array, "dim dim"]:
-    """The weighted sum of the rows' outer products. Only the blocks on and above the diagonal are multiplied."""
-    scaled = rows * jnp.sqrt(weights)[:, None]
-    parts = [scaled[:, start : start + _BLOCK] for start in range(0, rows.shape[1], _BLOCK)]
-    order = range(len(parts))
-    upper = {(i, j): matmul(parts[i].T, parts[j]) for i in order for j in order[i:]}
-    return jnp.block([[upper[i, j] if i <= j else upper[j, i].T for j in order] for i in order])
+    """The weighted sum of the rows' outer products."""
+    return symmetric(upper_blocks(rows * jnp.sqrt(weights)[:, None]))
 
 
 def covariance(rows: Float[Array, "rows dim"], weights: Float[Array, " rows"]) -> Float[Array, "dim dim"]:

@@ -27,7 +27,7 @@ class Leace(Method):
 
     shrinkage: float = AUTOMATIC
 
-    fit_needs: ClassVar[tuple[Need, ...]] = ("reference",)
+    fit_needs: ClassVar[tuple[Need, ...]] = ("reference", "moments")
     keeps_concepts = True
     streams = True
 

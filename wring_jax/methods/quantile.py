@@ -42,7 +42,7 @@ class Quantile(Leace):
 
     @property
     def fit_needs(self) -> tuple[Need, ...]:  # type: ignore[override]
-        return ("reference", "gallery", "top_k") if self.stored else ("reference",)
+        return ("reference", "moments", "gallery", "top_k") if self.stored else ("reference", "moments")
 
     @property
     def edit_needs(self) -> tuple[Need, ...]:  # type: ignore[override]

@@ -30,7 +30,7 @@ class Rerank(Method):
     weight: float = 0.5
     pool: int = 100
 
-    fit_needs = ("reference", "gallery")
+    fit_needs = ("reference", "moments", "gallery")
     edit_needs = ("top_k",)
     keeps_concepts = True
     aims_at_goal = True

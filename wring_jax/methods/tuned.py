@@ -39,7 +39,7 @@ class Tuned(Leace):
     width: float = 0.1
     held_axes: int = 4
 
-    fit_needs = ("reference", "gallery")
+    fit_needs = ("reference", "moments", "gallery")
     edit_needs = ("gallery", "top_k")
     aims_at_goal = True
     streams = False

@@ -19,19 +19,21 @@ namespace wring {
 using Size = int64_t;
 constexpr Size kBlock = 64;          // rows whose comparisons fill one word
 constexpr Size kTile = 8 * kBlock;   // rows whose thin products stay in the first cache
-constexpr Size kSpare = kTile + 4;   // room that one scan may write to
 
 // ---- Sorting. An entry has its key in the high word and its row in the low one, so ties go to the lower row.
 
-inline uint64_t entry_of(float score, int32_t row) {
+// Keys sort upwards as the floats with these bits sort downwards. It is its own inverse.
+inline uint32_t flipped(uint32_t bits) { return bits ^ (((bits >> 31) - 1) >> 1); }
+
+inline uint64_t entry_of(float score, Size row) {
   uint32_t bits;
   score += 0.0f;  // -0 ties with 0
   std::memcpy(&bits, &score, sizeof bits);
-  return uint64_t{bits >> 31 ? bits : bits ^ 0x7FFFFFFFu} << 32 | uint32_t(row);
+  return uint64_t{flipped(bits)} << 32 | uint32_t(row);
 }
 
 inline float score_of(uint64_t entry) {
-  const uint32_t key = uint32_t(entry >> 32), bits = key >> 31 ? key : key ^ 0x7FFFFFFFu;
+  const uint32_t bits = flipped(uint32_t(entry >> 32));
   float score;
   std::memcpy(&score, &bits, sizeof score);
   return score;
@@ -91,9 +93,15 @@ struct Avx2 {
   typedef float Vector __attribute__((vector_size(32), aligned(4), may_alias));
   WRING_AVX2 static uint64_t above(const float* scores, float threshold) {
     uint64_t bits = 0;
-    for (int i = 0; i < kBlock; i += 8) {
-      const __m256 over = _mm256_cmp_ps(_mm256_loadu_ps(scores + i), _mm256_set1_ps(threshold), _CMP_GT_OQ);
-      bits |= uint64_t(_mm256_movemask_ps(over)) << i;
+    for (int i = 0; i < kBlock; i += 32) {
+      __m256i over[4];
+      for (int v = 0; v < 4; v++) {
+        over[v] = __m256i(_mm256_cmp_ps(_mm256_loadu_ps(scores + i + 8 * v), _mm256_set1_ps(threshold), _CMP_GT_OQ));
+      }
+      // Packing works within each half of a register, so the bytes are then put back in order.
+      const __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32(over[0], over[1]), _mm256_packs_epi32(over[2], over[3]));
+      const __m256i ordered = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+      bits |= uint64_t{uint32_t(_mm256_movemask_epi8(ordered))} << i;
     }
     return bits;
   }
@@ -126,6 +134,11 @@ struct Job {
   const float* steps_of(Size b, Size c) const { return steps + (b * lists + c) * rank; }
   const uint8_t* counts_of(Size b) const { return counts + b * counts_stride; }
 };
+
+// Ask for every `step`-th cache line of some floats, from the line `first`.
+inline void prefetch(const float* values, Size first, Size size, Size step) {
+  for (Size i = 16 * first; i < size; i += 16 * step) __builtin_prefetch(values + i, 0, 2);
+}
 
 // A bit for each row that counts, and the sum of the counts.
 struct Drawn {
@@ -192,8 +205,7 @@ struct Tile {
 struct Candidates {
   float threshold;
   Size size;
-  float* scores;
-  int32_t* rows;
+  uint64_t* entries;
 };
 
 // One thread's memory, and the steps that make lists in it.
@@ -226,9 +238,7 @@ class Selector {
         for (Size q = 0; q < queries; q++) {
           // The replicates take turns to fetch this query's next tile.
           const float* base = job_.base_of(first_replicate + r, first_query + q);
-          for (Size next = row + kTile + 16 * r; next < std::min(row + 2 * kTile, job_.rows); next += 16 * replicates) {
-            __builtin_prefetch(base + next, 0, 2);
-          }
+          if (row + 2 * kTile <= job_.rows) prefetch(base + row + kTile, r, kTile, replicates);
           each_list(r, q, [&](Size b, Size c, Candidates& list) { scan(tiles[r], base, job_.steps_of(b, c), list); });
         }
       }
@@ -236,10 +246,12 @@ class Selector {
     for (Size r = 0; r < replicates; r++) {
       for (Size q = 0; q < queries; q++) {
         each_list(r, q, [&](Size b, Size c, Candidates& list) {
-          if (!write(b, c, sorted(list)) && list.threshold > -INFINITY) {
+          sort(list);
+          if (!write(b, c, list) && list.threshold > -INFINITY) {
             list.threshold = -INFINITY, list.size = 0;
             scan_all(b, c, drawn[r], list);
-            write(b, c, sorted(list));
+            sort(list);
+            write(b, c, list);
           }
           complete(b, c);
         });
@@ -256,65 +268,60 @@ class Selector {
       Candidates& list = lists_[0];
       if (may_guess) guess(0, query, in_any, list);
       scan_all(0, query, in_any, list);
-      const Size size = sorted(list);
+      sort(list);
       const bool has_all = list.threshold == -INFINITY;
-      for (; b < job_.replicates && (write(b, query, size) || has_all); b++) complete(b, query);
-      may_guess = size >= wanted;
+      for (; b < job_.replicates && (write(b, query, list) || has_all); b++) complete(b, query);
+      may_guess = list.size >= wanted;
     }
   }
 
  private:
   void reserve(Size lists, Size wanted) {
-    wanted_ = std::min(wanted, job_.rows), capacity_ = 2 * wanted_ + kTile;
-    const Size room = capacity_ + kSpare;
-    if (lists * room > reserved_) {
-      reserved_ = lists * room;
-      scores_.reset(new float[reserved_]), rows_.reset(new int32_t[reserved_]);
-    }
-    entries_.resize(2 * room);
+    wanted_ = std::min(wanted, job_.rows), capacity_ = 2 * wanted_ + kBlock;
+    const Size room = capacity_ + kTile;
+    if (lists * room > reserved_) entries_.reset(new uint64_t[reserved_ = lists * room]);
+    scratch_.resize(room);
     lists_.resize(lists);
-    for (Size i = 0; i < lists; i++) lists_[i] = {-INFINITY, 0, &scores_[i * room], &rows_[i * room]};
+    for (Size i = 0; i < lists; i++) lists_[i] = {-INFINITY, 0, &entries_[i * room]};
   }
 
   // Blocks from all over the gallery, since it may be sorted.
   void load_sample(Size b, const Drawn& drawn) {
-    const Size spacing = std::clamp<Size>(job_.rows / 1024, 1, 14);
-    sample_.load(job_, b, drawn, 0, spacing * kBlock, job_.rows);
-    sample_mask_.resize(sample_.blocks * kBlock), sample_scores_.resize(sample_mask_.size());
+    sample_.load(job_, b, drawn, 0, std::clamp<Size>(job_.rows / 1024, 1, 14) * kBlock, job_.rows);
+    sample_scores_.resize(sample_.blocks * kBlock);
     sampled_ = 0;
-    for (size_t i = 0; i < sample_mask_.size(); i++) {
-      const bool counts = sample_.drawn[i / kBlock] >> i % kBlock & 1;
-      sample_mask_[i] = counts ? 0 : NAN, sampled_ += counts;
-    }
+    for (const uint64_t bits : sample_.drawn) sampled_ += __builtin_popcountll(bits);
   }
 
   // Set a threshold that the wanted rows exceed about 99 times in 100, by bisection on the sample.
   void guess(Size b, Size c, const Drawn& drawn, Candidates& list) {
     const double due = double(wanted_) * double(sampled_) / double(std::max<Size>(drawn.total, 1));
-    const Size place = Size(due + 2.4 * std::sqrt(due) + 2), size = Size(sample_scores_.size());
+    const Size place = Size(due + 2.2 * std::sqrt(due) + 2), blocks = sample_.blocks;
     if (place >= sampled_) return;
-    float* scores = sample_scores_.data();
-    const float *base = job_.base_of(b, c), *steps = job_.steps_of(b, c), *mask = sample_mask_.data();
-    for (Size block = 0; block < sample_.blocks; block++) sample_.score<Isa>(block, base, steps, scores + block * kBlock);
-    float lows[kBlock], highs[kBlock];
-    std::fill_n(lows, kBlock, INFINITY), std::fill_n(highs, kBlock, -INFINITY);
-    for (Size start = 0; start < size; start += kBlock) {
-      for (Size i = 0; i < kBlock; i++) {
-        const float score = scores[start + i] += mask[start + i];
-        lows[i] = score < lows[i] ? score : lows[i], highs[i] = score > highs[i] ? score : highs[i];
-      }
+    const float *base = job_.base_of(b, c), *steps = job_.steps_of(b, c);
+    float *scores = sample_scores_.data(), highs[kBlock];
+    std::fill_n(highs, kBlock, -INFINITY);
+    for (Size block = 0; block < blocks; block++) {
+      float* scored = scores + block * kBlock;
+      if (block + 6 < blocks) prefetch(base + sample_.start(block + 6), 0, kBlock, 1);
+      sample_.score<Isa>(block, base, steps, scored);
+      for (Size i = 0; i < kBlock; i++) highs[i] = scored[i] > highs[i] ? scored[i] : highs[i];
     }
-    float low = *std::min_element(lows, lows + kBlock), high = *std::max_element(highs, highs + kBlock);
-    for (int step = 0; step < 12; step++) {
-      const float middle = low / 2 + high / 2;
-      int32_t above = 0;
-      for (Size i = 0; i < size; i++) above += scores[i] > middle;
+    // The least of the lanes' best scores is under the threshold, unless much of the gallery is wanted.
+    float low = *std::min_element(highs, highs + kBlock), high = *std::max_element(highs, highs + kBlock);
+    if (place > 2 * kBlock || place > blocks) low = *std::min_element(scores, scores + kBlock);
+    for (int step = 0; step < 10; step++) {
+      const float middle = step < 9 || list.threshold > -INFINITY ? low / 2 + high / 2 : low;
+      Size above = 0;
+      for (Size block = 0; block < blocks; block++) {
+        above += __builtin_popcountll(Isa::above(scores + block * kBlock, middle) & sample_.drawn[block]);
+      }
       if (above < place) {
         high = middle;
         continue;
       }
       list.threshold = low = middle;
-      if (above <= place + place / 16) break;
+      if (above <= place + place / 12) break;
     }
   }
 
@@ -326,25 +333,26 @@ class Selector {
       tile.score<Isa>(block, base, steps, scores + block * kBlock);
       hits[block] = Isa::above(scores + block * kBlock, list.threshold) & tile.drawn[block];
     }
-    Size size = list.size;
+    uint16_t offsets[kTile + 4];
+    Size found = 0;
     for (Size block = 0; block < tile.blocks; block++) {
       uint64_t bits = hits[block];
       const int count = __builtin_popcountll(bits);
-      const auto append = [&, out_scores = list.scores + size, out_rows = list.rows + size](int i) {
-        const Size offset = block * kBlock + __builtin_ctzll(bits | uint64_t{1} << 63);
-        out_scores[i] = scores[offset], out_rows[i] = int32_t(tile.first + offset);
+      const auto append = [&](int i) {
+        offsets[found + i] = uint16_t(block * kBlock + __builtin_ctzll(bits | uint64_t{1} << 63));
         bits &= bits - 1;
       };
-      // The first three are written whether or not they exist, which spares the branch predictor.
-      for (int i = 0; i < 3; i++) append(i);
-      for (int i = 3; i < count; i++) append(i);
-      size += count;
+      // The first four are written whether or not they exist, which spares the branch predictor.
+      for (int i = 0; i < 4; i++) append(i);
+      for (int i = 4; i < count; i++) append(i);
+      found += count;
     }
-    list.size = size;
-    if (size <= capacity_) return;
-    sorted(list);
-    for (Size i = 0; i < wanted_; i++) list.scores[i] = score_of(entries_[i]), list.rows[i] = int32_t(entries_[i]);
-    list.size = wanted_, list.threshold = list.scores[wanted_ - 1];
+    uint64_t* end = list.entries + list.size;
+    for (Size i = 0; i < found; i++) end[i] = entry_of(scores[offsets[i]], tile.first + offsets[i]);
+    list.size += found;
+    if (list.size <= capacity_) return;
+    sort(list);
+    list.size = wanted_, list.threshold = score_of(list.entries[wanted_ - 1]);
   }
 
   void scan_all(Size b, Size c, const Drawn& drawn, Candidates& list) {
@@ -354,19 +362,13 @@ class Selector {
     }
   }
 
-  // Put the candidates into `entries_`, best first, and return their number.
-  Size sorted(const Candidates& list) {
-    uint64_t* entries = entries_.data();
-    for (Size i = 0; i < list.size; i++) entries[i] = entry_of(list.scores[i], list.rows[i]);
-    sort_entries(entries, entries + list.size, list.size);
-    return list.size;
-  }
+  void sort(Candidates& list) { sort_entries(list.entries, scratch_.data(), list.size); }
 
   // Write the sorted entries, each as often as the replicate counts it. Returns whether they fill the list.
-  bool write(Size b, Size c, Size size) {
-    const Size k = job_.k;
+  bool write(Size b, Size c, const Candidates& list) {
+    const Size k = job_.k, size = list.size;
     const uint8_t* counts = job_.counts_of(b);
-    const uint64_t* entries = entries_.data();
+    const uint64_t* entries = list.entries;
     float* scores = job_.top_scores + (b * job_.lists + c) * k;
     int32_t* rows = job_.top_rows + (b * job_.lists + c) * k;
     Size filled = 0;
@@ -397,11 +399,10 @@ class Selector {
 
   const Job& job_;
   Size wanted_ = 0, capacity_ = 0, reserved_ = 0, sampled_ = 0;
-  std::unique_ptr<float[]> scores_;
-  std::unique_ptr<int32_t[]> rows_;
+  std::unique_ptr<uint64_t[]> entries_;
   std::vector<Candidates> lists_;
-  std::vector<uint64_t> entries_;
-  std::vector<float> sample_scores_, sample_mask_;
+  std::vector<uint64_t> scratch_;
+  std::vector<float> sample_scores_;
   Tile tile_, sample_;
 };
 

@@ -1,14 +1,21 @@
 """Sums over the rows that one replicate counts. Under `vmap`, each reads the gallery once for all the replicates."""
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from wring_jax.kernels.covariance import symmetric, upper_blocks
 from wring_jax.kernels.vectors import matmul, take
+from wring_jax.ranking.batching import batched_call
 from wring_jax.ranking.gallery import Rows, Tile, sum_tiles, take_rows
 from wring_jax.ranking.top_rows import Counts, argsort, top_scores
 
-_RUN = 512
+_LEAST_SORTED_ROWS, _LONGEST_RUN = 4096, 2048
+# Five replicates that each draw a fifth of the rows draw two thirds between them. A sixth saves little.
+_TOGETHER, _COVARIANCE_RUN = 5, 512
 # float32 counts this many rows exactly, even if each counts 255 times.
 _COUNTED_AT_ONCE = 2**16
 
@@ -25,25 +32,38 @@ def group_sizes(codes: Int[Array, " rows"], groups: int, counts: Counts) -> Int[
     return sum_tiles(codes, of_tile, _COUNTED_AT_ONCE)
 
 
-def _group_sums(rows: Array, codes: Array, groups: int, counts: Counts, portable: bool) -> Float[Array, "groups dim"]:
-    if groups == 2 or len(rows) < 8 * _RUN:
-        return matmul(_members(codes, groups, rows.dtype).T * counts.astype(rows.dtype)[None], rows)
-    # That product meets each row once for every group. Runs of rows from one group meet it once.
+def _sum_by_group(
+    summand: Callable[[Array, Array], Any], codes: Int[Array, " rows"], groups: int, run: int, portable: bool
+) -> tuple[Callable[[Array, Any], Any], Int[Array, ""]]:
+    """A step that adds `summand(index, is_member)` of one run of a group's rows to that group's sums; and their number."""
     order = argsort(codes.astype(jnp.int32).astype(jnp.uint32), portable)
     sizes = group_sizes(codes, groups, jnp.ones(len(codes), jnp.uint8))
-    runs = (sizes + _RUN - 1) // _RUN
+    runs = (sizes + run - 1) // run
     ends, last_runs = jnp.cumsum(sizes), jnp.cumsum(runs)
 
-    def add_run(sums: Array, run: Array) -> tuple[Array, None]:
-        group = jnp.minimum(jnp.sum(last_runs <= run), groups - 1)
-        start = ends[group] - sizes[group] + (run - last_runs[group] + runs[group]) * _RUN
-        places = start + jnp.arange(_RUN, dtype=jnp.int32)
-        index = take(order, jnp.minimum(places, len(order) - 1))
-        weights = jnp.where(places < ends[group], take(counts, index), 0).astype(rows.dtype)
-        return sums.at[group].add(matmul(weights, take(rows, index))), None
+    def add_run(number: Array, sums: Any) -> Any:
+        group = jnp.minimum(jnp.sum(last_runs <= number, dtype=jnp.int32), groups - 1)
+        start = ends[group] - sizes[group] + (number - last_runs[group] + runs[group]) * run
+        places = start + jnp.arange(run, dtype=jnp.int32)
+        terms = summand(take(order, jnp.minimum(places, len(order) - 1)), places < ends[group])
+        return jax.tree.map(lambda total, term: total.at[group].add(term), sums, terms)
 
-    numbers = jnp.arange(len(rows) // _RUN + groups, dtype=jnp.int32)
-    return jax.lax.scan(add_run, jnp.zeros((groups, rows.shape[1]), rows.dtype), numbers)[0]
+    return add_run, last_runs[-1]
+
+
+def _group_sums(rows: Array, codes: Array, groups: int, counts: Counts, portable: bool) -> Float[Array, "groups dim"]:
+    if groups == 2 or len(rows) < _LEAST_SORTED_ROWS:
+        return matmul(_members(codes, groups, rows.dtype).T * counts.astype(rows.dtype)[None], rows)
+
+    def weighted_sum(index: Array, is_member: Array) -> Array:
+        return matmul(jnp.where(is_member, take(counts, index), 0).astype(rows.dtype), take(rows, index))
+
+    # That product meets each row once for every group. Runs of rows from one group meet it once.
+    run = min(max(len(rows) // (6 * groups), 64), _LONGEST_RUN)
+    add_run, _ = _sum_by_group(weighted_sum, codes, groups, run, portable)
+    zeros = jnp.zeros((groups, rows.shape[1]), rows.dtype)
+    numbers = jnp.arange(len(rows) // run + groups, dtype=jnp.int32)  # a fixed number, so that it has a gradient
+    return jax.lax.scan(lambda sums, number: (add_run(number, sums), None), zeros, numbers)[0]
 
 
 def group_means(
@@ -81,3 +101,44 @@ def nearest_means(
         return jax.lax.map(of_query, lists)
 
     return jax.lax.map(of_group, jnp.arange(groups, dtype=jnp.int32)).swapaxes(0, 1)
+
+
+def shares_moments(gallery: Rows) -> bool:
+    """Whether `moments` is worth its sort: the products must dominate, and the covariances be small beside the rows."""
+    return isinstance(gallery, jax.Array) and len(gallery) >= max(32_768, 64 * gallery.shape[1])
+
+
+def moments(
+    rows: Float[Array, "rows dim"], counts: Counts, portable: bool = False
+) -> tuple[Float[Array, " dim"], Float[Array, "dim dim"]]:
+    """The mean and covariance of rows that count once or not at all.
+
+    Under `vmap`, a few replicates at a time share the outer products of the rows that they have in common.
+    """
+
+    def of_batch(rows: Array, counts: Array) -> tuple[Array, Array]:
+        together = min(_TOGETHER, len(counts))
+        bits = 2 ** jnp.arange(together, dtype=jnp.int32)
+        draws = (bits[:, None] & jnp.arange(1, 2**together, dtype=jnp.int32)[None]) > 0
+        # Sums about a point near every mean lose nothing when the mean is taken out.
+        centre = rows[:: -(-len(rows) // _LONGEST_RUN)].mean(axis=0)
+
+        def sums(index: Array, is_member: Array) -> Any:
+            deviations = jnp.where(is_member[:, None], take(rows, index) - centre[None], 0)
+            return matmul(jnp.ones(len(index), rows.dtype), deviations), upper_blocks(deviations)
+
+        def of_some(some: Array) -> tuple[Array, Array]:
+            drawn_by = jnp.sum(some.astype(jnp.int32) * bits[:, None], axis=0, dtype=jnp.int32)
+            add_run, runs = _sum_by_group(sums, drawn_by - 1, 2**together - 1, _COVARIANCE_RUN, portable)
+            shapes = jax.eval_shape(sums, jnp.zeros(1, jnp.int32), jnp.ones(1, bool))
+            zeros = jax.tree.map(lambda leaf: jnp.zeros((2**together - 1, *leaf.shape), leaf.dtype), shapes)
+            sizes = jnp.maximum(some.sum(axis=1, dtype=jnp.int32), 1).astype(rows.dtype)
+            weights = draws.astype(rows.dtype) / sizes[:, None]
+            totals = jax.lax.fori_loop(jnp.int32(0), runs, add_run, zeros)
+            offsets, blocks = jax.tree.map(lambda total: jnp.tensordot(weights, total, 1, precision="highest"), totals)
+            return centre[None] + offsets, jax.vmap(symmetric)(blocks) - offsets[:, :, None] * offsets[:, None]
+
+        padded = jnp.pad(counts, ((0, -len(counts) % together), (0, 0))).reshape(-1, together, len(rows))
+        return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2)[: len(counts)], jax.lax.map(of_some, padded))
+
+    return batched_call(of_batch, rows, counts)

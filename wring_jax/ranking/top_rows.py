@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt8, UInt32
 
 from wring_jax.kernels.vectors import matmul
-from wring_jax.ranking import native
+from wring_jax.ranking import native, shortlist
 from wring_jax.ranking import portable as plain
 from wring_jax.ranking.batching import batched_call
 from wring_jax.ranking.gallery import Rows, Tile, fold_tiles
@@ -83,7 +83,7 @@ def _over_tiles(gallery: Rows, counts: Array, portable: bool, rank: Callable[[Ar
     return fold_tiles(gallery, of_tile, partial(_merged, portable=portable))
 
 
-def scored_in_full(
+def _scored_in_full(
     vectors: Float[Array, "#replicates variants queries dim"], rows: Array, counts: Array, k: int, portable: bool
 ) -> Top:
     """The top k of a batch of replicates, by a whole dot product for each row."""
@@ -97,6 +97,18 @@ def scored_in_full(
     top = jax.lax.map(of_variant, jnp.arange(replicates * variants, dtype=jnp.int32))
     if replicates == 1:
         return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), top)
+    return jax.tree.map(lambda leaf: leaf.reshape(*vectors.shape[:3], k), top)
+
+
+def _scored_by_shortlist(vectors: Array, rows: Array, counts: Array, k: int, portable: bool) -> Top:
+    if len(counts) != len(vectors) or not shortlist.pays(len(vectors), rows.shape, k):
+        return _scored_in_full(vectors, rows, counts, k, portable)
+
+    def sort(index: Array) -> Array:
+        return index[argsort(index.astype(jnp.uint32), portable)]
+
+    lists = jax.lax.collapse(vectors, 1, 3)
+    top = shortlist.top_of_shortlists(lists, rows, counts, k, partial(select, portable=portable), sort)
     return jax.tree.map(lambda leaf: leaf.reshape(*vectors.shape[:3], k), top)
 
 
@@ -118,7 +130,7 @@ def top_rows(
     portable: bool = False,
     low_rank: LowRank | None = None,
 ) -> Top:
-    """The top k of each vector. Given the same edits as a `LowRank`, a score costs one product for each direction.
+    """The top k of each unit vector. Given the same edits as a `LowRank`, a score costs one product for each direction.
 
     The scores are then those of `queries + steps @ basis`, which may be a multiple of the vector.
     """
@@ -126,18 +138,14 @@ def top_rows(
     def of_batch(shared: Any, each: Any) -> Top:
         (gallery, unedited), (vectors, counts, moves) = shared, each
 
-        def in_full() -> Top:
-            return _over_tiles(gallery, counts, portable, partial(scored_in_full, vectors, k=k, portable=portable))
+        def top(rank: Callable[..., Top], edits: Any) -> Top:
+            return _over_tiles(gallery, counts, portable, partial(rank, edits, k=k, portable=portable))
 
         if moves is None:
-            return in_full()
+            return top(_scored_by_shortlist, vectors)
         edits = LowRank(*unedited, *moves)
-
-        def in_span() -> Top:
-            return _over_tiles(gallery, counts, portable, partial(_scored_in_span, edits, k=k, portable=portable))
-
         # Inside the batch, since a vmap of this choice would run both.
-        return jax.lax.cond(edits.exact.all(), in_span, in_full)
+        return jax.lax.cond(edits.exact.all(), partial(top, _scored_in_span, edits), partial(top, _scored_in_full, vectors))
 
     unedited, moves = (None, None) if low_rank is None else (low_rank[:2], low_rank[2:])
     return batched_call(of_batch, (gallery, unedited), (vectors, counts, moves))
