@@ -94,7 +94,7 @@ def test_a_dense_audit_uploads_the_gallery_once_and_is_one_call_for_a_block(audi
     blocks, run_compiled = [], prepare.run_compiled
 
     def without_transfers(function, *arguments, **options):
-        if function is not sweep.measure_block:
+        if function is not sweep._measure_from_kept_trace:
             return run_compiled(function, *arguments, **options)
         blocks.append(arguments[0].gallery.unsafe_buffer_pointer())
         with jax.transfer_guard("disallow"):

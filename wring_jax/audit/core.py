@@ -98,7 +98,11 @@ class Problem:
             6 if self.vocabulary is None else 16
         )
         for_moments = 8 * dim * dim if any("moments" in needs(method) for method in self.methods) else 0
-        return for_rows + for_moments + queries * (self.variants * (20 * pool + 12 * dim) + 16 * per_query * directions * dim)
+        return (
+            for_rows
+            + for_moments
+            + queries * (self.variants * (20 * pool + 12 * dim) + 16 * per_query * directions * dim)
+        )
 
 
 class Edits(NamedTuple):

@@ -19,9 +19,11 @@ from wring_jax.audit.prepare import Inputs
 from wring_jax.audit.provenance import Checkpoints
 from wring_jax.audit.splits import Split, Splitter
 from wring_jax.audit.totals import Piece, Totals
+from wring_jax.audit.traces import call_traced
 from wring_jax.methods.base import Evidence
+from wring_jax.methods.custom import is_custom
 from wring_jax.methods.needs import needs_full_rows
-from wring_jax.methods.precomputed import Precomputed
+from wring_jax.methods.precomputed import Precomputed, Served
 from wring_jax.ranking.gallery import StreamedRows
 
 _MOST_QUERIES, _WIDEST = 128, 50
@@ -131,10 +133,22 @@ def measure_block(problem: Problem, splits: Split, host_states: HostStates, widt
     return devices.sharded(on_a_device)(problem, (splits, host_states))
 
 
+def _as_tuple(problem: Problem, splits: Split, host_states: HostStates, width: int) -> tuple[Any, ...]:
+    return tuple(measure_block(problem, splits, host_states, width))
+
+
+def _measure_from_kept_trace(problem: Problem, splits: Split, host_states: HostStates, width: int) -> Measured:
+    rerankers = [fitted for method in problem.methods if isinstance(method, Served) for fitted in method.rerankers]
+    methods = [*problem.methods, *(fitted.method for fitted in rerankers)]
+    if isinstance(problem.gallery, StreamedRows) or problem.user_metrics or any(map(is_custom, methods)):
+        return measure_block(problem, splits, host_states, width)
+    return Measured(*call_traced(_as_tuple, problem, splits, host_states, width=width))
+
+
 def _run_block(inputs: Inputs, problem: Problem, splits: Split, width: int) -> Measured:
     host_states = fit_on_host(inputs, problem, splits)
     arguments = devices.replicated(problem), *devices.split((splits, host_states))
-    measured = jax.device_get(inputs.run(measure_block, *arguments, width=width))
+    measured = jax.device_get(inputs.run(_measure_from_kept_trace, *arguments, width=width))
     return measured._replace(lists=[lists.max(axis=0) for lists in measured.lists])
 
 

@@ -11,7 +11,7 @@ import typer
 from wring_jax.cli import options
 from wring_jax.cli.startup import share_one_heap, start_jax
 from wring_jax.errors import InputError, hide_warnings
-from wring_jax.files import refuse_existing
+from wring_jax.files import cache_folder, refuse_existing
 
 _CHECKPOINTS = ".checkpoints"
 _BREACH = 3
@@ -86,6 +86,7 @@ def command(
     from wring_jax.audit.api import run_audit
     from wring_jax.audit.provenance import Checkpoints
     from wring_jax.audit.settings import OWN_STRENGTH
+    from wring_jax.audit.traces import keeping_traces
     from wring_jax.embedding.inputs import as_gallery
     from wring_jax.report import print_summary, save_audit
     from wring_jax.report.gate import Gate
@@ -111,35 +112,36 @@ def command(
         named = options.comma_list(*debias, *watch or (), *keep or ())
         named += [text.partition("=")[0] for text in (*(target or ()), *(pseudo_label or ()))]
         _check_measured(limited, named, watch is None, gallery, labels, reading)
-    result = run_audit(
-        gallery,
-        queries,
-        debias=options.comma_list(*debias),
-        labels=labels,
-        watch=None if watch is None else options.comma_list(*watch),
-        methods=[
-            *options.comma_list(*methods or ([] if debiaser else ["projection,wring"])),
-            *map(_fix, debiaser or ()),
-        ],
-        top_k=top_k,
-        bootstraps=bootstraps,
-        reference=reference,
-        seed=seed,
-        strength=OWN_STRENGTH if strength is None else strength,
-        frontier=frontier,
-        keep=options.comma_list(*keep or ()),
-        target=target,
-        min_group=min_group,
-        prompts=prompts,
-        pseudo_label=pseudo_label,
-        scan=vocabulary or scan,
-        engine=cast(Any, engine),
-        memory=memory,
-        checkpoints=out / _CHECKPOINTS,
-        progress=devices.is_leader(),
-        **choices,
-        **reading,
-    )
+    with keeping_traces(cache_folder("traced")):
+        result = run_audit(
+            gallery,
+            queries,
+            debias=options.comma_list(*debias),
+            labels=labels,
+            watch=None if watch is None else options.comma_list(*watch),
+            methods=[
+                *options.comma_list(*methods or ([] if debiaser else ["projection,wring"])),
+                *map(_fix, debiaser or ()),
+            ],
+            top_k=top_k,
+            bootstraps=bootstraps,
+            reference=reference,
+            seed=seed,
+            strength=OWN_STRENGTH if strength is None else strength,
+            frontier=frontier,
+            keep=options.comma_list(*keep or ()),
+            target=target,
+            min_group=min_group,
+            prompts=prompts,
+            pseudo_label=pseudo_label,
+            scan=vocabulary or scan,
+            engine=cast(Any, engine),
+            memory=memory,
+            checkpoints=out / _CHECKPOINTS,
+            progress=devices.is_leader(),
+            **choices,
+            **reading,
+        )
     if not devices.is_leader():
         return
     shown = as_gallery(gallery, labels, **reading) if show_images or images else None

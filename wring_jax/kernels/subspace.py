@@ -1,5 +1,6 @@
 """The subspace that a concept's group directions span, and the axis in it that treats all groups alike."""
 
+from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -89,6 +90,7 @@ def contrasts(rows: Float[Array, "*batch groups dim"], sizes: tuple[int, ...]) -
     return jnp.concatenate([block[..., 1:, :] - block[..., :1, :] for block in blocks], axis=-2)
 
 
+@partial(jax.jit, static_argnames="sizes")
 def concept_subspace(directions: Float[Array, "*batch groups dim"], sizes: tuple[int, ...] | None = None) -> Subspace:
     """The span of the directions, and the unit vector w in it with the same cosine to each.
 

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int, UInt8, UInt32
 from wring_jax.errors import file_name, warn
 
 INSTRUCTION_SETS = ("plain", "avx2", "avx512")
-_CALLS = ("wring_top_k", "wring_argsort", "wring_count_groups", "wring_count_common")
+CALLS = ("wring_top_k", "wring_argsort", "wring_count_groups", "wring_count_common")
 _INSTALL_AGAIN = "repeat the pip install of wring_jax with --force-reinstall --no-deps --no-cache-dir"
 
 
@@ -37,7 +37,7 @@ def instruction_set() -> str | None:
 def _load(path: str) -> str:
     library = ctypes.CDLL(path)
     jax.devices("cpu")  # XLA then checks each call as it is registered, and not later
-    for name in _CALLS:
+    for name in CALLS:
         jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(getattr(library, name)), platform="cpu")
     return INSTRUCTION_SETS[library.wring_instruction_set()]
 

@@ -24,14 +24,16 @@ _LEAST_REPLICATES, _LEAST_DIMENSIONS = 16, 256
 
 
 def _length(k: int) -> int:
-    return 7 * k + 200
+    return 9 * k + 200
 
 
 def pays(replicates: int, shape: tuple[int, ...], k: int) -> bool:
-    return replicates >= _LEAST_REPLICATES and shape[1] >= _LEAST_DIMENSIONS and shape[0] >= max(5 * _length(k), 16_384)
+    return replicates >= _LEAST_REPLICATES and shape[1] >= _LEAST_DIMENSIONS and shape[0] >= max(4 * _length(k), 16_384)
 
 
-def _sketch(heads: Float[Array, "rows axes"], squares: Float[Array, " rows"], slack: float) -> Float[Array, "rows axes+1"]:
+def _sketch(
+    heads: Float[Array, "rows axes"], squares: Float[Array, " rows"], slack: float
+) -> Float[Array, "rows axes+1"]:
     """The heads, and then a number no less than the length of each tail."""
     tails = jnp.sqrt(jnp.maximum(squares - dot(heads, heads), 0) + slack * squares)
     return jnp.concatenate([heads, tails[:, None]], axis=1)
@@ -60,7 +62,7 @@ def top_of_shortlists(
         edits, centre_scores = each
         offsets = edits - edits.mean(axis=0, keepdims=True)
         moves = _sketch(matmul(offsets, axes.T), dot(offsets, offsets), 8 * rounding)
-        bounds = centre_scores + matmul(moves, sketches.T).max(axis=0)
+        bounds = centre_scores + matmul(sketches, moves.T).max(axis=1)
         highest = select(bounds[None, None], every_row, _length(k))
         # In the gallery's order, so that ties still go to the lower row.
         index = sort(highest.rows[0, 0])

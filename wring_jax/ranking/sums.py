@@ -16,6 +16,7 @@ from wring_jax.ranking.top_rows import Counts, argsort, top_scores
 _LEAST_SORTED_ROWS, _LONGEST_RUN = 4096, 2048
 # Five replicates that each draw a fifth of the rows draw two thirds between them. A sixth saves little.
 _TOGETHER, _COVARIANCE_RUN = 5, 512
+_ADDED_AT_ONCE = 5
 # float32 counts this many rows exactly, even if each counts 255 times.
 _COUNTED_AT_ONCE = 2**16
 
@@ -94,9 +95,16 @@ def nearest_means(
     def of_group(group: Array) -> Array:
         lists = top_scores(scores, jnp.where(codes.astype(jnp.int32) == group, counts, 0), neighbours, portable).rows
 
+        def add(sums: Array, some: Int[Array, " few"]) -> tuple[Array, None]:
+            # Written out, so that XLA adds each row as it reads it.
+            for index in some:
+                sums += jnp.where(index >= 0, take_rows(gallery, jnp.maximum(index, 0)), 0)
+            return sums, None
+
         def of_query(index: Array) -> Array:
-            rows = jnp.where((index >= 0)[:, None], take_rows(gallery, jnp.maximum(index, 0)), 0)
-            return rows.sum(axis=0) / jnp.maximum(jnp.sum(index >= 0), 1).astype(rows.dtype)
+            parts = jnp.pad(index, (0, -len(index) % _ADDED_AT_ONCE), constant_values=-1).reshape(-1, _ADDED_AT_ONCE)
+            sums = jax.lax.scan(add, jnp.zeros(gallery.shape[1], gallery.dtype), parts)[0]
+            return sums / jnp.maximum(jnp.sum(index >= 0, dtype=jnp.int32), 1).astype(sums.dtype)
 
         return jax.lax.map(of_query, lists)
 

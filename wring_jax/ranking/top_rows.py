@@ -145,7 +145,9 @@ def top_rows(
             return top(_scored_by_shortlist, vectors)
         edits = LowRank(*unedited, *moves)
         # Inside the batch, since a vmap of this choice would run both.
-        return jax.lax.cond(edits.exact.all(), partial(top, _scored_in_span, edits), partial(top, _scored_in_full, vectors))
+        return jax.lax.cond(
+            edits.exact.all(), partial(top, _scored_in_span, edits), partial(top, _scored_in_full, vectors)
+        )
 
     unedited, moves = (None, None) if low_rank is None else (low_rank[:2], low_rank[2:])
     return batched_call(of_batch, (gallery, unedited), (vectors, counts, moves))
