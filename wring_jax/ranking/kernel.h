@@ -296,7 +296,7 @@ class Selector {
   // Set a threshold that the wanted rows exceed about 99 times in 100, by bisection on the sample.
   void guess(Size b, Size c, const Drawn& drawn, Candidates& list) {
     const double due = double(wanted_) * double(sampled_) / double(std::max<Size>(drawn.total, 1));
-    const Size place = Size(due + 2.2 * std::sqrt(due) + 2), blocks = sample_.blocks;
+    const Size place = Size(due + 2.5 * std::sqrt(due) + 2), blocks = sample_.blocks;
     if (place >= sampled_) return;
     const float *base = job_.base_of(b, c), *steps = job_.steps_of(b, c);
     float *scores = sample_scores_.data(), highs[kBlock];
@@ -309,7 +309,7 @@ class Selector {
     }
     // The least of the lanes' best scores is under the threshold, unless much of the gallery is wanted.
     float low = *std::min_element(highs, highs + kBlock), high = *std::max_element(highs, highs + kBlock);
-    if (place > 2 * kBlock || place > blocks) low = *std::min_element(scores, scores + kBlock);
+    if (place > blocks) low = *std::min_element(scores, scores + kBlock);
     for (int step = 0; step < 10; step++) {
       const float middle = step < 9 || list.threshold > -INFINITY ? low / 2 + high / 2 : low;
       Size above = 0;
