@@ -44,9 +44,10 @@ def make_gallery(folder: Path, rows: int) -> None:
             file.write((centres + noise).astype("<f4").tobytes())
 
 
-def run_module(*arguments: object) -> Cost:
+def run_module(*arguments: object, environment: dict[str, str] | None = None) -> Cost:
     start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", *map(str, arguments)], stdout=subprocess.PIPE, text=True)
+    command = [sys.executable, "-m", *map(str, arguments)]
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment)
     output = process.stdout.read()
     _, status, usage = os.wait4(process.pid, 0)
     if status:
@@ -54,7 +55,19 @@ def run_module(*arguments: object) -> Cost:
     return Cost(time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), output)
 
 
+def numpy_arguments(folder: Path) -> list[object]:
+    return [*(folder / name for name in ("gallery.npy", "labels.csv", "queries.npy")), "race", TOP_K]
+
+
+def run_numpy(folder: Path) -> Cost:
+    """100 replicates in plain NumPy, on the BLAS kernels that suit this processor best."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
+    return run_module("benchmarks.baseline", *numpy_arguments(folder), 100, "mean", environment=environment)
+
+
 def run_audit(folder: Path, replicates: int, *options: str) -> Cost:
+    """The intervals are the conservative ones, unless the options name others."""
+    options = ("--interval", "conservative", *options)
     inputs = [folder / "gallery.npy", "--labels", folder / "labels.csv", "--queries", folder / "queries.npy"]
     settings = ["--debias", "race", "--watch", "gender", "--top-k", TOP_K, "--bootstraps", replicates, *options]
     return run_module("wring_jax", "audit", *inputs, *settings, "--out", folder / "out", "--overwrite")

@@ -27,14 +27,6 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
     return min(times)
 
 
-def matrix_rate() -> float:
-    """The float32 operations a second of a large matrix product."""
-    import jax.numpy as jnp
-
-    square = jnp.ones((3072, 3072), jnp.float32)
-    return 2 * 3072**3 / seconds(lambda: jnp.matmul(square, square, precision="highest").block_until_ready(), 5)
-
-
 def show(name: str, ratio: float, detail: str, *, at_least: float | None = None, at_most: float | None = None) -> None:
     """Print one ratio, the figures behind it, its target and the hardware."""
     verdict = ""

@@ -15,33 +15,32 @@ from statistics import median
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from benchmarks.galleries import DIM, PAPER_ROWS, QUERIES, TOP_K, make_gallery, run_audit, run_module
-from benchmarks.ratios import matrix_rate, show
+from benchmarks.galleries import PAPER_ROWS, make_gallery, numpy_arguments, run_audit, run_module, run_numpy
+from benchmarks.ratios import show
 
-# The operations of one product of the gallery with a vector, and of one triangle of the reference side's covariance.
-_PASS, _COVARIANCE = 2 * PAPER_ROWS * DIM, PAPER_ROWS // 5 * DIM**2
-_GROUPS = 7
 # The peers' replicates all cost the same, so a fifth of them is run.
 _PEER_REPLICATES = 20
+_HALVES = ("--interval", "halves")
 
 
 class Case(NamedTuple):
-    """`operations` counts the matrix products that one replicate cannot do without. `most` is in R for each 100."""
+    """`most` is the target for the whole command, in R."""
 
     options: tuple[str, ...]
-    replicates: int
-    operations: float
-    most: float | None
+    replicates: int = 100
+    most: float | None = None
 
 
 CASES = {
-    "wring": Case((), 100, _GROUPS * _PASS, 1 / 8),
-    "wring-1000": Case((), 1000, _GROUPS * _PASS, 1 / 30),
-    "nearest": Case(("--directions", "nearest"), 100, 2 * QUERIES * 2 * TOP_K * DIM, None),
-    "leace": Case(("--methods", "leace"), 100, _COVARIANCE + (_GROUPS - 1) * _PASS, 0.35),
-    "quantile": Case(("--methods", "quantile"), 100, _COVARIANCE + 3 * _GROUPS * _PASS, 0.6),
-    "tuned": Case(("--methods", "tuned"), 100, _COVARIANCE + 4 * _GROUPS * _PASS, 3.5),
-    "dense": Case(("--engine", "dense"), 100, 2 * QUERIES * _PASS, None),
+    "wring": Case((), most=1 / 8),
+    "wring-1000": Case((), 1000),
+    "halves": Case(_HALVES),
+    "halves-1000": Case(_HALVES, 1000),
+    "nearest": Case(("--directions", "nearest"), most=0.4),
+    "leace": Case(("--methods", "leace"), most=0.37),
+    "quantile": Case(("--methods", "quantile"), most=0.54),
+    "tuned": Case(("--methods", "tuned"), most=1.6),
+    "dense": Case(("--engine", "dense")),
 }
 PEERS = {"faiss": "wring", "faiss-leace": "leace"}
 
@@ -52,18 +51,17 @@ def summary(folder: Path) -> dict[tuple[str, str], float]:
 
 
 def one_round(folder: Path, names: list[str]) -> dict[str, float]:
-    given = [*(folder / name for name in ("gallery.npy", "labels.csv", "queries.npy")), "race", TOP_K]
-    plain = run_module("benchmarks.baseline", *given, 100, "mean")
+    plain = run_numpy(folder)
     expected = {(method, concept): float(dp) for method, concept, dp in csv.reader(plain.output.splitlines())}
     seconds = {"R": plain.seconds}
     for name in names:
         if name in PEERS:
-            peer = run_module("benchmarks.peer", *given, _PEER_REPLICATES, PEERS[name])
+            peer = run_module("benchmarks.peer", *numpy_arguments(folder), _PEER_REPLICATES, PEERS[name])
             seconds[name] = peer.seconds + (100 / _PEER_REPLICATES - 1) * float(peer.output.split()[0])
             continue
         seconds[name] = run_audit(folder, CASES[name].replicates, *CASES[name].options).seconds
         if (
-            name in ("wring", "dense")
+            name in ("wring", "halves", "dense")
             and (gap := max(abs(dp - expected[key]) for key, dp in summary(folder).items())) > 1e-5
         ):
             raise RuntimeError(f"{name} and plain NumPy differ by {gap:g} in dp.")
@@ -80,29 +78,31 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=[*CASES, *PEERS])
     parser.add_argument("--folder", type=Path)
     parser.add_argument("--rounds", type=int, default=3)
-    given = parser.parse_args()
+    arguments = parser.parse_args()
     with TemporaryDirectory() as scratch:
         os.environ.setdefault("WRING_CACHE", scratch)
-        if (folder := given.folder) is None:
+        if (folder := arguments.folder) is None:
             make_gallery(folder := Path(scratch), PAPER_ROWS)
-        for case in (CASES[name] for name in given.cases if name in CASES):
-            # A slow method's first block has all the shapes that it compiles.
-            first = run_audit(folder, 25 if "--methods" in case.options else case.replicates, *case.options)
+        for case in (CASES[name] for name in arguments.cases if name in CASES):
+            # A block has at most 50 replicates of a slow method, or 250 of a fast one.
+            first = run_audit(folder, 50 if "--methods" in case.options else min(case.replicates, 500), *case.options)
             print(f"Compiled {' '.join(case.options) or 'wring'}, in a run of {first.seconds:.1f} s", flush=True)
-        rounds = [one_round(folder, given.cases) for _ in range(given.rounds)]
+        rounds = [one_round(folder, arguments.cases) for _ in range(arguments.rounds)]
 
-    rate = matrix_rate()
-    print(f"R: {spread([each['R'] for each in rounds])} s. Matrix rate: {rate / 1e9:.0f} GFLOP/s.")
-    for name in given.cases:
-        case, seconds = CASES.get(name, Case((), 100, 0, None)), [each[name] for each in rounds]
-        ratios = [each[name] * 100 / case.replicates / each["R"] for each in rounds]
-        detail = (
-            f"{spread(seconds)} s; {spread(ratios)} R; {spread([1 / ratio for ratio in ratios])} times as fast as NumPy"
-        )
-        if case.operations:
-            share = (QUERIES * _PASS + case.replicates * case.operations) / rate / median(seconds)
-            detail += f"; {share:.0%} of the matrix rate"
-        show(f"{name}, in R for each 100 replicates", median(ratios), detail, at_most=case.most)
+    print(f"R: {spread([each['R'] for each in rounds])} s.")
+    for name in arguments.cases:
+        seconds, ratios = [each[name] for each in rounds], [each[name] / each["R"] for each in rounds]
+        detail = f"{spread(seconds)} s; {spread(ratios)} R; R over it: {spread([1 / ratio for ratio in ratios])}"
+        show(f"{name}, in R", median(ratios), detail, at_most=CASES[name].most if name in CASES else None)
+    if {"wring", "wring-1000"} <= set(arguments.cases):
+        further = [(each["wring-1000"] - each["wring"]) / 9 for each in rounds]
+        ratios = [each["R"] / seconds for each, seconds in zip(rounds, further, strict=True)]
+        detail = f"{spread(further)} s; {spread(ratios)} times"
+        show("Each further 100 replicates, times as fast as NumPy", median(ratios), detail, at_least=35)
+    for halved, plain, most in (("halves", "wring", 2), ("halves-1000", "wring-1000", 1.15)):
+        if {halved, plain} <= set(arguments.cases):
+            ratios = [each[halved] / each[plain] for each in rounds]
+            show(f"{halved} over {plain}", median(ratios), spread(ratios), at_most=most)
 
 
 if __name__ == "__main__":

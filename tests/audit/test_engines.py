@@ -1,7 +1,7 @@
 """The native and portable paths agree, and the portable one is fit for an accelerator."""
 
 import re
-from functools import partial
+from functools import cache, partial
 
 import jax
 import numpy as np
@@ -11,6 +11,7 @@ import pytest
 import wring_jax as wj
 from benchmarks.baseline import gaps, normalised
 from tests.audit.test_metrics import cube
+from wring_jax import programs
 from wring_jax.audit import prepare, sweep
 from wring_jax.audit.splits import Splitter
 from wring_jax.methods.needs import needs
@@ -121,3 +122,12 @@ def test_a_subclass_that_leaves_its_span_is_still_ranked_exactly(audit, data):
     scores = np.where(split.target, strays(normalised(data.queries), means) @ rows.T, -np.inf)
     expected = gaps(np.argsort(-scores)[:, :100], data.codes[0], np.flatnonzero(split.target))
     np.testing.assert_allclose(cube(result)[1:, 0, 0], [expected] * 2, atol=1e-6)
+
+
+def test_shared_covariances_change_no_figure(audit, monkeypatch):
+    alone = audit(methods="leace").results
+    monkeypatch.setattr("wring_jax.audit.evidence.shares_moments", lambda gallery: shared.append(1) or True)
+    monkeypatch.setattr(programs, "_jitted", cache(programs._jitted.__wrapped__))
+    shared = []
+    assert_agree(audit(methods="leace").results, alone)
+    assert shared

@@ -4,7 +4,7 @@ import os
 import socket
 import subprocess
 import sys
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,11 @@ import pytest
 
 import wring_jax as wj
 from tests.audit.planted import write
+from wring_jax import programs
 from wring_jax.audit import prepare, summary, sweep
 from wring_jax.audit.memory import Budget, share_memory
 from wring_jax.audit.totals import Totals, large_zeros
+from wring_jax.audit.traces import keeping_traces
 
 OPTIONS = [
     "--debias=tone",
@@ -209,3 +211,22 @@ def test_two_hosts_with_different_budgets_give_the_same_figures(data, plain, tmp
     assert result.run["devices"] == "2 x cpu"
     assert_same(result.results, plain.results)
     pd.testing.assert_frame_equal(result.summary, plain.summary, atol=1e-5)
+
+
+def test_a_kept_trace_is_used_again_only_for_the_same_program_and_heals(audit, plain, tmp_path, monkeypatch):
+    traces, measure_block = [], sweep.measure_block
+    monkeypatch.setattr(sweep, "measure_block", lambda *arguments: traces.append(1) or measure_block(*arguments))
+
+    def as_a_new_command(**options):
+        monkeypatch.setattr(programs, "_jitted", cache(programs._jitted.__wrapped__))
+        with keeping_traces(tmp_path):
+            return audit(**options).results
+
+    for _ in range(2):
+        assert_same(as_a_new_command(), plain.results)
+    (kept,) = tmp_path.iterdir()
+    assert len(traces) == 1
+    kept.write_bytes(kept.read_bytes()[:-100])
+    assert_same(as_a_new_command(), plain.results)
+    other = as_a_new_command(methods="wring,wring:nearest:neighbours=5,leace")
+    assert len(traces) == 3 and not other["dp"].equals(plain.results["dp"])

@@ -94,7 +94,7 @@ def test_counts_follow_their_definitions(is_portable):
     rng = np.random.default_rng(0)
     codes, (first, second) = rng.integers(-1, 4, 50), rng.integers(50, size=(2, 130, 37))
     counted = top_rows.count_groups(first, codes, 4, np.float32, is_portable)
-    common = top_rows.count_common(first, second, 50, is_portable)
+    common = top_rows.count_common(np.stack([second, first]), second, 50, is_portable)[1]
     for number, (ours, theirs) in enumerate(zip(first, second, strict=True)):
         running = np.cumsum(np.eye(4)[codes[ours][codes[ours] >= 0]], axis=0)
         shares, weights = running / running.sum(axis=1, keepdims=True), 1 / np.log2(np.arange(len(running)) + 2)

@@ -4,9 +4,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from sklearn.covariance import ledoit_wolf_shrinkage
 
 import wring_jax as wj
 from benchmarks.baseline import normalised
+from wring_jax.methods import Reference
+from wring_jax.methods.groups import reference_moments
 from wring_jax.ranking import sums
 from wring_jax.ranking.gallery import HostRows, StreamedRows
 from wring_jax.ranking.low_rank import in_span
@@ -20,14 +23,14 @@ CODES = np.int32(RNG.choice(np.arange(-1, 5), len(ROWS), p=[0.1, 0.5, 0, 0.002, 
 GALLERIES = {"held": jnp.asarray(ROWS), "streamed": StreamedRows(HostRows(3 * ROWS), tile=700)}
 
 
-def assert_exact(lists, vectors, counts):
+def assert_exact(lists, vectors, counts, rows=ROWS):
     """Rows whose scores tie within rounding may change places."""
     for at in np.ndindex(lists.shape[:-1]):
-        scores, own_counts = ROWS.astype(float) @ vectors[at], counts[at[: counts.ndim - 1]]
+        scores, own_counts = rows.astype(float) @ vectors[at], counts[at[: counts.ndim - 1]]
         order = np.argsort(-scores, kind="stable")
         expected = np.repeat(order, own_counts[order])[: lists.shape[-1]]
         np.testing.assert_allclose(scores[lists[at]], scores[expected], atol=5e-7, rtol=0)
-        assert np.all(np.bincount(lists[at], minlength=len(ROWS)) <= own_counts)
+        assert np.all(np.bincount(lists[at], minlength=len(rows)) <= own_counts)
 
 
 @pytest.mark.parametrize("gallery", GALLERIES)
@@ -106,3 +109,32 @@ def test_a_vmap_over_galleries_and_labels_equals_a_loop():
 
     galleries, groups = np.stack([ROWS[:900], ROWS[900:1800]]), np.stack([CODES[:900] > 2, CODES[:900] > 3])
     np.testing.assert_allclose(jax.vmap(gap)(galleries, groups), list(map(gap, galleries, groups)), atol=1e-6)
+
+
+@pytest.mark.parametrize("wobble", [0.003, 1.0], ids=["shortlisted", "scored in full"])
+def test_edits_with_no_common_span_are_ranked_exactly(wobble, monkeypatch):
+    """A few rows lie far out along an axis that the sketch omits, and half of the replicates lean along it."""
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(16_500, 256)) * 0.97 ** np.arange(256) + 0.2
+    rows[rng.choice(len(rows), 8), -1] = 6
+    vectors = rng.normal(size=(1, 2, 2, 256)) + wobble * rng.normal(size=(16, 2, 2, 256))
+    vectors[::2, 0, 0, -1] += 3
+    rows, vectors = normalised(rows).astype(np.float32), normalised(vectors).astype(np.float32)
+    counts, in_full, cond = rng.poisson(0.8, (16, len(rows))).astype(np.uint8), [], jax.lax.cond
+    monkeypatch.setattr(jax.lax, "cond", lambda *a: jax.debug.callback(in_full.append, ~a[0]) or cond(*a))
+    lists = jax.jit(jax.vmap(lambda rows, *each: top_rows(rows, *each, 30).rows, (None, 0, 0)))(rows, vectors, counts)
+    assert_exact(np.asarray(lists), vectors, counts, rows)
+    assert len(in_full) == 4 and (sum(in_full) <= 1 if wobble < 1 else all(in_full))
+
+
+def test_shared_sums_give_each_replicate_its_own_moments():
+    rng = np.random.default_rng(1)
+    rows = normalised(3 + rng.normal(size=(6000, 200)) * np.linspace(0.2, 1, 200))
+    drawn = rng.random((7, len(rows))) < np.array([0.2, 0.2, 0.9, 0.01, 1, 0.2, 0.5])[:, None]
+    moments = jax.jit(jax.vmap(sums.moments, (None, 0)))(np.float32(rows), np.uint8(drawn))
+    for taken, mean, covariance in zip(drawn, *moments, strict=True):
+        side = Reference(None, np.float32(taken), None)
+        found = reference_moments(wj.methods.Evidence(sizes=(3,), reference=side, moments=(mean, covariance)))
+        np.testing.assert_allclose(found.mean, rows[taken].mean(axis=0), atol=1e-6)
+        np.testing.assert_allclose(found.covariance, np.cov(rows[taken].T, bias=True), atol=2e-8)
+        assert found.shrinkage**2 == pytest.approx(max(ledoit_wolf_shrinkage(rows[taken]), 1e-3), rel=1e-2)

@@ -289,7 +289,7 @@ def count_lists(
         )
         for concept in problem.measured
     ]
-    return counts, count_common(rows, rows[:1], len(problem.gallery), portable).astype(dtype) / rows.shape[-1]
+    return counts, count_common(rows, rows[0], len(problem.gallery), portable).astype(dtype) / rows.shape[-1]
 
 
 def _measure(problem: Problem, split: Split, ranking: Ranking) -> tuple[dict[str, Array], Array, Array, Array | None]:

@@ -261,7 +261,7 @@ class Splitter:
                     side[place : None if number == numbers[-1] else place + 1] = counts
             padded = self._seeds[np.minimum(numbers.start + np.arange(width), numbers[-1])].astype(np.uint32)
             arrays: Any = padded, *sides, self._reference_rows(sides[0]), self._training_queries(padded)
-            return Split(*arrays, has_repeats=self.split != "none" and self.holdout_share is None)
+            return replace(Split(*arrays), has_repeats=self.split != "none" and self.holdout_share is None)
 
         return block
 

@@ -119,7 +119,8 @@ def measure_block(problem: Problem, splits: Split, host_states: HostStates, widt
 
     def measure_chunk(problem: Problem, kept: Any, chunk: tuple[Split, HostStates]) -> tuple[Any, Measured]:
         measured = jax.vmap(partial(measure_replicate, problem))(*chunk)
-        kept = [old.at[chunk[0].number].set(new, mode="drop") for old, new in zip(kept, measured.lists, strict=True)]
+        numbers, lists = jax.tree.map(lambda leaf: leaf[:SHUFFLED_REPLICATES], (chunk[0].number, measured.lists))
+        kept = [old.at[numbers].set(new, mode="drop") for old, new in zip(kept, lists, strict=True)]
         return kept, measured._replace(lists=None)
 
     def on_a_device(problem: Problem, block: tuple[Split, HostStates]) -> Measured:

@@ -19,7 +19,7 @@ _folder: ContextVar[Path | None] = ContextVar("trace_folder", default=None)
 
 @contextmanager
 def keeping_traces(folder: Path) -> Iterator[None]:
-    """Keep the block's traces in a folder. It is for commands, in which no other code can have changed the library's."""
+    """Keep the block's traces in a folder. It is for commands, where no other code can have changed the library's."""
     token = _folder.set(folder)
     try:
         yield

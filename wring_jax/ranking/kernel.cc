@@ -178,25 +178,27 @@ ffi::Error count_groups(ffi::ThreadPool pool, ffi::BufferR1<ffi::S16> codes, ffi
   });
 }
 
-// How many entries two lists have in common, counting repeats. Every entry is a row, under `rows`.
-ffi::Error count_common(ffi::ThreadPool pool, int64_t rows, ffi::BufferR2<ffi::S32> first, ffi::BufferR2<ffi::S32> second,
-                        ffi::ResultBufferR1<ffi::S32> common) {
-  const Size count = first.dimensions()[0], k = first.dimensions()[1];
-  return in_parallel(pool, divide_up(count, kListsInTask), [&](Tasks& tasks) {
+// How many entries each variant's list has in common with its query's other list, counting repeats.
+ffi::Error count_common(ffi::ThreadPool pool, int64_t rows, ffi::BufferR4<ffi::S32> lists,
+                        ffi::BufferR3<ffi::S32> others, ffi::ResultBufferR3<ffi::S32> common) {
+  const auto shape = lists.dimensions();
+  const Size count = shape[0] * shape[1], variants = shape[1], queries = shape[2], k = shape[3];
+  return in_parallel(pool, count, [&](Tasks& tasks) {
     std::vector<uint8_t> storage(rows + 1);
     uint8_t* copies = storage.data() + 1;  // padding is -1
     for (Size task; tasks.next(task);) {
-      for (Size i = task * kListsInTask; i < std::min(count, (task + 1) * kListsInTask); i++) {
-        const int32_t *ours = first.typed_data() + i * k, *theirs = second.typed_data() + i * k;
+      for (Size query = 0; query < queries; query++) {
+        const int32_t* ours = lists.typed_data() + (task * queries + query) * k;
+        const int32_t* theirs = others.typed_data() + (task / variants * queries + query) * k;
         int32_t total = 0;
-        for (Size j = 0; j < k; j++) copies[theirs[j]]++;
+        for (Size i = 0; i < k; i++) copies[theirs[i]]++;
         copies[-1] = 0;
-        for (Size j = 0; j < k; j++) {
-          const bool is_common = copies[ours[j]] > 0;
-          total += is_common, copies[ours[j]] -= is_common;
+        for (Size i = 0; i < k; i++) {
+          const bool is_common = copies[ours[i]] > 0;
+          total += is_common, copies[ours[i]] -= is_common;
         }
-        for (Size j = 0; j < k; j++) copies[theirs[j]] = 0;
-        common->typed_data()[i] = total;
+        for (Size i = 0; i < k; i++) copies[theirs[i]] = 0;
+        common->typed_data()[task * queries + query] = total;
       }
     }
   });
@@ -221,5 +223,5 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(wring_count_groups, wring::count_groups,
                                   .Ret<ffi::BufferR2<ffi::F32>>().Ret<ffi::BufferR1<ffi::F32>>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(wring_count_common, wring::count_common,
                               ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Attr<int64_t>("rows")
-                                  .Arg<ffi::BufferR2<ffi::S32>>().Arg<ffi::BufferR2<ffi::S32>>()
-                                  .Ret<ffi::BufferR1<ffi::S32>>());
+                                  .Arg<ffi::BufferR4<ffi::S32>>().Arg<ffi::BufferR3<ffi::S32>>()
+                                  .Ret<ffi::BufferR3<ffi::S32>>());

@@ -309,7 +309,7 @@ class Selector {
     }
     // The least of the lanes' best scores is under the threshold, unless much of the gallery is wanted.
     float low = *std::min_element(highs, highs + kBlock), high = *std::max_element(highs, highs + kBlock);
-    if (place > blocks) low = *std::min_element(scores, scores + kBlock);
+    if (place > std::min(2 * kBlock, 4 * blocks)) low = *std::min_element(scores, scores + kBlock);
     for (int step = 0; step < 10; step++) {
       const float middle = step < 9 || list.threshold > -INFINITY ? low / 2 + high / 2 : low;
       Size above = 0;

@@ -79,6 +79,8 @@ def count_groups(
     return counts, shares, entropy
 
 
-def count_common(first: Int[Array, "lists k"], second: Int[Array, "lists k"], rows: int) -> Int[Array, " lists"]:
-    call = jax.ffi.ffi_call("wring_count_common", ShapeDtypeStruct(first.shape[:1], jnp.int32))
-    return call(first, second, rows=np.int64(rows))
+def count_common(
+    lists: Int[Array, "replicates variants queries k"], others: Int[Array, "replicates queries k"], rows: int
+) -> Int[Array, "replicates variants queries"]:
+    call = jax.ffi.ffi_call("wring_count_common", ShapeDtypeStruct(lists.shape[:-1], jnp.int32))
+    return call(lists, others, rows=np.int64(rows))

@@ -84,14 +84,19 @@ def count_groups(
     return _in_batches(of_list, len(lists), 4 * lists.shape[1] * groups)
 
 
-def count_common(first: Int[Array, "lists k"], second: Int[Array, "lists k"], rows: int) -> Int[Array, " lists"]:
-    """How many entries two lists of rows have in common, counting repeats."""
+def count_common(
+    lists: Int[Array, "replicates variants queries k"], others: Int[Array, "replicates queries k"], rows: int
+) -> Int[Array, "replicates variants queries"]:
+    """How many entries each variant's list has in common with its query's other list, counting repeats."""
 
-    def of_list(number: Array) -> Array:
-        ours, theirs = (
-            jnp.zeros(rows, jnp.int32).at[lists[number]].add(1, mode="drop", wrap_negative_indices=False)
-            for lists in (first, second)
-        )
-        return jnp.minimum(ours, theirs).sum(dtype=jnp.int32)
+    def copies(listed: Array) -> Array:
+        return jnp.zeros(rows, jnp.int32).at[listed].add(1, mode="drop", wrap_negative_indices=False)
 
-    return _in_batches(of_list, len(first), 2 * rows)
+    def of_query(number: Array) -> Array:
+        replicate, query = jnp.divmod(number, lists.shape[2])
+        common = jnp.minimum(jax.vmap(copies)(lists[replicate, :, query]), copies(others[replicate, query])[None])
+        return common.sum(axis=1, dtype=jnp.int32)
+
+    replicates, variants, queries, _ = lists.shape
+    counts = _in_batches(of_query, replicates * queries, (variants + 1) * rows)
+    return counts.reshape(replicates, queries, variants).swapaxes(1, 2)

@@ -36,7 +36,7 @@ def group_sizes(codes: Int[Array, " rows"], groups: int, counts: Counts) -> Int[
 def _sum_by_group(
     summand: Callable[[Array, Array], Any], codes: Int[Array, " rows"], groups: int, run: int, portable: bool
 ) -> tuple[Callable[[Array, Any], Any], Int[Array, ""]]:
-    """A step that adds `summand(index, is_member)` of one run of a group's rows to that group's sums; and their number."""
+    """A step that adds `summand(index, is_member)` of one run of a group's rows to its sums; and the runs' number."""
     order = argsort(codes.astype(jnp.int32).astype(jnp.uint32), portable)
     sizes = group_sizes(codes, groups, jnp.ones(len(codes), jnp.uint8))
     runs = (sizes + run - 1) // run

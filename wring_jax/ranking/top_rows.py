@@ -188,13 +188,13 @@ def count_groups(
 
 
 def count_common(
-    first: Int[Array, "*lists k"], second: Int[Array, "*lists k"], rows: int, portable: bool = False
-) -> Int[Array, "*lists"]:
-    """How many entries two lists of a gallery of `rows` rows have in common, counting repeats."""
+    lists: Int[Array, "variants queries k"], others: Int[Array, "queries k"], rows: int, portable: bool = False
+) -> Int[Array, "variants queries"]:
+    """How many entries each list has in common with its query's other list, in a gallery of `rows` rows."""
 
     def of_batch(_: Any, pair: tuple[Array, Array]) -> Array:
-        first, second = jnp.broadcast_arrays(*pair)
-        flat = (lists.reshape(-1, lists.shape[-1]) for lists in (first, second))
-        return _on_device("count_common", portable, *flat, rows=rows).reshape(first.shape[:-1])
+        replicates = max(map(len, pair))
+        lists, others = (jnp.broadcast_to(each, (replicates, *each.shape[1:])) for each in pair)
+        return _on_device("count_common", portable, lists, others, rows=rows)
 
-    return batched_call(of_batch, (), (first, second))
+    return batched_call(of_batch, (), (lists, others))
