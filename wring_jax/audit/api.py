@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -138,7 +139,8 @@ def run_audit(
     True
     """
     arguments = locals()
-    with collect_warnings() as notes, ThreadPoolExecutor(1) as background:
+    # The audit shards its work over a mesh of its own.
+    with jax.set_mesh(None), collect_warnings() as notes, ThreadPoolExecutor(1) as background:
         settings = Settings.of(arguments)
         inputs, asked = prepare_audit(gallery, queries, settings)
         gallery_record = background.submit(provenance.input_record, gallery, inputs.store.embeddings)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -89,7 +90,7 @@ def sweep(gallery: Any, queries: Any, *, over: Mapping[str, Iterable[Any]], **op
     settings = replace(settings, top_k=over.get("top_k", settings.top_k))
     points = list(_points(settings, over))
 
-    with collect_warnings():
+    with jax.set_mesh(None), collect_warnings():
         inputs, asked = prepare_audit(gallery, queries, replace(settings, **points[0].options))
         # This also refuses any split or depth that cannot be had, before the first audit runs.
         distinct = {tuple(point.options.values()): point.settings for point in points}.values()

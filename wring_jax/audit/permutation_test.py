@@ -4,7 +4,6 @@ The labels are put in one random order and the clusters in another, and shuffle 
 then a uniform permutation, and a row's labels under all shuffles lie side by side in memory.
 """
 
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -16,6 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from wring_jax.audit.splits import Clusters
 from wring_jax.data.concepts import Concept
 from wring_jax.metrics.retrieval import largest_gap
+from wring_jax.programs import run_compiled
 
 # The shuffles are shared among the first few replicates.
 SHUFFLES, SHUFFLED_REPLICATES = 400, 4
@@ -84,14 +84,11 @@ def shuffled(
     return Shuffled(padded, every_start, expected)
 
 
-@partial(jax.jit, static_argnames=("shuffles", "groups"))
 def _counts(
     starts: Int[Array, "k lists"], labels: Array, shuffles: int, groups: int
 ) -> Int[Array, "groups lists shuffles"]:
-    names, counter = (
-        jnp.arange(groups, dtype=labels.dtype)[:, None, None],
-        jnp.int16 if len(starts) < 2**15 else jnp.int32,
-    )
+    names = jnp.arange(groups, dtype=labels.dtype)[:, None, None]
+    counter = jnp.int16 if len(starts) < 2**15 else jnp.int32
 
     def add(counts: Array, rank: Array) -> tuple[Array, None]:
         codes = jax.vmap(lambda start: jax.lax.dynamic_slice_in_dim(labels, start, shuffles))(rank)
@@ -102,6 +99,7 @@ def _counts(
 
 def shuffled_gaps(lists: Int[np.ndarray, "lists k"], labels: Shuffled) -> Float[np.ndarray, "lists shuffles"]:
     """Each list's `dp` under each shuffle. One shuffle serves all lists, which keeps their correlation."""
-    counts = np.asarray(_counts(labels.starts[lists.T], labels.labels, *labels.expected.shape))
+    shuffles, groups = labels.expected.shape
+    counts = np.asarray(run_compiled(_counts, labels.starts[lists.T], labels.labels, shuffles=shuffles, groups=groups))
     with np.errstate(invalid="ignore"):  # a list may have no label
         return largest_gap(np.moveaxis(counts, 0, -1), labels.expected)

@@ -15,8 +15,8 @@ from wring_jax.data.names import column_key, some
 from wring_jax.data.store import Store
 from wring_jax.errors import InputError, warn
 from wring_jax.metrics.retrieval import METRICS, list_parity, shares_of
+from wring_jax.programs import run_compiled
 
-_parity = jax.jit(list_parity)
 _CELLS_AT_ONCE = 2**24
 _QUERY_COLUMNS = {"query", "queryid", "qid", "topic"}
 _RANK_COLUMNS = {"rank", "position", "score", "distance"}
@@ -145,7 +145,7 @@ def measure(
     for column, depth in enumerate(depths):
         for start in range(0, len(rows), step):
             codes = concept.codes[rows[start : start + step, :depth]]
-            values[start : start + step, column] = np.transpose(_parity(codes, expected)[1:])
+            values[start : start + step, column] = np.transpose(run_compiled(list_parity, codes, expected)[1:])
     if undefined := int(np.isnan(values[..., 0]).sum()):
         warn(f"In {undefined:,} cases no result has a label, so their metrics are NaN.")
     keys = {"query": pd.Index(names).repeat(len(depths)), "k": np.tile(depths, len(names))}

@@ -82,7 +82,7 @@ def classify(
     ['baseline', 'projection', 'wring']
     """
     arguments = locals()
-    with collect_warnings() as notes:
+    with jax.set_mesh(None), collect_warnings() as notes:
         settings = Settings.of(arguments)
         _check_methods(settings)
         embedded = load_store(classes) if is_embedded(classes) and not isinstance(classes, Mapping) else None

@@ -14,6 +14,7 @@ from wring_jax.kernels import edits
 from wring_jax.kernels.flags import FATAL, explain
 from wring_jax.kernels.subspace import Subspace, concept_subspace
 from wring_jax.kernels.vectors import as_float, as_floats, broadcastable
+from wring_jax.programs import with_auto_axes
 
 _project, _difference = jax.jit(edits.project), jax.jit(edits.difference)
 _wring, _rotation = (jax.jit(kernel, static_argnames="sign") for kernel in (edits.wring, edits.rotation))
@@ -22,16 +23,16 @@ _wring, _rotation = (jax.jit(kernel, static_argnames="sign") for kernel in (edit
 @partial(jax.jit, static_argnames="sizes")
 def _subspace_or_nan(directions: Array, concerns: int, sizes: tuple[int, ...] | None) -> Subspace:
     # NaN in the basis reaches every result for nothing; masking the results would slow the edit by a fifth.
-    basis, axis, flags = concept_subspace(directions, sizes)
+    basis, axis, flags = with_auto_axes(concept_subspace, directions, sizes=sizes)
     flags &= concerns
     return Subspace(jnp.where(flags[..., None, None] == 0, basis, jnp.nan), axis, flags)
 
 
 def _refuse(flags: Int[Array, "..."], what: str, remedy: str) -> None:
-    if isinstance(flags, jax.core.Tracer) or not (found := np.asarray(flags)).any():
+    if isinstance(flags, jax.core.Tracer) or not (raised := np.asarray(flags)).any():
         return
-    first = np.argwhere(found)[0].tolist()
-    raise InputError(f"{what}{first or ''} cannot be used: {explain(int(found[tuple(first)]))}. {remedy}")
+    first = np.argwhere(raised)[0].tolist()
+    raise InputError(f"{what}{first or ''} cannot be used: {explain(int(raised[tuple(first)]))}. {remedy}")
 
 
 def _vectors(edited: edits.Edited) -> Array:

@@ -9,8 +9,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from wring_jax.errors import InputError
-from wring_jax.kernels.vectors import as_float, matmul
+from wring_jax.kernels.vectors import as_float, broadcastable, matmul
 from wring_jax.metrics.retrieval import Parity, one_hot, parity_of, shares_of
+from wring_jax.programs import run_compiled
 from wring_jax.ranking.top_rows import count_groups, top_scores
 
 _HALVINGS = 40
@@ -39,26 +40,34 @@ def check_depth(k: int, rows: int) -> None:
         raise InputError(f"k is {k!r}. Give a whole number from 1 to {rows:,}, which under jit must be static.")
 
 
-def _prepared(
+def _as_scores(scores: ArrayLike) -> Array:
+    array = as_float(scores)
+    return array if array.ndim else array[None]  # jnp.atleast_1d would keep a program for every shape
+
+
+def _checked(
     scores: ArrayLike, groups: ArrayLike, k: int, num_groups: int, expected: ArrayLike | None
-) -> tuple[Array, Array, Array, Array]:
-    """The arguments as arrays, and where a result is defined."""
-    scores = jnp.atleast_1d(as_float(scores))
+) -> tuple[Array, Array, Array | None]:
+    """The scores, the codes and any expected shares, as arrays."""
+    scores = _as_scores(scores)
     codes = checked_groups(groups, scores.shape[-1], num_groups)
     check_depth(k, len(codes))
     if expected is None:
+        return scores, codes, None
+    shares, batch = jnp.asarray(expected, scores.dtype), scores.shape[:-1]
+    fits = broadcastable(shares.shape[:-1], batch) and np.broadcast_shapes(shares.shape[:-1], batch) == batch
+    if shares.shape[-1:] != (num_groups,) or not fits:
+        raise InputError(f"expected has shape {shares.shape}. Give a share for each of {num_groups} groups.")
+    return scores, codes, shares
+
+
+def _expected_shares(scores: Array, codes: Array, expected: Array | None, num_groups: int) -> tuple[Array, Array]:
+    """The shares that each list is compared with, and whether its result is defined."""
+    if expected is None:
         expected = shares_of(one_hot(codes, num_groups).sum(axis=0).astype(scores.dtype))
-    expected = jnp.asarray(expected, scores.dtype)
-    try:
-        if expected.shape[-1:] != (num_groups,):
-            raise ValueError
-        expected = jnp.broadcast_to(expected, (*scores.shape[:-1], num_groups))
-    except ValueError:
-        raise InputError(
-            f"expected has shape {expected.shape}. Give a share for each of {num_groups} groups."
-        ) from None
+    expected = jnp.broadcast_to(expected, (*scores.shape[:-1], num_groups))
     sound = (jnp.abs(expected.sum(axis=-1) - 1) < 0.011) & jnp.all(expected >= 0, axis=-1)
-    return scores, codes, expected, sound & ~jnp.isnan(scores).any(axis=-1) & in_range(codes, num_groups)
+    return expected, sound & ~jnp.isnan(scores).any(axis=-1) & in_range(codes, num_groups)
 
 
 def undefined_unless(defined: Bool[Array, "*batch"], measured: Parity) -> Parity:
@@ -90,7 +99,11 @@ def parity(
     >>> found.shares.tolist(), float(found.dp)
     ([1.0, 0.0], 0.5)
     """
-    scores, codes, expected, defined = _prepared(scores, groups, k, num_groups, expected)
+    return run_compiled(_parity, *_checked(scores, groups, k, num_groups, expected), k=k, num_groups=num_groups)
+
+
+def _parity(scores: Array, codes: Array, expected: Array | None, k: int, num_groups: int) -> Parity:
+    expected, defined = _expected_shares(scores, codes, expected, num_groups)
     lists = top_scores(scores.reshape(-1, len(codes)), None, k).rows.reshape(*scores.shape[:-1], k)
     return undefined_unless(defined, parity_of(count_groups(lists, codes, num_groups, scores.dtype), expected))
 
@@ -111,8 +124,15 @@ def soft_parity(
     >>> round(float(soft_parity([0.9, 0.8, 0.1, 0.2], [0, 0, 1, 1], k=2, num_groups=2, temperature=0.01)), 3)
     0.5
     """
-    scores, codes, expected, defined = _prepared(scores, groups, k, num_groups, expected)
-    weights = soft_top_k(scores, k, temperature)
+    arrays = _checked(scores, groups, k, num_groups, expected)
+    return run_compiled(_soft_parity, *arrays, as_float(temperature), k=k, num_groups=num_groups)
+
+
+def _soft_parity(
+    scores: Array, codes: Array, expected: Array | None, temperature: Array, k: int, num_groups: int
+) -> Array:
+    expected, defined = _expected_shares(scores, codes, expected, num_groups)
+    weights = _soft_top_k(scores, temperature, k)
     counts = matmul(weights, one_hot(codes, num_groups).astype(scores.dtype))
     # The gradient of `max` looks for the entry that equals it, and is NaN if XLA rounds the two differently.
     gaps = jnp.abs(shares_of(counts) - expected)
@@ -133,16 +153,20 @@ def soft_top_k(
     >>> soft_top_k([0.9, 0.8, 0.1, -np.inf], k=2, temperature=0.01).round(3).tolist()
     [1.0, 1.0, 0.0, 0.0]
     """
-    scores = jnp.atleast_1d(as_float(scores))
+    scores = _as_scores(scores)
     check_depth(k, scores.shape[-1])
-    defined = ~jnp.isnan(scores).any(axis=-1, keepdims=True) & (jnp.asarray(temperature) > 0)
+    return run_compiled(_soft_top_k, scores, as_float(temperature), k=k)
+
+
+def _soft_top_k(scores: Array, temperature: Array, k: int) -> Array:
+    defined = ~jnp.isnan(scores).any(axis=-1, keepdims=True) & (temperature > 0)
     # A finite mask would make up the whole standard deviation, and flatten the scores that count.
     best = jax.lax.top_k(jax.lax.stop_gradient(scores), min(k + 1, scores.shape[-1]))[0]
     counted = scores > -100 * jnp.max(jnp.abs(best), axis=-1, keepdims=True, initial=1, where=jnp.isfinite(best))
     scores = jnp.where(counted, scores, 0)
     centred = scores - scores.mean(axis=-1, keepdims=True, where=counted)
     variance = jnp.mean(centred**2, axis=-1, keepdims=True, where=counted)
-    logits = centred * jax.lax.rsqrt(jnp.where(variance > 0, variance, 1)) / jnp.asarray(temperature, scores.dtype)
+    logits = centred * jax.lax.rsqrt(jnp.where(variance > 0, variance, 1)) / temperature.astype(scores.dtype)
 
     def weights(values: Array, threshold: Array) -> Array:
         return jnp.where(counted, jax.nn.sigmoid(values - threshold), 0)
