@@ -21,7 +21,7 @@ from wring_jax.data.concepts import Concept
 from wring_jax.embedding.inputs import model_record, text_model_record
 from wring_jax.errors import InputError
 from wring_jax.files import arrays_digest, atomic_write, digest, file_digest
-from wring_jax.methods import custom, registry
+from wring_jax.methods import custom, pytree, registry
 from wring_jax.methods.base import Method
 from wring_jax.methods.needs import reads_rewrites
 
@@ -44,12 +44,8 @@ def method_digest(method: Method) -> str | None:
     if None in programs:
         return None
     traits = [getattr(method, name) for name in ("edits_images", "keeps_concepts", "fit_needs", "edit_needs")]
-    arrays = [
-        leaf
-        for leaf in jax.tree.leaves(method)
-        if not jax.dtypes.issubdtype(jax.typeof(leaf).dtype, jax.dtypes.prng_key)
-    ]
-    return digest(registry.describe(method, complete=True), programs, traits, *arrays)
+    descriptions = [registry.describe(part, complete=True) for part in parts]
+    return digest(descriptions, programs, traits, *map(pytree.on_host, jax.tree.leaves(method)))
 
 
 def input_record(source: Any, embeddings: np.ndarray | None = None) -> dict[str, Any]:

@@ -3,13 +3,13 @@
 import dataclasses
 import hashlib
 import inspect
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
 from typing import Any, get_args
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import jaxpr_as_fun
+from jax.extend.core import Literal, jaxpr_as_fun
 from jaxtyping import Array, Float
 
 from wring_jax.errors import InputError
@@ -54,22 +54,33 @@ def name_of(method: Method) -> str:
     return getattr(function, "__name__", type(function).__name__).strip("<>")
 
 
-def _recording(evidence: Evidence, read: set[str]) -> Evidence:
-    """A copy that adds to `read` the name of each field that is read."""
+@jax.tree_util.register_pytree_node_class
+class _Recording(Evidence):
+    """Evidence that reports the name of each field that is read."""
 
-    class Recording(Evidence):
-        def __getattribute__(self, name: str) -> Any:
-            read.add(name)
-            return super().__getattribute__(name)
+    @classmethod
+    def of(cls, evidence: Evidence, report: Callable[[str], None]) -> "_Recording":
+        recording = cls(**vars(evidence))
+        vars(recording)["_report"] = report
+        return recording
 
-    jax.tree_util.register_pytree_node(
-        Recording, lambda self: ([Evidence(**vars(self))], None), lambda _, parts: Recording(**vars(parts[0]))
-    )
-    return Recording(**vars(evidence))
+    def __getattribute__(self, name: str) -> Any:
+        if report := super().__getattribute__("__dict__").get("_report"):
+            report(name)
+        return super().__getattribute__(name)
+
+    def tree_flatten(self) -> tuple[list[Evidence], Any]:
+        fields = dict(vars(self))
+        report = fields.pop("_report", None)
+        return [Evidence(**fields)], report
+
+    @classmethod
+    def tree_unflatten(cls, report: Any, parts: list[Evidence]) -> "_Recording":
+        return cls.of(parts[0], report)
 
 
-def _every_use(method: Method, state: State, queries: Array, evidence: Evidence) -> list[Any]:
-    """All that an audit asks of a fitted method."""
+def _call_every_hook(method: Method, state: State, queries: Array, evidence: Evidence) -> list[Any]:
+    """The result of each function of a fitted method that an audit calls."""
     edited = checked(type(method).__name__, method.edit(state, queries, evidence), queries)
     uses = [
         edited,
@@ -92,17 +103,53 @@ def _needs_read(read: set[str], declared: tuple[Need, ...], method: Method) -> t
     return tuple(need for need in get_args(Need) if need in declared or need in read - {"moments"})
 
 
-def _identified(method: Method, program: Any) -> Method:
-    """The method with a hash of its traced program, so that compiled code is used again only if that is the same.
+def _constants(program: Any) -> Iterator[Any]:
+    """The arrays that a traced program, or any within it, closes over."""
+    yield from getattr(program, "consts", ())
+    for step in program.eqns:
+        for setting in jax.tree.leaves(step.params):
+            if hasattr(setting, "eqns"):
+                yield from _constants(setting)
 
-    The hash covers every array that the program closes over. One that calls back into Python, or closes over a value
-    that is being traced, has none.
-    """
-    identity: Any = object()
-    if not any(isinstance(value, jax.core.Tracer) for value in program.consts):
-        text = jax.jit(jaxpr_as_fun(program), keep_unused=True).lower(*program.in_avals).as_text()
-        identity = identity if "callback" in text else hashlib.sha256(text.encode()).hexdigest()
-    return pytree.with_attributes(method, **{pytree.IDENTITY: identity})
+
+def _steps(program: Any) -> tuple[Any, ...]:
+    """A value that is equal for two traces only if they take the same steps. It is far quicker than lowering them."""
+    numbers: dict[Any, int] = {}
+
+    def named(atoms: Any) -> tuple[Any, ...]:
+        return tuple(
+            (atom.aval, pytree.on_host(atom.val).tobytes())
+            if isinstance(atom, Literal)
+            else (atom.aval, numbers.setdefault(atom, len(numbers)))
+            for atom in atoms
+        )
+
+    inputs = named([*program.constvars, *program.invars])
+    steps = [(step.primitive, *step.params.items(), named(step.invars), named(step.outvars)) for step in program.eqns]
+    return inputs, *steps, named(program.outvars)
+
+
+@lru_cache(16)
+def _lowered_hash(steps: tuple[Any, ...], constants: str, program: pytree.Uncompared) -> str | None:
+    staged = jax.jit(jaxpr_as_fun(program.value), keep_unused=True).trace(*program.value.in_avals)
+    text = staged.lower(lowering_platforms=(jax.default_backend(),)).as_text()
+    # JAX may leave large constants out of the text.
+    return None if "callback" in text else hashlib.sha256((text + constants).encode()).hexdigest()
+
+
+def _program_hash(program: Any) -> str | None:
+    """None for a program that calls back into Python, or closes over a value that is being traced or can change."""
+    digest = hashlib.sha256()
+    for value in _constants(program):
+        if isinstance(value, jax.core.Tracer | jax.Ref):
+            return None
+        digest.update(pytree.on_host(value).tobytes())
+    return _lowered_hash(_steps(program), digest.hexdigest(), pytree.Uncompared(program))
+
+
+def _with_identity(method: Method, program: Any) -> Method:
+    """The method with a hash of its traced program, so that compiled code is used again only if that is the same."""
+    return pytree.with_attributes(method, **{pytree.IDENTITY: _program_hash(program) or object()})
 
 
 def identity_of(method: Method) -> str | None:
@@ -137,9 +184,9 @@ def traced(method: Method, queries: Array, evidence: Evidence) -> Method:
 
     def fit_and_use(method: Method, queries: Array, evidence: Evidence) -> list[Any]:
         nonlocal is_fitted
-        state = method.fit(_recording(evidence, fit_reads))
+        state = method.fit(_Recording.of(evidence, fit_reads.add))
         is_fitted = True
-        return _every_use(method, state, queries, _recording(evidence, edit_reads))
+        return _call_every_hook(method, state, queries, _Recording.of(evidence, edit_reads.add))
 
     program = None
     try:
@@ -149,10 +196,10 @@ def traced(method: Method, queries: Array, evidence: Evidence) -> Method:
         if is_fitted:
             raise _cannot_be_compiled(method, error) from error
     if program is None:
-        # Nothing is known of what it reads, so unless it says, it gets all but text.
-        says = method.fits_on_host and (method.fit_needs or method.edit_needs)
-        fit_reads = {"means", "top_k"} if says else {"means", "top_k", "directions", "reference", "gallery"}
-        edit_reads = set() if says else {"directions"}
+        # Nothing is known of what it reads, so unless it declares its needs, it gets all but text.
+        declares_needs = method.fits_on_host and (method.fit_needs or method.edit_needs)
+        fit_reads = {"means", "top_k"} if declares_needs else {"means", "top_k", "directions", "reference", "gallery"}
+        edit_reads = set() if declares_needs else {"directions"}
     method = pytree.with_attributes(
         method,
         fit_needs=_needs_read(fit_reads, method.fit_needs, method),
@@ -160,7 +207,7 @@ def traced(method: Method, queries: Array, evidence: Evidence) -> Method:
     )
     if program is None:
         return pytree.with_attributes(method, fits_on_host=True, **{pytree.IDENTITY: object()})
-    return _identified(method, program)
+    return _with_identity(method, program)
 
 
 def traced_when_fitted(method: Method, state: State, queries: Array, evidence: Evidence) -> Method:
@@ -171,13 +218,13 @@ def traced_when_fitted(method: Method, state: State, queries: Array, evidence: E
     reads: set[str] = set()
 
     def use(method: Method, state: State, queries: Array, evidence: Evidence) -> list[Any]:
-        return _every_use(method, state, queries, _recording(evidence, reads))
+        return _call_every_hook(method, state, queries, _Recording.of(evidence, reads.add))
 
     try:
         program = jax.make_jaxpr(use)(method, state, queries, evidence)
     except jax.errors.JAXTypeError as error:
         raise _cannot_be_compiled(method, error) from error
     reads = {name for name in reads if vars(evidence).get(name) is not None}
-    return _identified(
+    return _with_identity(
         pytree.with_attributes(method, edit_needs=_needs_read(reads, method.edit_needs, method)), program
     )

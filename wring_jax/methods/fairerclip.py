@@ -30,7 +30,7 @@ class _Encoder(NamedTuple):
     def __call__(self, features: Float[Array, "rows features"]) -> Float[Array, "rows outputs"]:
         return matmul(features, self.axes) - self.offset[None]
 
-    def turned(self, rotation: Float[Array, "outputs outputs"]) -> "_Encoder":
+    def rotated(self, rotation: Float[Array, "outputs outputs"]) -> "_Encoder":
         return _Encoder(matmul(self.axes, rotation), matmul(self.offset, rotation))
 
 
@@ -116,7 +116,7 @@ class FairerCLIP(Method):
         def by_class(target: Array) -> Array:
             return matmul(classes.T * weights[None], centred(target, weights)) / sizes[:, None]
 
-        def z(encoded: Array, weights: Array) -> Array:
+        def z_features(encoded: Array, weights: Array) -> Array:
             width_key, feature_key = jax.random.split(key)
             return fourier_features(feature_key, encoded, median_width(width_key, encoded, weights), self.features)
 
@@ -124,12 +124,12 @@ class FairerCLIP(Method):
         first = _solve(images, weights, labelled, self.gamma, outputs)(images)
 
         targets: list[Target] = [(by_class(classes), 1.0), (by_class(groups), -_odds(self.text_tau))]
-        targets.append((narrow(by_class(z(first, weights))), _odds(self.text_tau_z)))
+        targets.append((narrow(by_class(z_features(first, weights))), _odds(self.text_tau_z)))
         text = _solve(texts, sizes, targets, self.text_gamma, outputs)
 
-        other = matmul(classes, narrow(centred(z(text(texts), sizes), sizes)))
+        other = matmul(classes, narrow(centred(z_features(text(texts), sizes), sizes)))
         image = _solve(images, weights, [*labelled, (other, _odds(self.tau_z))], self.gamma, outputs)
-        return image.turned(alignment(image(images), matmul(classes, text(texts)), weights)), text
+        return image.rotated(alignment(image(images), matmul(classes, text(texts)), weights)), text
 
     def edit(self, state: State, queries: Float[Array, "queries dim"], evidence: Evidence) -> Edited:
         return Edited(self._encode(state, "text", queries), jnp.broadcast_to(state["flags"], queries.shape[:1]))

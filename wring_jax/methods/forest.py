@@ -14,7 +14,7 @@ from wring_jax.methods.groups import spans
 _HELD_OUT = 0.25
 
 
-class Verdict(NamedTuple):
+class ForestSummary(NamedTuple):
     """Each coordinate's importance, and the mean of the held-out rows on which the forest is unsure."""
 
     importances: Float[np.ndarray, " dim"]
@@ -26,13 +26,13 @@ def seed_of(evidence: Evidence) -> int:
     return int(jax.random.bits(evidence.key, dtype=jnp.uint32))
 
 
-def grow(rows: np.ndarray, groups: np.ndarray, weights: np.ndarray | None, trees: int, seed: int) -> Any:
+def fit_forest(rows: np.ndarray, groups: np.ndarray, weights: np.ndarray | None, trees: int, seed: int) -> Any:
     from sklearn.ensemble import RandomForestClassifier
 
     return RandomForestClassifier(trees, random_state=seed, n_jobs=-1).fit(rows, groups, sample_weight=weights)
 
 
-def judge_images(evidence: Evidence, trees: int, confidence: float) -> Verdict:
+def forest_summary(evidence: Evidence, trees: int, confidence: float) -> ForestSummary:
     """Learn the reference side's groups, with several concepts taken as their intersections."""
     rows, weights, members = map(np.asarray, evidence.reference)
     members = members[:, : sum(evidence.sizes)]
@@ -43,8 +43,8 @@ def judge_images(evidence: Evidence, trees: int, confidence: float) -> Verdict:
 
     importances, unsure = np.zeros(rows.shape[1]), held_out[:0]
     if len(held_out):
-        forest = grow(rows[train], groups[train], weights[train], trees, seed)
+        forest = fit_forest(rows[train], groups[train], weights[train], trees, seed)
         importances = forest.feature_importances_
         unsure = held_out[forest.predict_proba(rows[held_out]).max(axis=1) < confidence]
     neutral = weights[unsure] @ rows[unsure] / max(weights[unsure].sum(), 1)
-    return Verdict(importances, neutral, flag_if(len(unsure) == 0, Flag.NO_UNSURE_ROWS))
+    return ForestSummary(importances, neutral, flag_if(len(unsure) == 0, Flag.NO_UNSURE_ROWS))

@@ -58,11 +58,13 @@ class OrthCali(Method):
         return {"axes": axes, "damping": stiffness / (1 + stiffness)}
 
     def edit(self, state: State, queries: Float[Array, "queries dim"], evidence: Evidence) -> Edited:
-        def by_own_pairs(pair: tuple[Array, Array]) -> Array:
+        def damped_by_rewrites(pair: tuple[Array, Array]) -> Array:
             return _damped(self._damping(pair[1][None], evidence.sizes), pair[0][None])[0]
 
-        own = self.pairs == "query"
-        calibrated = jax.lax.map(by_own_pairs, (queries, evidence.rewrites)) if own else _damped(state, queries)
+        if self.pairs == "query":
+            calibrated = jax.lax.map(damped_by_rewrites, (queries, evidence.rewrites))
+        else:
+            calibrated = _damped(state, queries)
         return unflagged(rescale(remove(calibrated, state["basis"]), queries))
 
     def problem(self) -> str | None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -17,12 +18,43 @@ IDENTITY = "_identity"
 
 
 @dataclasses.dataclass(frozen=True)
-class _Uncompared:
+class Uncompared:
+    """A value that plays no part in comparisons and hashes."""
+
     value: Any = dataclasses.field(compare=False)
 
 
 def is_array(value: Any) -> bool:
     return isinstance(value, jax.Array | np.ndarray)
+
+
+def on_host(array: Any) -> np.ndarray:
+    """An array, or the bits of a random key, in NumPy."""
+    is_key = isinstance(array, jax.Array) and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+    return np.asarray(jax.random.key_data(array) if is_key else array)
+
+
+def plain_number(value: Any) -> Any:
+    """A NumPy or JAX scalar as Python's number, with the fewest digits that give it back. All else is unchanged."""
+    if not isinstance(value, np.generic | np.ndarray | jax.Array) or isinstance(value, jax.core.Tracer) or value.ndim:
+        return value
+    if jax.dtypes.issubdtype(value.dtype, np.floating):
+        return float(str(np.asarray(value)[()]))
+    return value if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key) else value.item()
+
+
+def with_plain_numbers(method: Instance, keep_weights: bool = False) -> Instance:
+    """The method with Python's numbers as its scalar settings. With `keep_weights`, arrays of floats stay arrays."""
+
+    def plain(value: Any) -> Any:
+        if type(value) in (tuple, list):
+            parts = type(value)(map(plain, value))
+            return value if all(map(operator.is_, parts, value)) else parts
+        is_weight = is_array(value) and jax.dtypes.issubdtype(value.dtype, np.floating)
+        return value if keep_weights and is_weight else plain_number(value)
+
+    changes = {name: new for name, old in attributes(method).items() if (new := plain(old)) is not old}
+    return with_attributes(method, **changes) if changes else method
 
 
 def attributes(method: Any) -> dict[str, Any]:
@@ -62,7 +94,7 @@ def _flatten(method: Any) -> tuple[list[Any], Any]:
     names, values = leaf_names(method), attributes(method)
     leaves = [values.pop(name) for name in names]
     if IDENTITY in values:
-        values = {name: _Uncompared(value) if callable(value) else value for name, value in values.items()}
+        values = {name: Uncompared(value) if callable(value) else value for name, value in values.items()}
     return leaves, (names, tuple(sorted(values.items())))
 
 
@@ -81,7 +113,7 @@ def _skipped_when_traced(check: Callable[..., None]) -> Callable[..., None]:
 def register(cls: Any) -> None:
     def unflatten(fixed: Any, leaves: Any) -> Any:
         names, settings = fixed
-        values = {name: value.value if isinstance(value, _Uncompared) else value for name, value in settings}
+        values = {name: value.value if isinstance(value, Uncompared) else value for name, value in settings}
         return build(cls, dict(zip(names, leaves, strict=True)) | values, names)
 
     jax.tree_util.register_pytree_node(cls, _flatten, unflatten)

@@ -97,19 +97,30 @@ def _score_sums(tile: _Scored, state: State, queries: Array, sizes: tuple[int, .
 
 def _from_gallery(state: State, queries: Array, evidence: Evidence) -> tuple[Model, Scores]:
     gallery = _Scored(evidence.gallery.rows, evidence.gallery.weights, evidence.scores)
-    sums = total(gallery, _score_sums, state, queries, sizes=evidence.sizes + evidence.kept)
+    sums = total(
+        gallery,
+        _score_sums,
+        state,
+        queries,
+        width=sum(evidence.sizes + evidence.kept) ** 2,
+        sizes=evidence.sizes + evidence.kept,
+    )
     groups, scores = _moments(*sums)
     return _model(evidence, *groups), scores
 
 
 @jax.jit
-def _moments(own: Array, mixed: Array, squares: Array) -> tuple[tuple[Array, Array, Array], Scores]:
+def _moments(term_sums: Array, mixed: Array, squares: Array) -> tuple[tuple[Array, Array, Array], Scores]:
     """From the sums: each group's size and the mean and covariance of its effects, then the moments of its scores."""
-    counts = jnp.maximum(own[:, 0, 0], 1e-6)
-    own, mixed, squares = own / counts[:, None, None], mixed / counts[:, None, None], squares / counts[:, None]
-    effects, mean = own[:, 0, 1:], mixed[:, 0]
+    counts = jnp.maximum(term_sums[:, 0, 0], 1e-6)
+    term_sums, mixed, squares = (
+        term_sums / counts[:, None, None],
+        mixed / counts[:, None, None],
+        squares / counts[:, None],
+    )
+    effects, mean = term_sums[:, 0, 1:], mixed[:, 0]
     covariance = (mixed[:, 1:] - effects[..., None] * mean[:, None]).transpose(2, 0, 1)
-    spreads = own[:, 1:, 1:] - effects[:, None] * effects[..., None]
+    spreads = term_sums[:, 1:, 1:] - effects[:, None] * effects[..., None]
     return (counts, effects, spreads), Scores(mean.T, (squares - mean**2).T, covariance)
 
 
@@ -131,8 +142,11 @@ def _with_covariances(state: State, evidence: Evidence) -> State:
 
 def _from_covariances(state: State, queries: Array) -> tuple[Model, Scores]:
     groups, dim = state["group_means"].shape
-    turned = matmul(queries, state["group_covariances"].reshape(-1, dim).T).reshape(-1, groups, dim)
-    variance, covariance = jnp.sum(turned * queries[:, None], axis=2), matmul(turned, state["whitened_directions"].T)
+    products = matmul(queries, state["group_covariances"].reshape(-1, dim).T).reshape(-1, groups, dim)
+    variance, covariance = (
+        jnp.sum(products * queries[:, None], axis=2),
+        matmul(products, state["whitened_directions"].T),
+    )
     model = Model(*(state[f"model_{name}"] for name in Model._fields))
     return model, Scores(matmul(queries, state["group_means"].T), variance, covariance)
 

@@ -80,11 +80,12 @@ def get(spec: str | Method | Callable[..., Any]) -> Method:
     Wring(directions='nearest', neighbours=10)
     """
     method = _parse(spec) if isinstance(spec, str) else _as_method(spec)
+    method = pytree.with_plain_numbers(method, keep_weights=is_custom(method))
     name = spec if isinstance(spec, str) else name_of(method)
     if getattr(method, "directions", None) not in (None, *get_args(Directions)):
         raise InputError(f"Method {name}: unknown directions. Choose from: {', '.join(get_args(Directions))}.")
-    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(method))
-    if not traced and (problem := method.problem()):
+    is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(method))
+    if not is_traced and (problem := method.problem()):
         raise InputError(f"Method {name}: {problem}.")
     return method
 
@@ -135,9 +136,9 @@ def importing_from(folder: str) -> Iterator[None]:
 
 
 def _settings(method: Method) -> dict[str, Any]:
-    own = {field.name for field in dataclasses.fields(method)} - {"function"}
-    others = {name for name in vars(method) if not hasattr(Method, name) and name[0] != "_" and name != "function"}
-    return {name: value for name, value in pytree.attributes(method).items() if name in own | others}
+    names = {field.name for field in dataclasses.fields(method)}
+    names |= {name for name in vars(method) if not hasattr(Method, name) and not name.startswith("_")}
+    return {name: value for name, value in pytree.attributes(method).items() if name in names - {"function"}}
 
 
 def _defaults(kind: type[Method]) -> dict[str, Any]:
@@ -145,23 +146,23 @@ def _defaults(kind: type[Method]) -> dict[str, Any]:
 
 
 def _brief(value: Any) -> str:
-    if pytree.is_array(value):
-        return f"array{list(value.shape)}".replace(", ", "x") if value.ndim else f"{float(value):g}"
+    if pytree.is_array(value := pytree.plain_number(value)):
+        return f"array{list(value.shape)}".replace(", ", "x")
     if isinstance(value, tuple) and len(text := "/".join(map(_brief, value))) < 40:
         return text
     return str(value) if isinstance(value, str | int | float | None) else type(value).__name__
 
 
-def _as_method(found: Any, settings: dict[str, Any] | None = None) -> Method:
-    if isinstance(found, type) and issubclass(found, Method):
+def _as_method(definition: Any, settings: dict[str, Any] | None = None) -> Method:
+    if isinstance(definition, type) and issubclass(definition, Method):
         try:
-            return found(**settings or {})
+            return definition(**settings or {})
         except TypeError as error:
-            raise InputError(f"Method {found.__name__} cannot be made: {error}. Give its settings.") from error
-    if not isinstance(found, Method) and not callable(found):
-        kind = type(found).__name__
+            raise InputError(f"Method {definition.__name__} cannot be made: {error}. Give its settings.") from error
+    if not isinstance(definition, Method) and not callable(definition):
+        kind = type(definition).__name__
         raise InputError(f"A {kind} is not a method. Give a name, a Method, or a function f(queries, directions).")
-    method = found if isinstance(found, Method) else Function(function=found)
+    method = definition if isinstance(definition, Method) else Function(function=definition)
     return pytree.with_attributes(method, **settings) if settings else method
 
 
@@ -183,13 +184,13 @@ def _parse(spec: str) -> Method:
         name = f"{name}:{parts.pop(0)}"
     if not re.fullmatch(r"\w+([.:]\w+)+", name):
         raise InputError(f"There is no method {known!r}. {choices(known, _REGISTRY)}")
-    found = _imported(name)
-    if isinstance(found, type) and issubclass(found, Method):
-        accepted = inspect.signature(found).parameters.values()
+    definition = _imported(name)
+    if isinstance(definition, type) and issubclass(definition, Method):
+        accepted = inspect.signature(definition).parameters.values()
         defaults = {each.name: each.default for each in accepted}
     else:
-        defaults = _settings(_as_method(found))
-    method = _as_method(found, _parse_settings(name, parts, defaults))
+        defaults = _settings(_as_method(definition))
+    method = _as_method(definition, _parse_settings(name, parts, defaults))
     # What `__init__` derives from the settings is no part of the name.
     usual = {key: _brief(value) for key, value in (_settings(method) | defaults).items()}
     return pytree.with_attributes(method, _imported=(name, tuple(usual.items()))) if is_custom(method) else method

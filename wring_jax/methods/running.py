@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from wring_jax import limits
 from wring_jax.errors import InputError
 from wring_jax.kernels.covariance import dual
 from wring_jax.kernels.edits import Edited
@@ -90,6 +91,7 @@ def run_rerank(
 ) -> Int[Array, " k"]:
     """One query's results, chosen among its candidates. A weaker fix gives the scores more say."""
     method, state, evidence = fitted
+    limits.check(evidence.top_k, limits.RERANKED_DEPTH, "results to reorder", "Lower `top_k`.")
     weighted = scores if strength is None else scores / jnp.maximum(strength, 1e-6)
     chosen = take(candidates, method.rerank(state, query, weighted, take(features, candidates), evidence))
     return chosen if strength is None else jnp.where(strength > 0, chosen, candidates[: evidence.top_k])

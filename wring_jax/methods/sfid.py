@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float
 from wring_jax.kernels.edits import Edited
 from wring_jax.kernels.vectors import norm, unit
 from wring_jax.methods.base import Evidence, Method, Need, State
-from wring_jax.methods.forest import grow, judge_images, seed_of
+from wring_jax.methods.forest import fit_forest, forest_summary, seed_of
 
 
 @dataclass(frozen=True)
@@ -37,17 +37,17 @@ class SFID(Method):
         return ("reference", "prompts") if self.text else ("reference",)
 
     def fit(self, evidence: Evidence) -> State:
-        importances, neutral, flags = judge_images(evidence, self.trees, self.confidence)
-        state = {"chosen": self._telling(importances), "values": jnp.asarray(neutral), "flags": flags}
+        importances, neutral, flags = forest_summary(evidence, self.trees, self.confidence)
+        state = {"chosen": self._most_important(importances), "values": jnp.asarray(neutral), "flags": flags}
         if self.text:
             count, groups, dim = evidence.prompts.shape
             rows = np.asarray(evidence.prompts).reshape(-1, dim)
-            forest = grow(rows, np.tile(np.arange(groups), count), None, self.trees, seed_of(evidence))
-            state["text_chosen"] = self._telling(forest.feature_importances_)
+            forest = fit_forest(rows, np.tile(np.arange(groups), count), None, self.trees, seed_of(evidence))
+            state["text_chosen"] = self._most_important(forest.feature_importances_)
             state["text_values"] = jnp.asarray(rows.mean(axis=0))
         return state
 
-    def _telling(self, importances: Float[np.ndarray, " dim"]) -> Bool[Array, " dim"]:
+    def _most_important(self, importances: Float[np.ndarray, " dim"]) -> Bool[Array, " dim"]:
         ranks = np.argsort(-importances, kind="stable").argsort()
         return jnp.asarray(ranks < min(self.coordinates, len(ranks) // 2))
 

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from wring_jax.kernels.edits import Edited
 from wring_jax.kernels.subspace import remove
 from wring_jax.methods.base import Evidence, Method, State
-from wring_jax.methods.forest import judge_images
+from wring_jax.methods.forest import forest_summary
 from wring_jax.methods.inlp import INLP
 
 _nullspace = jax.jit(INLP.fit)
@@ -32,7 +32,7 @@ class SPD(Method):
     fits_on_host = True
 
     def fit(self, evidence: Evidence) -> State:
-        _, neutral, flags = judge_images(evidence, self.trees, self.confidence)
+        _, neutral, flags = forest_summary(evidence, self.trees, self.confidence)
         state = _nullspace(INLP(self.rounds, self.c), Evidence(sizes=evidence.sizes, reference=evidence.reference))
         return state | {"neutral": jnp.asarray(neutral), "flags": flags}
 

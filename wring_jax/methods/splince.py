@@ -35,8 +35,8 @@ class Splince(Method):
         both = jnp.concatenate([gaps, contrasts(group_means(rows, weights[:, None] * members[:, -count:]), (count,))])
         moments = reference_moments(evidence)
         readers, gaps = dual(solved(moments, self.shrinkage, both), both)[:debiased], gaps[:debiased]
-        wrong = matmul(matmul(both, readers.T), gaps) - both.at[debiased:].set(0)
-        flags = flag_if(jnp.abs(wrong).max() > 1e-2 * jnp.abs(gaps).max(), Flag.SPANS_MEET)
+        residual = matmul(matmul(both, readers.T), gaps) - both.at[debiased:].set(0)
+        flags = flag_if(jnp.abs(residual).max() > 1e-2 * jnp.abs(gaps).max(), Flag.SPANS_MEET)
         return {"readers": readers, "gaps": gaps, "mean": moments.mean, "flags": flags}
 
     def edit(self, state: State, queries: Float[Array, "queries dim"], evidence: Evidence) -> Edited:

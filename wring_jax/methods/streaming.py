@@ -13,16 +13,20 @@ Side = TypeVar("Side", bound=Any)
 
 # A tile of 768 columns then stays in a processor's cache between the products that read it.
 _TILE = 2048
+_TILE_NUMBERS = 2**23
 
 
-def total(side: Side, summand: Callable[..., Any], *args: Any, **fixed: Hashable) -> Any:
-    """The sum of `summand(part, *args, **fixed)` over parts of the side. A row of weight 0 must add nothing."""
+def total(side: Side, summand: Callable[..., Any], *args: Any, width: int = 1, **fixed: Hashable) -> Any:
+    """The sum of `summand(part, *args, **fixed)` over parts of the side. A row of weight 0 must add nothing.
+
+    `width` is how many numbers `summand` makes of each row, if they are many.
+    """
 
     def of_tile(tile: Tile) -> Any:
         part = type(side)(*(None if field is None else tile.of(field) for field in side))
         return summand(part._replace(weights=jnp.where(tile.is_new, part.weights, 0)), *args, **fixed)
 
-    return sum_tiles(side.rows, of_tile, _TILE)
+    return sum_tiles(side.rows, of_tile, min(_TILE, _TILE_NUMBERS // width))
 
 
 def sample(side: Side, count: int) -> Side:
