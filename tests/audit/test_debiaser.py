@@ -2,12 +2,14 @@
 
 import json
 import pickle
+from dataclasses import dataclass
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 import wring_jax as wj
 from benchmarks.baseline import normalised, three_versions
@@ -96,6 +98,21 @@ def test_debiasers_of_every_format_still_give_their_vectors(version, method):
     with np.load(KEPT / f"debiased-v{version}.npz") as kept:
         vectors, _ = wj.load_debiaser(KEPT / f"{method}-v{version}.safetensors").explain(kept["queries"])
         np.testing.assert_allclose(vectors, kept[method], atol=2e-3)
+
+
+@dataclass(frozen=True)
+class Shrink(wj.methods.Method):
+    share: float = 0.5
+
+    def edit(self, state, queries, evidence):
+        return queries - self.share * jnp.outer(queries @ state["axis"], state["axis"]) + 0.1 * evidence.directions[0]
+
+
+def test_a_users_method_that_was_saved_in_version_2_keeps_its_settings_and_evidence(monkeypatch):
+    monkeypatch.setitem(wj.methods.registry._REGISTRY, "shrink", Shrink)
+    arrays, queries = load_file(path := KEPT / "shrink-v2.safetensors"), np.eye(16, dtype=np.float32)
+    expected = queries - 0.8 * np.outer(arrays["state.axis"], arrays["state.axis"]) + 0.1 * arrays["evidence.means"][0]
+    np.testing.assert_allclose(wj.load_debiaser(path).apply(queries), expected, atol=1e-6)
 
 
 def test_a_debiaser_with_any_byte_changed_is_refused(tmp_path):

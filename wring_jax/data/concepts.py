@@ -28,7 +28,8 @@ _NUMBER = re.compile(r"[+-]?[\d.,]*\d(e[+-]?\d+)?")
 class Concept:
     """A pytree. `codes` holds each row's position in `groups`, or -1 for a row with no label.
 
-    `goal` has the shares that the user wants, if they are not the gallery's own.
+    `goal` has the shares that the user wants, if they are not the gallery's own. `pooled` names the groups that were
+    too rare to keep.
     """
 
     name: str = field(metadata={"static": True})
@@ -36,6 +37,7 @@ class Concept:
     codes: Any  # (rows,), in NumPy or, in compiled code, JAX
     model_labelled: bool = field(default=False, metadata={"static": True})
     goal: Float[np.ndarray, " groups"] | None = None
+    pooled: tuple[str, ...] = field(default=(), metadata={"static": True})
 
     @classmethod
     def unnamed(cls, codes: Any, groups: int, goal: Any = None) -> "Concept":
@@ -68,7 +70,8 @@ class Concept:
         warn(f"{self.name!r}: {pooled:,} rows in groups of fewer than {min_size:,} {fate}: {_with_sizes(self, rare)}.")
         pool = groups.index(RARE) if RARE in groups else -1
         recode = np.append(np.where(rare, pool, np.cumsum(~rare) - 1), -1).astype(np.int32)
-        return replace(self, groups=tuple(groups), codes=recode[self.codes])
+        merged = tuple(group for group in self.groups if group not in groups)
+        return replace(self, groups=tuple(groups), codes=recode[self.codes], pooled=merged)
 
 
 def _with_sizes(concept: Concept, chosen: np.ndarray) -> str:

@@ -1,6 +1,7 @@
 """A method fitted once on a whole gallery, to apply to new queries. docs/formats/debiaser.md describes its file."""
 
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -20,28 +21,24 @@ from wring_jax.audit.settings import check_strength, settle_depths
 from wring_jax.data.names import some
 from wring_jax.data.store import Store, is_embedded
 from wring_jax.data.text.queries import one_or_many
-from wring_jax.deploy import file, named_groups
+from wring_jax.deploy import file, named_groups, serving
 from wring_jax.deploy.export import formats
-from wring_jax.deploy.serving import edit_queries, order_candidates, short_name
+from wring_jax.deploy.serving import short_name
 from wring_jax.embedding.inputs import as_queries
 from wring_jax.errors import InputError, warn
 from wring_jax.files import refuse_existing
 from wring_jax.kernels.edits import Edited
-from wring_jax.kernels.flags import FATAL, Flag, explain, flag_if
-from wring_jax.kernels.vectors import as_float, scaled_norm, unit
-from wring_jax.methods import custom, pytree, registry
-from wring_jax.methods.base import Evidence, Method, Reference, Searched, State
-from wring_jax.methods.needs import directions_of, reads_rewrites, reranks
+from wring_jax.kernels.flags import FATAL, Flag, explain
+from wring_jax.kernels.vectors import as_float
+from wring_jax.methods.base import Evidence, Method, State
+from wring_jax.methods.needs import reads_rewrites, reranks
 from wring_jax.methods.precomputed import Fitted, Fix, Served
 from wring_jax.programs import run_compiled
 from wring_jax.ranking.sums import group_means
 
-_BATCH = 128
-_SAVED_EVIDENCE = ("means", "goal", "targeted", "directions", "prompts", "words")
-
 
 @dataclass(frozen=True)
-class _About:
+class _Static:
     """The part of a debiaser that is not a leaf. Two that differ only in their rows can be stacked."""
 
     record: str
@@ -66,13 +63,13 @@ class Debiaser(Fix):
     # For queries that ask for a group: the debiasers of the other concepts. They share this one's gallery.
     _narrower: dict[str, "Debiaser"] = field(default_factory=dict)
 
-    def tree_flatten(self) -> tuple[tuple[Any, ...], _About]:
+    def tree_flatten(self) -> tuple[tuple[Any, ...], _Static]:
         leaves = self.method, self._state, self._evidence, self._narrower
-        return leaves, _About(json.dumps(self.record), self._fitted_rows)
+        return leaves, _Static(json.dumps(self.record), self._fitted_rows)
 
     @classmethod
-    def tree_unflatten(cls, about: _About, leaves: tuple[Any, ...]) -> "Debiaser":
-        return cls(leaves[0], json.loads(about.record), leaves[1], leaves[2], about.fitted_rows, leaves[3])
+    def tree_unflatten(cls, static: _Static, leaves: tuple[Any, ...]) -> "Debiaser":
+        return cls(leaves[0], json.loads(static.record), leaves[1], leaves[2], static.fitted_rows, leaves[3])
 
     def __call__(
         self, queries: Float[ArrayLike, "*batch dim"], strength: Float[ArrayLike, ""] | None = None
@@ -81,6 +78,9 @@ class Debiaser(Fix):
 
         It reads no text, so unlike `apply` it also edits the queries that name a group.
         """
+        return self._edit_vectors(queries, strength).vectors
+
+    def _edit_vectors(self, queries: Any, strength: Any) -> Edited:
         if isinstance(queries, str) or np.shape(queries)[-1:] != (self.record["dimensions"],):
             raise InputError(
                 f"A debiaser is called on vectors of {self.record['dimensions']} dimensions. For text, use apply."
@@ -88,26 +88,20 @@ class Debiaser(Fix):
         if reads_rewrites(self.method):
             raise InputError(f"{short_name(self.method)} rewrites each query's text. Use apply, with the texts.")
         vectors = as_float(queries)
-        flat = vectors.reshape(-1, vectors.shape[-1])
-        edited, flags = self._edit_units(unit(flat), strength)
-        return jnp.where((flags & FATAL == 0)[:, None], edited * scaled_norm(flat)[:, None], jnp.nan).reshape(
-            vectors.shape
-        )
+        fitted = self._fitted(math.prod(vectors.shape[:-1]), vectors.dtype)
+        return run_compiled(serving.edit_vectors, fitted, vectors, self._partial_strength(strength, vectors.dtype))
 
-    def _fitted(self, queries: Any, **evidence: Any) -> Fitted:
-        """The method as it is now, since a user's may read weights that have changed, with its state and evidence."""
-        facts = replace(self._evidence, key=jax.random.key(np.uint32(self.record["seed"] % 2**32)), **evidence)
-        if not custom.is_custom(self.method):
-            return Fitted(self.method, self._state, facts)
-        shapes = facts
-        if directions_of(self.method) in ("nearest", "query-text"):
-            shapes = replace(facts, directions=np.zeros((len(queries), sum(facts.sizes), queries.shape[1]), np.float32))
-        return Fitted(custom.traced_when_fitted(self.method, self._state, queries, shapes), self._state, facts)
+    def _fitted(self, queries: int, dtype: Any = np.float32, **changes: Any) -> Fitted:
+        """The method, its state and its evidence, ready to edit this many queries."""
+        evidence = replace(self._evidence, key=jax.random.key(np.uint32(self.record["seed"] % 2**32)), **changes)
+        return serving.traced(Fitted(self.method, self._state, evidence), queries, dtype)
 
-    def _edit_units(self, queries: Any, strength: Any, rewrites: Any = None) -> Edited:
+    def _partial_strength(self, strength: Any, dtype: Any) -> Float[Array, ""] | None:
+        """The strength, by default the fitted one; or None for the whole edit, which then needs no `weaken`."""
         strength = self._strength if strength is None else strength
-        level = None if isinstance(strength, int | float) and strength == 1 else jnp.asarray(strength, queries.dtype)
-        return run_compiled(edit_queries, self._fitted(queries, rewrites=rewrites), queries, level)
+        if np.ndim(strength):
+            raise InputError(f"`strength` is {strength!r}. Give one number, and sweep several with jax.vmap.")
+        return None if isinstance(strength, int | float) and strength == 1 else jnp.asarray(strength, dtype)
 
     def apply(
         self,
@@ -155,52 +149,62 @@ class Debiaser(Fix):
         model: str | Path | None = None,
     ) -> tuple[Float[np.ndarray, "queries dim"], pd.DataFrame]:
         """As `apply`, with a table in place of warnings: what each query was debiased for, and why."""
-        concepts = self.record["concepts"]
-        words = named_groups.checked_words(concepts, self.record.get("words"), words)
+        concepts, pooled = self.record["concepts"], self.record.get("pooled", {})
+        words = named_groups.checked_words(named_groups.with_pooled(concepts, pooled), self.record.get("words"), words)
         skipped = named_groups.checked_skip(concepts, skip)
-        asked = as_queries(one_or_many(queries), self._stand_in, model=model)
-        level = check_strength(self._strength if strength is None else strength)
-        known = texts_of(asked) if texts is None else named_groups.checked_texts(texts, len(asked))
-        named = [named_groups.asked_groups(text, concepts, words) for text in known] if known else [{}] * len(asked)
-        wanted = np.array([named_groups.without(concepts, [*skipped, *(() if edit_named else one)]) for one in named])
+        store = as_queries(one_or_many(queries), self._placeholder, model=model)
+        strength = check_strength(self._strength if strength is None else strength)
+        query_texts = texts_of(store) if texts is None else named_groups.checked_texts(texts, len(store))
+        ids = store.ids if texts is None else np.array(query_texts, object)
+        asked: list[dict[str, list[str]]] = [{}] * len(store)
+        if query_texts:
+            asked = [named_groups.asked_groups(text, concepts, pooled, words) for text in query_texts]
+        debiasings = np.array(
+            [named_groups.without(concepts, [*skipped, *(() if edit_named else groups)]) for groups in asked]
+        )
 
-        vectors, flags = np.array(asked.embeddings, np.float32), np.zeros(len(asked), np.int32)
-        debiasers = {name: found for name in dict.fromkeys(wanted.tolist()) if (found := self._for(name))}
-        for name, debiaser in debiasers.items():
-            rows = np.flatnonzero(wanted == name)
-            own_texts = known and [known[row] for row in rows]
-            vectors[rows], flags[rows] = debiaser._edit_rows(vectors[rows], own_texts, level, model)
-        ids = asked.ids if texts is None else np.array(known, object)
+        vectors = np.array(store.embeddings, np.float32)
+        flags, is_edited = np.zeros(len(store), np.int32), np.zeros(len(store), bool)
+        for debias in dict.fromkeys(debiasings.tolist()):
+            if debiaser := self._for(debias):
+                rows = np.flatnonzero(debiasings == debias)
+                texts_of_rows = query_texts and [query_texts[row] for row in rows]
+                vectors[rows], flags[rows] = debiaser._edit_rows(vectors[rows], texts_of_rows, strength, model)
+                is_edited[rows] = True
         if (failed := np.flatnonzero(flags & FATAL)).size:
             cause = explain(int(flags[failed[0]]) & FATAL)
-            raise InputError(f"{asked.name}: {str(ids[failed[0]])!r} cannot be debiased: {cause}. Leave it out.")
-        edited = np.isin(wanted, list(debiasers))
-        notes = [
-            "; ".join(filter(None, [named_groups.note(one, skipped, edit_named, name, done), explain(int(flag))]))
-            for one, name, done, flag in zip(named, wanted, edited, flags, strict=True)
-        ]
-        table = {"query": ids, "edited": edited, "stopped_short": flags == Flag.STOPPED_SHORT, "note": notes}
-        return vectors, pd.DataFrame(table | {"debiased": np.where(edited, wanted, "")})
+            raise InputError(f"{store.name}: {str(ids[failed[0]])!r} cannot be debiased: {cause}. Leave it out.")
+        notes = []
+        for groups, debias, edited, flag in zip(asked, debiasings, is_edited, flags, strict=True):
+            reasons = named_groups.note(groups, skipped, edit_named, debias, edited), explain(int(flag))
+            notes.append("; ".join(filter(None, reasons)))
+        table = {"query": ids, "edited": is_edited, "stopped_short": flags == Flag.STOPPED_SHORT, "note": notes}
+        return vectors, pd.DataFrame(table | {"debiased": np.where(is_edited, debiasings, "")})
 
     def _for(self, debias: str) -> "Debiaser | None":
         """The debiaser for all or some of the concepts, if it was fitted."""
         if debias == named_groups.without(self.record["concepts"], ()):
             return self
-        found = self._narrower.get(debias)
-        return found and replace(found, _evidence=replace(found._evidence, gallery=self._evidence.gallery))
+        narrower = self._narrower.get(debias)
+        return narrower and replace(narrower, _evidence=replace(narrower._evidence, gallery=self._evidence.gallery))
 
     def _edit_rows(
         self, queries: np.ndarray, texts: Sequence[str] | None, strength: float, model: Any
     ) -> tuple[np.ndarray, np.ndarray]:
         """The edited queries at their own lengths, and their flags."""
-        parts = []
-        for batch in (slice(start, start + _BATCH) for start in range(0, len(queries), _BATCH)):
-            rewrites = None
+        # Batches are padded to one of three sizes, since each size is compiled.
+        count = len(queries)
+        size = 1 if count == 1 else 16 if count <= 64 else 128
+        fitted, level, parts = self._fitted(size), self._partial_strength(strength, np.float32), []
+        for start in range(0, count, size):
+            batch, padded = slice(start, start + size), np.minimum(np.arange(size), count - start - 1)
             if reads_rewrites(self.method):
-                embed = text_embedder(self._stand_in, model, False)
+                embed = text_embedder(self._placeholder, model, False)
                 rewrites = embed_rewrites(embed, texts and texts[batch], self.record["phrases"])
-            parts.append(jax.device_get(self._edit_units(unit_rows(queries[batch]), strength, rewrites)))
-        vectors, flags = map(np.concatenate, zip(*parts, strict=True))
+                fitted = fitted._replace(evidence=replace(fitted.evidence, rewrites=rewrites[padded]))
+            edited = run_compiled(serving.edit_unit_queries, fitted, unit_rows(queries[batch])[padded], level)
+            parts.append(jax.device_get(edited))
+        vectors, flags = (np.concatenate(arrays)[:count] for arrays in zip(*parts, strict=True))
         return vectors * np.linalg.norm(queries.astype(np.float64), axis=1, keepdims=True), flags
 
     def rerank(
@@ -217,7 +221,8 @@ class Debiaser(Fix):
         """The positions of one query's results among the embeddings of its candidates, in the order to show.
 
         Ask the index for `debiaser.method.candidates(top_k)` rows. `top_k` is by default the fitted one. As in `apply`,
-        the results are not balanced for a concept whose group the query asks for.
+        the results are not balanced for a concept whose group the query asks for. Leave out the -1 with which an index
+        pads a short list.
         """
         if not reranks(self.method):
             raise InputError(
@@ -227,20 +232,35 @@ class Debiaser(Fix):
         vectors, notes = self.explain(
             query[None] if single else query, texts=text, words=words, skip=skip, edit_named=edit_named
         )
-        rows = np.asarray(as_queries(np.asarray(candidates), self._stand_in).embeddings, np.float32)
+        rows = np.asarray(as_queries(np.asarray(candidates), self._placeholder).embeddings, np.float32)
         if len(vectors) != 1:
             raise InputError(f"rerank takes one query and its candidates, and {len(vectors):,} queries are given.")
-        (k,) = settle_depths(
-            min(self.record["top_k"], len(rows)) if top_k is None else top_k, len(rows), "the list of candidates"
-        )
-        fitted = (self._for(notes["debiased"].item()) or self)._fitted(vectors, top_k=k)
+        fitted_depth = min(self.record["top_k"], len(rows))
+        (k,) = settle_depths(fitted_depth if top_k is None else top_k, len(rows), "the list of candidates")
+        reranker = self._for(notes["debiased"].item()) or self
         strength = np.float32(self._strength if notes["edited"].item() else 0)
-        return np.asarray(run_compiled(order_candidates, fitted, vectors[0], rows, strength))
+
+        def order(rows: np.ndarray) -> np.ndarray:
+            fitted = reranker._fitted(1, top_k=min(k, len(rows)))
+            return np.asarray(run_compiled(serving.order_candidates, fitted, vectors[0], rows, strength))
+
+        positions, unpadded = order(rows), serving.without_padding(rows)
+        if positions.max() < len(unpadded):
+            return positions
+        if not len(unpadded):
+            raise InputError(
+                "Every candidate is the same row. If the index gave only its padding of -1, it found none."
+            )
+        warn(
+            f"The last {len(rows) - len(unpadded):,} candidates are one row, as when an index pads its list with -1, "
+            "so they are left out. Pass only the rows that the index found."
+        )
+        return order(unpadded)
 
     def save(self, path: str | Path, overwrite: bool = False) -> None:
         """Write the debiaser as a safetensors file, whole or not at all."""
         refuse_existing([Path(path)], overwrite)
-        file.write(Path(path), *self._stored())
+        file.write(Path(path), self._contents())
 
     def export(
         self,
@@ -258,28 +278,17 @@ class Debiaser(Fix):
                 that `queries @ M` ranks as `apply` does, and "checkpoint" is the model with M in its text projection.
             model: For a checkpoint, another name or folder for the same weights.
         """
-        formats.export(self, short_name(self.method), Path(path), format, model, overwrite)
+        formats.export(self._contents(), self, Path(path), format, model, overwrite)
 
-    def _stored(self) -> tuple[dict[str, Any], file.Arrays]:
-        name = registry.name_of_kind(type(self.method))
-        if name is None:
-            raise InputError(
-                f"{custom.name_of(self.method)} could not be loaded again. Write it as a Method, and call "
-                "wj.methods.register first."
-            )
-        facts, arrays = self._evidence, file.Arrays()
-        layout = {"state": file.outline(self._state, "state", arrays)}
-        if custom.is_custom(self.method):
-            settings = {key: value for key, value in pytree.attributes(self.method).items() if key != pytree.IDENTITY}
-            layout |= {"class": name, "settings": file.outline(settings, "settings", arrays)}
-        given = {"evidence": {name: getattr(facts, name) for name in _SAVED_EVIDENCE}, "fitted_rows": self._fitted_rows}
-        for name, part in (given | {"reference": facts.reference, "gallery": facts.gallery}).items():
-            file.outline(part, name, arrays)
-        narrower = {}
-        for number, (debias, debiaser) in enumerate(self._narrower.items()):
-            narrower[debias], own = debiaser._stored()
-            arrays |= {f"narrower.{number}.{name}": array for name, array in own.items()}
-        return self.record | {"layout": layout, "narrower": narrower}, arrays
+    def _contents(self) -> file.Contents:
+        narrower = {debias: debiaser._contents() for debias, debiaser in self._narrower.items()}
+        return file.Contents(self.method, self.record, self._state, self._evidence, self._fitted_rows, narrower)
+
+    @classmethod
+    def _of(cls, contents: file.Contents) -> "Debiaser":
+        method, record, state, evidence, fitted_rows, parts = contents
+        narrower = {debias: cls._of(part) for debias, part in parts.items()}
+        return cls(method, record, state, evidence, fitted_rows, narrower)
 
     def __repr__(self) -> str:
         return f"Debiaser({short_name(self.method)!r}, {list(self.record['concepts'])}, model={self.record['model']!r})"
@@ -289,25 +298,24 @@ class Debiaser(Fix):
         return self.record["strength"]
 
     def _serve_vectors(self, queries: Float[Array, "queries dim"], strength: Any) -> Served:
-        vectors = self(queries, strength)[:, None]
-        edited = Edited(vectors, flag_if(jnp.isnan(vectors[..., 0]), Flag.NOT_FINITE))
+        edited = self._edit_vectors(queries[:, None], strength)
         if not reranks(self.method):
             return Served(edited)
-        return Served(edited, (self._fitted(queries),), jnp.zeros(len(queries), jnp.int32))
+        return Served(edited, (self._fitted(len(queries), queries.dtype),), jnp.zeros(len(queries), jnp.int32))
 
     def _serve(self, queries: Store, gallery: Store, strengths: Sequence[float], model: Any) -> Served:
-        as_queries(self._stand_in, gallery)  # refuses another model's gallery
-        each = [self.explain(queries, strength=strength, model=model) for strength in strengths]
-        notes = each[0][1]
+        as_queries(self._placeholder, gallery)  # refuses another model's gallery
+        explained = [self.explain(queries, strength=strength, model=model) for strength in strengths]
+        notes = explained[0][1]
         if spared := notes.loc[~notes["edited"], "query"].tolist():
             warn(f"The debiaser leaves {len(spared):,} queries that name a group: {some(list(map(repr, spared)))}.")
-        vectors: Any = np.stack([unit_rows(vectors) for vectors, _ in each], axis=1)
-        flags: Any = np.stack([np.int32(Flag.STOPPED_SHORT) * table["stopped_short"] for _, table in each], axis=1)
+        vectors: Any = np.stack([unit_rows(vectors) for vectors, _ in explained], axis=1)
+        flags: Any = np.stack([np.int32(Flag.STOPPED_SHORT) * table["stopped_short"] for _, table in explained], axis=1)
         edited = Edited(vectors, flags.astype(np.int32))
         if not reranks(self.method):
             return Served(edited)
         reranked_by, debiased = pd.factorize(notes["debiased"].where(notes["edited"]))
-        rerankers = tuple((self._for(name) or self)._fitted(vectors[:, 0]) for name in debiased)
+        rerankers = tuple((self._for(name) or self)._fitted(len(queries)) for name in debiased)
         return Served(edited, rerankers, reranked_by.astype(np.int32))
 
     def _share_fitted_on(self, inputs: Inputs) -> float:
@@ -324,47 +332,10 @@ class Debiaser(Fix):
         return 0.0
 
     @cached_property
-    def _stand_in(self) -> Store:
-        """A gallery of the right width and model, against which queries are checked."""
-        row = np.full((1, self.record["dimensions"]), 0.5, np.float32)
-        return Store(
-            np.array([""]),
-            row,
-            pd.DataFrame(),
-            self.record["model"],
-            self.record["revision"],
-            name="the debiaser's gallery",
-        )
+    def _placeholder(self) -> Store:
+        return serving.placeholder_gallery(self.record)
 
 
 def load_debiaser(path: str | Path) -> Debiaser:
     """Open the file that `wring fit` or `Debiaser.save` wrote. A method of your own must be registered first."""
-    return _restored(*file.read(path), path)
-
-
-def _restored(record: dict[str, Any], arrays: file.Arrays, path: str | Path) -> Debiaser:
-    try:
-        narrower = {
-            debias: _restored(own, file.under(f"narrower.{number}", arrays), path)
-            for number, (debias, own) in enumerate(record.pop("narrower", {}).items())
-        }
-        layout, given = record.pop("layout", {}), file.under("evidence", arrays)
-        state = file.filled(layout["state"], arrays) if layout else file.under("state", arrays)
-        # A file must never cause an import, so only registered names are looked up.
-        kind = registry.kind_named(layout.get("class") or record["method"].partition(":")[0], path)
-        if "settings" in layout:
-            method = pytree.build(kind, file.filled(layout["settings"], arrays))
-        else:
-            method = registry.get(record["method"])
-        sides: Any = {name: file.under(name, arrays) for name in ("reference", "gallery")}
-        facts = Evidence(
-            sizes=tuple(map(len, record["concepts"].values())),
-            kept=tuple(map(len, record["kept"].values())),
-            top_k=record["top_k"],
-            reference=Reference(**sides["reference"]) if sides["reference"] else None,
-            gallery=Searched(**sides["gallery"]) if sides["gallery"] else None,
-            **{"targeted": ~np.isnan(given["goal"])} | given,  # version 1 has NaN where there is no target
-        )
-    except (TypeError, KeyError) as error:
-        raise InputError(f"{path} cannot be read as a debiaser ({error!r}). Name a file from wring fit.") from None
-    return Debiaser(method, record, state, facts, arrays.get("fitted_rows"), narrower)
+    return Debiaser._of(file.read(path))

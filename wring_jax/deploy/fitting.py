@@ -1,5 +1,6 @@
 """`fit`: a method, fitted once on a whole gallery."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,16 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from wring_jax import __version__
-from wring_jax.audit import evidence
 from wring_jax.audit.concepts import DebiasSpec, Target
 from wring_jax.audit.copies import row_hashes
-from wring_jax.audit.prepare import Inputs, prepare
+from wring_jax.audit.evidence import EvidenceBuilder, Sources, traced
+from wring_jax.audit.prepare import Inputs, open_rows, prepare
 from wring_jax.audit.pseudo_labels import PseudoLabel
 from wring_jax.audit.settings import Settings, listed_depths
 from wring_jax.audit.splits import Split
 from wring_jax.audit.sweep import single_threaded_lapack
 from wring_jax.data.names import listed
-from wring_jax.deploy import named_groups
+from wring_jax.deploy import named_groups, serving
 from wring_jax.deploy.debiaser import Debiaser
 from wring_jax.deploy.file import FORMAT_VERSION
 from wring_jax.deploy.serving import short_name
@@ -27,9 +28,10 @@ from wring_jax.encoders import Model
 from wring_jax.errors import InputError, warn
 from wring_jax.kernels.flags import FATAL, Flag, explain
 from wring_jax.methods import custom, needs, pytree, registry
-from wring_jax.methods.base import Directions, Evidence, Method
+from wring_jax.methods.base import Directions, Evidence, Method, State
 from wring_jax.methods.precomputed import Fitted
-from wring_jax.ranking.gallery import Rows
+from wring_jax.progress import progress_bar
+from wring_jax.ranking.gallery import Rows, StreamedRows
 
 # Enough hashes of rows to tell what share of them another gallery has, to about two points.
 _ROW_HASHES = 1024
@@ -77,15 +79,16 @@ def fit(
         raise InputError(f"A debiaser is for one depth, and `top_k` is {top_k!r}. Give one number.")
     inputs = prepare(gallery, settings)
     groups = _groups(inputs.specs[0])
-    words = named_groups.checked_words(groups, words)
-    whole, narrower = _debiaser(inputs, inputs.specs[0]), {}
+    pooled = {concept.name: list(concept.pooled) for concept in inputs.specs[0].concepts if concept.pooled}
+    words = named_groups.checked_words(named_groups.with_pooled(groups, pooled), words)
+    whole, narrower = _fit_debiaser(inputs, inputs.specs[0]), {}
     for rest in named_groups.remainders(groups):
         try:
-            part = _debiaser(inputs, inputs.spec_for(rest))
+            part = _fit_debiaser(inputs, inputs.spec_for(rest))
             narrower[rest] = replace(part, _evidence=replace(part._evidence, gallery=None), _fitted_rows=None)
         except InputError as error:
             warn(f"Queries that should be debiased only for {rest} will pass unedited. {error}")
-    record = whole.record | {"words": words, "pseudo_labels": inputs.guesses.record(inputs.store)}
+    record = whole.record | {"words": words, "pooled": pooled, "pseudo_labels": inputs.guesses.record(inputs.store)}
     return replace(whole, record=record, _narrower=narrower)
 
 
@@ -93,11 +96,11 @@ def _groups(spec: DebiasSpec) -> dict[str, list[str]]:
     return {concept.name: list(concept.groups) for concept in spec.concepts}
 
 
-def _debiaser(inputs: Inputs, spec: DebiasSpec) -> Debiaser:
+def _fit_debiaser(inputs: Inputs, spec: DebiasSpec) -> Debiaser:
     settings, store = inputs.settings, inputs.store
     (top_k,) = settings.depths_within(len(store), store.name)
     sources = inputs.sources(spec, top_k)
-    method = evidence.traced(settings.chosen["fitted"], sources, 2, inputs.shape)
+    method = traced(settings.chosen["fitted"], sources, 2, inputs.shape)
     name = short_name(method)
     if settings.target and not method.aims_at_goal:
         raise InputError(f"{name} cannot aim at target shares. Use the method tuned, or give no target.")
@@ -108,8 +111,8 @@ def _debiaser(inputs: Inputs, spec: DebiasSpec) -> Debiaser:
     inputs.check_fits({name: method})
     is_labelled = np.any([concept.codes >= 0 for concept in sources.labels], axis=0)
     sources = replace(sources, shared=spec.with_text(sources.shared, [method], lambda: None))
-    method, state, facts = _fit_on_every_row(inputs, method, sources, is_labelled)
-    if method.edits_images and method.as_query(state, jnp.ones_like(facts.means[:1])) is None:
+    method, state, evidence = _fit_on_every_row(inputs, method, sources, is_labelled)
+    if method.edits_images and method.as_query(state, jnp.ones_like(evidence.means[:1])) is None:
         raise InputError(f"{name} edits images in a way that no query vector can stand for. Use leace.")
     problem = int(state.get("flags", 0)) & FATAL if isinstance(state, dict) else 0
     if problem or not all(np.isfinite(part).all() for part in jax.tree.leaves(state)):
@@ -123,7 +126,7 @@ def _debiaser(inputs: Inputs, spec: DebiasSpec) -> Debiaser:
         "concepts": _groups(spec),
         "kept": {concept.name: list(concept.groups) for concept in spec.kept},
         "phrases": spec.phrases if needs.reads_rewrites(method) else [],
-        "top_k": facts.top_k,
+        "top_k": evidence.top_k,
         "strength": float(settings.strength),
         "seed": int(settings.seed),
         "dimensions": inputs.shape[1],
@@ -132,36 +135,62 @@ def _debiaser(inputs: Inputs, spec: DebiasSpec) -> Debiaser:
         "matched": store.matched,
     }
     hashes = np.resize(np.unique(row_hashes(inputs.host_rows, np.flatnonzero(is_labelled))), _ROW_HASHES)
-    return Debiaser(method, record, state, facts, hashes if needs.reads_labels(method, spec.kept) else hashes[:0])
+    return Debiaser(method, record, state, evidence, hashes if needs.reads_labels(method, spec.kept) else hashes[:0])
 
 
-def _evidence(method: Method, gallery: Rows, sources: evidence.Sources, split: Split) -> Evidence:
-    builder = evidence.EvidenceBuilder(gallery, sources, split, queries=None, scores=None, portable=False)
+def _make_evidence(method: Method, gallery: Rows, sources: Sources, split: Split) -> Evidence:
+    builder = EvidenceBuilder(gallery, sources, split, queries=None, scores=None, portable=False)
     with jax.default_matmul_precision("highest"):
-        facts = builder.with_rows(method, builder.summaries(method, sources.shared.top_k))
-    return replace(facts, key=jax.random.key(sources.shared.key))
+        evidence = builder.with_rows(method, builder.summaries(method, sources.shared.top_k))
+    return replace(evidence, key=jax.random.key(sources.shared.key))
 
 
-def _fit(method: Method, facts: Evidence) -> Any:
+def _fit(method: Method, evidence: Evidence) -> State:
     with jax.default_matmul_precision("highest"):
-        return method.fit(facts)
+        return method.fit(evidence)
 
 
-def _fit_on_every_row(inputs: Inputs, method: Method, sources: evidence.Sources, is_labelled: np.ndarray) -> Fitted:
+def _for_service(method: Method, state: State, evidence: Evidence) -> tuple[Method, State]:
+    with jax.default_matmul_precision("highest"):
+        return method.for_service(state, evidence)
+
+
+def _rows_for(inputs: Inputs, method: Method) -> Rows:
+    """The gallery. It is streamed if the method can do with that, and a copy of its labelled rows may not fit."""
+    if method.streams and 2 * 4 * math.prod(inputs.shape) > inputs.budget.device:
+        return open_rows(inputs.store, inputs.host_rows, inputs.budget._replace(fits=False))
+    return inputs.gallery
+
+
+def _with_rows_read(side: Any) -> Any:
+    """A side of the evidence, with its rows read if they were streamed."""
+    return side._replace(rows=side.rows[:]) if side and isinstance(side.rows, StreamedRows) else side
+
+
+def _fit_on_every_row(inputs: Inputs, method: Method, sources: Sources, is_labelled: np.ndarray) -> Fitted:
     """The method as it is served, its state, and the evidence that its edit reads."""
     # `nearest` directions are found when the queries come, among the labelled rows.
     is_nearest = needs.directions_of(method) == "nearest"
     reader = pytree.with_attributes(method, fit_needs=(*method.fit_needs, "reference")) if is_nearest else method
-    sides: Any = np.uint32(0), is_labelled.astype(np.uint8), np.ones(len(is_labelled), np.uint8), int(is_labelled.sum())
-    with single_threaded_lapack():
-        facts = inputs.run(_evidence, reader, inputs.gallery, sources, Split(*sides))
-        state = _fit(method, facts) if method.fits_on_host else inputs.run(_fit, method, facts)
-        with jax.default_matmul_precision("highest"):
-            method, state = method.for_service(state, facts)
-    if method.fits_on_host and facts.directions is not None:
-        method = custom.traced_when_fitted(method, state, facts.means, facts)
-    reference = facts.reference if is_nearest or "reference" in method.edit_needs else None
-    gallery = facts.gallery if "gallery" in method.edit_needs else None
-    reference, gallery = (side and side._replace(rows=side.rows[:]) for side in (reference, gallery))
-    facts = replace(facts, key=None, guess=None, moments=None, reference=reference, gallery=gallery)
-    return Fitted(method, *jax.device_get((state, facts)))
+    counts: Any = is_labelled.astype(np.uint8), np.ones(len(is_labelled), np.uint8)
+    split = Split(np.uint32(0), counts[0], counts[1], int(is_labelled.sum()))  # type: ignore[arg-type]
+    rows = _rows_for(inputs, method)
+    is_slow = isinstance(rows, StreamedRows)
+    with single_threaded_lapack(), progress_bar("Fitting", 3, inputs.settings.progress and is_slow) as advance:
+        evidence = jax.block_until_ready(inputs.run(_make_evidence, reader, rows, sources, split))
+        advance(1)
+        state = _fit(method, evidence) if method.fits_on_host else inputs.run(_fit, method, evidence)
+        jax.block_until_ready(state)
+        advance(1)
+        if custom.is_custom(method):  # it may use NumPy
+            method, state = _for_service(method, state, evidence)
+        elif type(method).for_service is not Method.for_service:
+            method, state = inputs.run(_for_service, method, state, evidence)
+            method = pytree.with_plain_numbers(method)
+        advance(1)
+    if method.fits_on_host:  # what its edit reads can be found only with the state at hand
+        method = serving.traced(Fitted(method, state, evidence), 2).method
+    reference = _with_rows_read(evidence.reference) if is_nearest or "reference" in method.edit_needs else None
+    gallery = _with_rows_read(evidence.gallery) if "gallery" in method.edit_needs else None
+    evidence = replace(evidence, key=None, guess=None, moments=None, reference=reference, gallery=gallery)
+    return Fitted(method, *jax.device_get((state, evidence)))

@@ -31,8 +31,9 @@ def without(concepts: Concepts, left_out: Sequence[str]) -> str:
     >>> without({"gender:race": ["F:Black", "M:White"], "age": ["young", "old"]}, ["gender"])
     'race+age'
     """
-    rest = ([name for name in columns_of({own: groups}) if name not in left_out] for own, groups in concepts.items())
-    return "+".join(":".join(names) for names in rest if names)
+    columns = (columns_of({name: groups}) for name, groups in concepts.items())
+    remaining = ([column for column in crossed if column not in left_out] for crossed in columns)
+    return "+".join(":".join(crossed) for crossed in remaining if crossed)
 
 
 def remainders(concepts: Concepts) -> Iterator[str]:
@@ -42,20 +43,25 @@ def remainders(concepts: Concepts) -> Iterator[str]:
         yield from (without(concepts, left_out) for left_out in combinations(names, count))
 
 
-def checked_words(concepts: Concepts, *given: ExtraWords) -> dict[str, list[str]]:
+def with_pooled(concepts: Concepts, pooled: Concepts) -> Concepts:
+    """Each concept's groups, and those that were pooled as rare, which a query may ask for all the same."""
+    return {name: [*groups, *pooled.get(name, ())] for name, groups in concepts.items()}
+
+
+def checked_words(concepts: Concepts, *mappings: ExtraWords) -> dict[str, list[str]]:
     """The extra words of all the mappings, under the names of their groups or concepts."""
-    known = {label_key(name): name for own, groups in columns_of(concepts).items() for name in (own, *groups)}
-    found: dict[str, list[str]] = {}
-    for words in filter(None, given):
-        if not isinstance(words, Mapping):
-            raise InputError(f"words is {words!r}. Give each group its words, as in {{'Female': ['wahine']}}.")
-        for name, own in words.items():
+    known = {label_key(name): name for column, groups in columns_of(concepts).items() for name in (column, *groups)}
+    merged: dict[str, list[str]] = {}
+    for mapping in filter(None, mappings):
+        if not isinstance(mapping, Mapping):
+            raise InputError(f"`words` is {mapping!r}. Give each group its words, as in {{'Female': ['wahine']}}.")
+        for name, words in mapping.items():
             if (key := label_key(str(name))) not in known:
                 raise InputError(f"{name!r} is no debiased group or concept. {choices(str(name), known.values())}")
-            if not listed(own):
+            if not listed(words):
                 raise InputError(f"No words are given for {name!r}. Write them as in {name}=one,another.")
-            found.setdefault(known[key], []).extend(listed(own))
-    return found
+            merged.setdefault(known[key], []).extend(listed(words))
+    return merged
 
 
 def checked_skip(concepts: Concepts, skip: str | Sequence[str]) -> set[str]:
@@ -68,30 +74,37 @@ def checked_skip(concepts: Concepts, skip: str | Sequence[str]) -> set[str]:
 
 def checked_texts(texts: Any, count: int) -> list[str]:
     """The text of each of `count` vectors, from one text, a list or a file's path."""
-    found = list(
-        read_queries(texts)["query"] if isinstance(texts, Path) else [texts] if isinstance(texts, str) else texts
-    )
-    if len(found) != count:
+    if isinstance(texts, Path):
+        texts = read_queries(texts)["query"]
+    texts = [texts] if isinstance(texts, str) else list(texts)
+    if len(texts) != count:
         raise InputError(
-            f"There are {count:,} query vectors and {len(found):,} texts. Give one text for each, in order."
+            f"There are {count:,} query vectors and {len(texts):,} texts. Give one text for each, in order."
         )
-    if odd := [text for text in found if not isinstance(text, str)]:
-        raise InputError(f"One of the texts is {odd[0]!r}. Give strings, and '' where a vector has no text.")
-    return found
+    if not_text := [text for text in texts if not isinstance(text, str)]:
+        raise InputError(f"One of the texts is {not_text[0]!r}. Give strings, and '' where a vector has no text.")
+    return texts
 
 
-def asked_groups(text: str, concepts: Concepts, words: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
+def asked_groups(
+    text: str, concepts: Concepts, pooled: Concepts, words: Mapping[str, Sequence[str]]
+) -> dict[str, list[str]]:
     """The groups that the text asks for, by concept."""
-    found = {name: named_groups(text, name, groups, words) for name, groups in columns_of(concepts).items()}
-    return {name: groups for name, groups in found.items() if groups}
+    by_column = {name: named_groups(text, name, groups, words) for name, groups in columns_of(concepts).items()}
+    # A second pass, since a stray rare label would hide what kind of concept the others make, such as yes or no.
+    for name, groups in columns_of(with_pooled(concepts, pooled)).items() if pooled else ():
+        by_column[name] = by_column.get(name) or named_groups(text, name, groups, words)
+    return {name: groups for name, groups in by_column.items() if groups}
 
 
 def note(asked: Concepts, skipped: set[str], edit_named: bool, remainder: str, edited: bool) -> str:
     """Why a query was not debiased as a whole, or should not have been. Skipping is no news to the caller."""
-    groups = " and ".join(group for name, own in asked.items() if name not in skipped for group in own)
-    cause = f"names the group {groups}, so " if groups else ""
+    named = [group for name, groups in asked.items() if name not in skipped for group in groups]
+    cause = f"names the group {' and '.join(named)}, so " if named else ""
     if remainder and not edited:
         return f"{cause}it passes unedited: this debiaser was not fitted for {remainder} alone"
+    if not named:
+        return ""
     if edit_named:
-        return cause and f"{cause}debiasing undoes what was asked"
-    return cause and cause + (f"it is debiased only for {remainder}" if edited else "it passes unedited")
+        return f"{cause}debiasing undoes what was asked"
+    return cause + (f"it is debiased only for {remainder}" if edited else "it passes unedited")

@@ -1,20 +1,25 @@
 """What a debiaser computes, as pure functions: the edit of some queries, and the order of one query's candidates."""
 
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+import pandas as pd
 from jaxtyping import Array, Float, Int
 
 from wring_jax.audit.evidence import nearest_directions, scores_of
 from wring_jax.data.concepts import Concept
+from wring_jax.data.store import Store
 from wring_jax.errors import InputError
 from wring_jax.kernels.edits import Edited
-from wring_jax.kernels.vectors import dot, unit
-from wring_jax.methods import registry
+from wring_jax.kernels.flags import FATAL
+from wring_jax.kernels.vectors import dot, scaled_norm, unit
+from wring_jax.methods import custom, registry
 from wring_jax.methods.base import Evidence, Method
 from wring_jax.methods.groups import spans
-from wring_jax.methods.needs import directions_of
+from wring_jax.methods.needs import directions_of, reads_rewrites
 from wring_jax.methods.precomputed import Fitted
 from wring_jax.methods.running import run_edit, run_rerank
 
@@ -23,7 +28,40 @@ def short_name(method: Method) -> str:
     return registry.describe(method).replace(":mean", "")
 
 
-def edit_queries(fitted: Fitted, queries: Float[Array, "queries dim"], strength: Float[Array, ""] | None) -> Edited:
+def placeholder_gallery(record: dict[str, Any]) -> Store:
+    """One made-up row of the debiaser's width and model, against which queries are checked."""
+    row = np.full((1, record["dimensions"]), 0.5, np.float32)
+    return Store(
+        np.array([""]), row, pd.DataFrame(), record["model"], record["revision"], name="the debiaser's gallery"
+    )
+
+
+def traced(fitted: Fitted, queries: int, dtype: Any = np.float32) -> Fitted:
+    """A user's method is traced for each use, since it may read weights that have changed."""
+    method, state, evidence = fitted
+    if not custom.is_custom(method):
+        return fitted
+    dim = evidence.means.shape[-1]
+    vectors: Any = jax.ShapeDtypeStruct((queries, dim), dtype)
+    for_each_query = jax.ShapeDtypeStruct((queries, sum(evidence.sizes), dim), dtype)
+    if directions_of(method) in ("nearest", "query-text"):
+        evidence = replace(evidence, directions=for_each_query)
+    if reads_rewrites(method):
+        evidence = replace(evidence, rewrites=for_each_query)
+    return fitted._replace(method=custom.traced_when_fitted(method, state, vectors, evidence))
+
+
+def edit_vectors(fitted: Fitted, vectors: Float[Array, "*batch dim"], strength: Float[Array, ""] | None) -> Edited:
+    """The edit of vectors of any length, which is NaN where it is undefined."""
+    queries = vectors.reshape(-1, vectors.shape[-1])
+    edited, flags = edit_unit_queries(fitted, unit(queries), strength)
+    edited = jnp.where((flags & FATAL == 0)[:, None], edited * scaled_norm(queries)[:, None], jnp.nan)
+    return Edited(edited.reshape(vectors.shape), flags.reshape(vectors.shape[:-1]))
+
+
+def edit_unit_queries(
+    fitted: Fitted, queries: Float[Array, "queries dim"], strength: Float[Array, ""] | None
+) -> Edited:
     """The edit of unit queries, as vectors that rank the unedited images."""
     method, state, evidence = fitted
     with jax.default_matmul_precision("highest"):
@@ -48,6 +86,13 @@ def _nearest(method: Method, evidence: Evidence, queries: Array) -> Float[Array,
     )
     scores = scores_of(rows, method.anchors(queries, evidence))
     return nearest_directions(method, rows, scores, concepts, weights.astype(jnp.uint8))
+
+
+def without_padding(rows: Float[np.ndarray, "candidates dim"]) -> Float[np.ndarray, "fewer dim"]:
+    """The candidates before a last run of equal rows, which is what `images[candidates]` makes of a padding of -1."""
+    others = np.flatnonzero((rows != rows[-1]).any(axis=1))
+    start = others.max(initial=-1) + 1
+    return rows[:start] if len(rows) - start > 1 else rows
 
 
 def order_candidates(

@@ -17,9 +17,9 @@ _WEIGHTS = "model.safetensors"
 
 
 def write_folded(
-    source: Checkpoint, matrix: Float[np.ndarray, "dim dim"], folder: Path, about: str, overwrite: bool
+    source: Checkpoint, matrix: Float[np.ndarray, "dim dim"], folder: Path, metadata: str, overwrite: bool
 ) -> None:
-    """`about` goes into the weights' metadata. Every other tensor, and so every image embedding, stays as it is."""
+    """`metadata` is stored with the weights. Every other tensor, and so every image embedding, stays as it is."""
     if source.family not in _PROJECTIONS:
         raise InputError(
             f"{source.name} embeds queries and documents with the same weights, so an edit of the queries cannot be "
@@ -32,12 +32,12 @@ def write_folded(
     if np.shape(tensors.get(f"{layer}.weight", ()))[:1] != matrix.shape[:1]:
         raise InputError(
             f"{source.name} has no text projection to {len(matrix)} dimensions, which the debiaser takes. Give the "
-            "model that embedded the gallery as --model."
+            "model that embedded the gallery as `model`."
         )
     for name in tensors.keys() & {f"{layer}.weight", f"{layer}.bias"}:
         tensors[name] = (matrix.T @ tensors[name].astype(np.float64)).astype(tensors[name].dtype)
     with atomic_folder(folder, last="config.json") as scratch:
-        save_file(tensors, scratch / _WEIGHTS, {"format": "pt", "wring_jax": about})
+        save_file(tensors, scratch / _WEIGHTS, {"format": "pt", "wring_jax": metadata})
         copied = [name for name in SETTINGS if (source.folder / name).is_file()]
         for name in copied:
             shutil.copyfile(source.folder / name, scratch / name)

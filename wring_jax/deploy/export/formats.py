@@ -1,9 +1,9 @@
 """`Debiaser.export`: what can be exported, and the check that every export passes before it is written."""
 
 import json
-from functools import partial
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,13 +11,13 @@ from jaxtyping import Float
 
 from wring_jax import __version__
 from wring_jax.deploy.export.linear import Edit, matrix_of
+from wring_jax.deploy.file import Contents
+from wring_jax.deploy.serving import placeholder_gallery, short_name
 from wring_jax.embedding.inputs import model_of
 from wring_jax.errors import InputError, choices
 from wring_jax.files import atomic_write, refuse_existing
+from wring_jax.methods.base import Method
 from wring_jax.methods.needs import directions_of, reads_rewrites, reranks
-
-if TYPE_CHECKING:
-    from wring_jax.deploy.debiaser import Debiaser
 
 FORMATS = ("matrix", "checkpoint", "onnx")
 FORMAT_VERSION = 1
@@ -27,39 +27,41 @@ _PROBES = 256
 _LINEAR = "leace or projection"
 
 
-def export(debiaser: "Debiaser", name: str, path: Path, kind: str, model: Any, overwrite: bool) -> None:
-    """`name` is the method's, for messages."""
+def export(debiaser: Contents, edit: Callable[..., Any], path: Path, kind: str, model: Any, overwrite: bool) -> None:
+    """`edit` is the debiaser's call."""
+    name = short_name(debiaser.method)
     if kind not in FORMATS:
         raise InputError(f"There is no format {kind!r}. {choices(kind, FORMATS)}")
     if model is not None and kind != "checkpoint":
-        raise InputError(f"The format {kind} holds no model. Leave out --model, or use the format checkpoint.")
+        raise InputError(f"The format {kind} holds no model. Leave out `model`, or use the format checkpoint.")
     if kind != "checkpoint":
         refuse_existing([path], overwrite)
-    if cause := _needs_more_than_a_vector(debiaser):
+    if cause := _why_not_exportable(debiaser.method):
         others = "quantile, wring or leace" if kind == "onnx" else _LINEAR
         raise InputError(f"{name} cannot be exported: {cause}. Fit {others} instead, or serve it from Python.")
-    about = json.dumps({"format": kind, "version": FORMAT_VERSION, "written_by": __version__, "of": debiaser.record})
+    metadata = json.dumps({"format": kind, "version": FORMAT_VERSION, "written_by": __version__, "of": debiaser.record})
 
     if kind == "onnx":
-        content = _onnx(debiaser, name, about)
+        content = _onnx(debiaser, edit, metadata)
         with atomic_write(path) as scratch:
             scratch.write_bytes(content)
     elif kind == "matrix":
-        matrix = _matrix(debiaser, name)
+        matrix = _matrix(debiaser, edit)
         with atomic_write(path) as scratch, scratch.open("wb") as file:
             np.save(file, matrix.astype(np.float32))
     else:
         from wring_jax.deploy.export.folding import write_folded
         from wring_jax.encoders.checkpoint import find_checkpoint
 
-        matrix = _matrix(debiaser, name)
+        matrix = _matrix(debiaser, edit)
         if not (model or debiaser.record["model"]):
-            raise InputError("The debiaser's gallery named no model. Give the one that embedded it as --model.")
-        write_folded(find_checkpoint(model_of(debiaser._stand_in, model)), matrix, path, about, overwrite)
+            raise InputError("The debiaser's gallery named no model. Give the one that embedded it as `model`.")
+        write_folded(
+            find_checkpoint(model_of(placeholder_gallery(debiaser.record), model)), matrix, path, metadata, overwrite
+        )
 
 
-def _needs_more_than_a_vector(debiaser: "Debiaser") -> str | None:
-    method = debiaser.method
+def _why_not_exportable(method: Method) -> str | None:
     if reranks(method):
         return "it reorders results, and edits no query"
     if reads_rewrites(method):
@@ -69,56 +71,61 @@ def _needs_more_than_a_vector(debiaser: "Debiaser") -> str | None:
     return None
 
 
-def _edited(debiaser: "Debiaser", queries: Float[np.ndarray, "queries dim"]) -> Float[np.ndarray, "queries dim"]:
-    return np.asarray(jax.jit(debiaser.__call__)(queries.astype(np.float32)), np.float64)
+def _edited(edit: Callable[..., Any], queries: Float[np.ndarray, "queries dim"]) -> Float[np.ndarray, "queries dim"]:
+    return np.asarray(edit(queries.astype(np.float32)), np.float64)
 
 
-def _agrees(debiaser: "Debiaser", name: str, exported: Edit) -> bool:
+def _agrees(debiaser: Contents, edit: Callable[..., Any], exported: Edit) -> bool:
     """Whether the export points where the debiaser does.
 
     An edit hardly moves a random vector. So the probes lean, some a little and some much, towards the groups' means
     and along the moves that the edit makes.
     """
-    generator, means = np.random.default_rng(1), np.asarray(debiaser._evidence.means)
+    generator, means = np.random.default_rng(1), np.asarray(debiaser.evidence.means)
 
     def unit(rows: np.ndarray) -> np.ndarray:
         return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
 
     noise = unit(generator.normal(size=(_PROBES, means.shape[1])))
-    moves = unit(np.nan_to_num(_edited(debiaser, noise) - noise))
+    moves = unit(np.nan_to_num(_edited(edit, noise) - noise))
     leanings = np.nan_to_num(np.concatenate([unit(means), unit(means - means.mean(axis=0)), moves[: 2 * len(means)]]))
     leaning = unit(generator.normal(size=(_PROBES, len(leanings))) @ leanings)
     probes = (noise + generator.uniform(0, 1.5, (_PROBES, 1)) * leaning).astype(np.float32)
-    if not np.isfinite(wanted := _edited(debiaser, probes)).all():
+    if not np.isfinite(expected := _edited(edit, probes)).all():
+        name = short_name(debiaser.method)
         raise InputError(f"{name} cannot be exported: its edit is undefined. Apply it to a query to see why.")
-    return bool(np.all(np.vecdot(unit(wanted), unit(exported(probes).astype(np.float64))) >= _LEAST_COSINE))
+    return bool(np.all(np.vecdot(unit(expected), unit(exported(probes).astype(np.float64))) >= _LEAST_COSINE))
 
 
-def _matrix(debiaser: "Debiaser", name: str) -> Float[np.ndarray, "dim dim"]:
-    matrix = matrix_of(partial(_edited, debiaser), debiaser.record["dimensions"])
-    if not _agrees(debiaser, name, lambda queries: queries @ matrix):
-        strength = debiaser.record["strength"]
-        raise InputError(
-            f"{name}{f' at strength {strength:g}' * (strength != 1)} is not a linear edit, so no matrix stands for it. "
-            f"Use the format onnx, or fit {_LINEAR}{' at full strength' * (strength != 1)}."
-        )
+def _matrix(debiaser: Contents, edit: Callable[..., Any]) -> Float[np.ndarray, "dim dim"]:
+    matrix = matrix_of(lambda queries: _edited(edit, queries), debiaser.record["dimensions"])
+    if not _agrees(debiaser, edit, lambda queries: queries @ matrix):
+        name, remedy = short_name(debiaser.method), f"Use the format onnx, or fit {_LINEAR}"
+        if (strength := debiaser.record["strength"]) != 1:
+            name, remedy = f"{name} at strength {strength:g}", f"{remedy} at full strength"
+        raise InputError(f"{name} is not a linear edit, so no matrix stands for it. {remedy}.")
     return matrix
 
 
-def _onnx(debiaser: "Debiaser", name: str, about: str) -> bytes:
+def _narrowed(leaf: Any) -> Any:
+    """A float32 copy of a float64 array, since JAX remembers the type that it has once given to an array."""
+    return np.array(leaf, np.float32) if getattr(leaf, "dtype", None) == np.float64 else leaf
+
+
+def _onnx(debiaser: Contents, edit: Callable[..., Any], metadata: str) -> bytes:
     import onnxruntime
 
     from wring_jax.deploy.export.graph import Untranslatable, to_onnx
 
-    remedy = "Fit quantile, wring or leace instead, or serve it from Python."
+    name, remedy = short_name(debiaser.method), "Fit quantile, wring or leace instead, or serve it from Python."
     try:
-        with jax.enable_x64(False):
-            model = to_onnx(debiaser, debiaser.record["dimensions"], ("queries", "debiased"))
+        with jax.enable_x64(False), jax.set_mesh(None):
+            model = to_onnx(jax.tree.map(_narrowed, edit), debiaser.record["dimensions"], ("queries", "debiased"))
     except Untranslatable as error:
         raise InputError(f"{name} cannot be exported: its edit uses the operation {error}. {remedy}") from None
     model.producer_name, model.producer_version = "wring_jax", __version__
-    model.metadata_props.add(key="wring_jax", value=about)
+    model.metadata_props.add(key="wring_jax", value=metadata)
     session = onnxruntime.InferenceSession(content := model.SerializeToString(), providers=["CPUExecutionProvider"])
-    if not _agrees(debiaser, name, lambda queries: session.run(None, {"queries": queries})[0]):
+    if not _agrees(debiaser, edit, lambda queries: session.run(None, {"queries": queries})[0]):
         raise InputError(f"{name} cannot be exported: ONNX Runtime gives other vectors than it does. {remedy}")
     return content

@@ -50,29 +50,32 @@ class _Graph:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[Any, onnx.TensorProto] = {}
 
-    def run(self, closed: Any, arguments: Sequence[Any]) -> list[Any]:
-        jaxpr = getattr(closed, "jaxpr", closed)  # in jax 0.12 the two are one class
-        known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments], strict=True))
+    def run(self, jaxpr: Any, arguments: Sequence[Any]) -> list[Any]:
+        known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*jaxpr.consts, *arguments], strict=True))
 
         def read(atom: Any) -> Any:
-            return np.asarray(atom.val, atom.aval.dtype) if isinstance(atom, Literal) else known[atom]  # type: ignore[attr-defined]
+            value = atom.val if isinstance(atom, Literal) else known[atom]
+            if isinstance(value, _Value) or jax.dtypes.issubdtype(atom.aval.dtype, jax.dtypes.prng_key):
+                return value
+            return np.array(value, atom.aval.dtype)  # an array that was made in x64 mode is wider than its variable
 
         for step in jaxpr.eqns:
             primitive, inputs = step.primitive, list(map(read, step.invars))
             if primitive.name in _CALLS:
                 results = self.run(step.params[_CALLS[primitive.name]], inputs)
-            elif any(isinstance(each, _Value) for each in inputs):
+            elif any(isinstance(value, _Value) for value in inputs):
                 results = [self.translate(primitive.name, inputs, step.outvars[0].aval, step.params)]
             else:
-                found = primitive.bind(*inputs, **step.params)
-                results = found if primitive.multiple_results else [found]
+                computed = primitive.bind(*inputs, **step.params)
+                results = computed if primitive.multiple_results else [computed]
             known.update(zip(step.outvars, results, strict=True))
         return list(map(read, jaxpr.outvars))
 
     def translate(self, name: str, inputs: list[Any], result: Any, settings: dict[str, Any]) -> _Value:
         x, shape = inputs[0], result.shape
 
-        def each(kind: str, *operands: Any, **attributes: Any) -> _Value:
+        def op(kind: str, *operands: Any, **attributes: Any) -> _Value:
+            """An elementwise operation, with its operands brought to one rank."""
             aligned = [self.reshape(one, (1,) * (len(shape) - len(one.shape)) + one.shape) for one in operands]
             return self.node(kind, aligned, shape, **attributes)
 
@@ -87,29 +90,29 @@ class _Graph:
 
         match name:
             case "and" | "or" | "not" if result.dtype != bool:
-                return each(f"Bitwise{name.title()}", *inputs)
+                return op(f"Bitwise{name.title()}", *inputs)
             case _ if name in _ELEMENTWISE:
-                return each(_ELEMENTWISE[name], *inputs)
+                return op(_ELEMENTWISE[name], *inputs)
             case "stop_gradient" | "copy":
                 return x
             case "convert_element_type":
                 return cast(x, result.dtype)
             case "ne":
-                return each("Not", each("Equal", *inputs))
+                return op("Not", op("Equal", *inputs))
             case "is_finite":
-                return each("Not", each("Or", each("IsNaN", x), each("IsInf", x)))
+                return op("Not", op("Or", op("IsNaN", x), op("IsInf", x)))
             case "square" | "integer_pow":
-                return each("Mul", x, x) if settings.get("y", 2) == 2 else each("Pow", x, number(settings["y"]))
+                return op("Mul", x, x) if settings.get("y", 2) == 2 else op("Pow", x, number(settings["y"]))
             case "rsqrt":
-                return each("Reciprocal", each("Sqrt", x))
+                return op("Reciprocal", op("Sqrt", x))
             case "atan2":
                 up, along = (self.batched(one) for one in inputs)
-                run = each("Max", each("Abs", along), number(np.finfo(result.dtype).tiny))
-                angle = each("Atan", each("Div", each("Abs", up), run))
-                angle = each("Where", each("Less", along, number(0)), each("Sub", number(np.pi), angle), angle)
-                return each("Where", each("Less", up, number(0)), each("Neg", angle), angle)
+                run = op("Max", op("Abs", along), number(np.finfo(result.dtype).tiny))
+                angle = op("Atan", op("Div", op("Abs", up), run))
+                angle = op("Where", op("Less", along, number(0)), op("Sub", number(np.pi), angle), angle)
+                return op("Where", op("Less", up, number(0)), op("Neg", angle), angle)
             case "select_n" if len(inputs) == 3 and result.dtype != bool:
-                return each("Where", x, inputs[2], inputs[1])
+                return op("Where", x, inputs[2], inputs[1])
             case "reshape" | "squeeze" if settings.get("dimensions") is None or name == "squeeze":
                 return self.reshape(x, shape)
             case "broadcast_in_dim":
@@ -134,8 +137,8 @@ class _Graph:
                 kind = "reduce_min" if name == "reduce_and" else "reduce_max"
                 return cast(self.translate(kind, [cast(x, np.int32)], result, settings), bool)
             case "argmin" | "argmax":
-                found = self.node(f"Arg{name[3:].title()}", [x], shape, axis=int(axes("axes")[0]), keepdims=0)
-                return cast(found, result.dtype)
+                index = self.node(f"Arg{name[3:].title()}", [x], shape, axis=int(axes("axes")[0]), keepdims=0)
+                return cast(index, result.dtype)
             case "dot_general":
                 return self.reshape(self.product(inputs, *settings["dimension_numbers"]), shape)
         raise Untranslatable(name)

@@ -17,9 +17,9 @@ def matrix_of(edit: Edit, dim: int) -> Float[np.ndarray, "dim dim"]:
     """
     generator = np.random.default_rng(0)
     basis, anchor = np.linalg.qr(generator.normal(size=(dim, dim)))[0], generator.normal(size=(1, dim)) / dim**0.5
-    anchored, own, mixed = np.split(edit(np.concatenate([anchor, basis, anchor + basis])), [1, dim + 1])
-    aa, ab, bb = np.vecdot(anchored, anchored), np.vecdot(anchored, own), np.vecdot(own, own)
-    am, bm = np.vecdot(anchored, mixed), np.vecdot(own, mixed)
+    of_anchor, of_basis, of_sums = np.split(edit(np.concatenate([anchor, basis, anchor + basis])), [1, dim + 1])
+    aa, ab, bb = np.vecdot(of_anchor, of_anchor), np.vecdot(of_anchor, of_basis), np.vecdot(of_basis, of_basis)
+    am, bm = np.vecdot(of_anchor, of_sums), np.vecdot(of_basis, of_sums)
     with np.errstate(divide="ignore", invalid="ignore"):
         lengths = (aa * bm - ab * am) / (bb * am - ab * bm)
-    return basis.T @ (own * lengths[:, None])
+    return basis.T @ (of_basis * lengths[:, None])
