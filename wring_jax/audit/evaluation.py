@@ -220,8 +220,15 @@ def _prepared(shared: tuple[Any, ...]) -> tuple[Any, ...]:
     """What all keys share: unit rows and queries, the scores, the codes, and whether every row is sound."""
     # A gallery that the caller closes over is a constant, on which XLA would do slow arithmetic while compiling.
     rows, queries, codes = jax.lax.optimization_barrier(shared)
-    rows, queries = unit(rows), unit(queries)
-    return rows, queries, matmul(queries, rows.T), codes, jnp.all(dot(rows, rows) > 0)
+    squares, queries = dot(rows, rows), unit(queries)
+
+    def rescaled_with_care() -> tuple[Array, Array]:
+        return unit(rows), jnp.all(dot(unit(rows), unit(rows)) > 0)
+
+    # `unit` allows for squares that overflow, which costs a second copy of the gallery.
+    is_usual = jnp.all((squares > 1e-20) & (squares < 1e30))
+    rows, is_sound = jax.lax.cond(is_usual, lambda: (rows / jnp.sqrt(squares)[:, None], is_usual), rescaled_with_care)
+    return rows, queries, matmul(queries, rows.T), codes, is_sound
 
 
 def _with_split(problem: Problem, prepared: tuple[Any, ...]) -> tuple[Problem, Split, Bool[Array, ""]]:

@@ -13,10 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt8, UInt32
 
-from wring_jax.kernels.vectors import matmul
+from wring_jax.kernels.vectors import matmul, take
 from wring_jax.ranking import native, shortlist
 from wring_jax.ranking import portable as plain
-from wring_jax.ranking.batching import batched_call
+from wring_jax.ranking.batching import batched_call, one_at_a_time
 from wring_jax.ranking.gallery import Rows, Tile, fold_tiles
 from wring_jax.ranking.low_rank import LowRank
 
@@ -167,7 +167,9 @@ def permutation(key: PRNGKeyArray, size: int) -> Int[Array, " size"]:
     order = jnp.arange(size, dtype=jnp.int32)
     for _ in range(int(np.ceil(3 * np.log(max(size, 1)) / np.log(2**32 - 1)))):
         key, round_key = jax.random.split(key)
-        order = order.at[argsort(jax.random.bits(round_key, (size,), jnp.uint32))].get(mode="promise_in_bounds")
+        # One key at a time, since the generator's many passes then stay in the processor's cache.
+        bits = one_at_a_time(partial(jax.random.bits, round_key, (size,), jnp.uint32))
+        order = take(order, argsort(bits))
     return order
 
 
