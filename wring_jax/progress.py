@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 _LOG_EVERY_SECONDS = 5
 
@@ -13,7 +14,8 @@ def progress_bar(description: str, total: int, show: bool = True) -> Iterator[Ca
     from rich.console import Console
 
     console = Console(stderr=True)
-    if show and (console.is_terminal or console.is_jupyter):
+    # A notebook can draw a bar only with ipywidgets.
+    if show and (find_spec("ipywidgets") if console.is_jupyter else console.is_terminal):
         from rich.progress import MofNCompleteColumn, Progress
 
         with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=console, transient=True) as bar:
