@@ -44,11 +44,11 @@ def test_floats_share_one_program_and_the_gallery_is_read_once(gallery, data, mo
 
     def new_programs(values):
         programs._jitted.cache_clear()
-        over = {"shrinkage": values, "seed": range(len(values))}
+        over = {"shrinkage": values, "seed": range(len(values)), "reference": [300, 100][: len(values)]}
         wj.sweep(gallery, data.queries, over=over, methods="leace", metrics={"first": first_group}, **OPTIONS)
         return programs._jitted.cache_info().misses
 
-    assert new_programs([0.5]) == new_programs([0, 0.5, 1])
+    assert new_programs([0.5]) == new_programs([0, 0.5])
     assert len(opened) == 2
 
 

@@ -19,12 +19,16 @@ from wring_jax.audit.result import with_labels
 from wring_jax.audit.settings import REFERENCE_METHODS, Named, Settings
 from wring_jax.errors import InputError, choices, collect_warnings, warn
 from wring_jax.methods.base import Method
+from wring_jax.methods.custom import is_custom
 from wring_jax.metrics.table import is_column
 from wring_jax.progress import progress_bar
 
 # One audit serves every value of these, and each value of the others needs its own.
 _WITHIN_AN_AUDIT = ("strength", "top_k")
 _BETWEEN_AUDITS = ("reference", "train_queries", "bootstraps", "seed", "min_group")
+# Up to this many reference rows, padding the smaller sides costs less than compiling for each size. Beyond it,
+# padding would also change which rows a probe is calibrated on.
+_MOST_PADDED_ROWS = 1536
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -95,12 +99,15 @@ def sweep(gallery: Any, queries: Any, *, over: Mapping[str, Iterable[Any]], **op
         # This also refuses any split or depth that cannot be had, before the first audit runs.
         distinct = {tuple(point.options.values()): point.settings for point in points}.values()
         depths = min(inputs.with_settings(each).depths() for each in distinct)
+        rows = len(inputs.store)
+        largest = max(each.reference if each.reference < 1 else each.reference / rows for each in distinct)
         gallery_record = provenance.input_record(gallery, inputs.store.embeddings)
         summaries = []
         with progress_bar("Audits", len(points), settings.progress) as advance:
             for point in points:
-                quiet = replace(point.settings, top_k=depths, progress=False)
-                summary, run = _summary_at(point, inputs.with_settings(quiet), asked, gallery_record)
+                padded_to = largest if _can_be_padded(point.settings, round(largest * rows), rows, depths[-1]) else 0
+                settings = replace(point.settings, top_k=depths, largest_reference=padded_to, progress=False)
+                summary, run = _summary_at(point, inputs.with_settings(settings), asked, gallery_record)
                 summaries.append(summary)
                 advance(1)
     table = pd.concat(summaries, ignore_index=True)
@@ -160,6 +167,15 @@ def _points(settings: Settings, over: Mapping[str, list[Any]]) -> Iterator[_Poin
         for values in _combinations(over, swept):
             methods = [Named(name, _with_values(settings.chosen[name], values)) for name in names]
             yield _Point(replace(settings, methods=[*methods, *oracle], **options), options, values)
+
+
+def _can_be_padded(settings: Settings, reference_rows: int, rows: int, top_k: int) -> bool:
+    """Whether to give these methods the shapes of a larger reference side, which must not change what they do."""
+    methods = settings.chosen.values()
+    if not all(isinstance(method, Method) and not is_custom(method) for method in methods):
+        return False
+    has_pools = all((method.candidates(top_k) or 0) <= (rows - reference_rows) // 2 for method in methods)
+    return settings.split_name == "holdout" and reference_rows <= _MOST_PADDED_ROWS and has_pools
 
 
 def _plain(value: Any) -> Any:

@@ -245,6 +245,7 @@ class Inputs:
             count=settings.bootstraps,
             split=settings.split_name,
             reference=self.reference,
+            largest_reference=settings.largest_reference,
             seed=settings.seed,
             given=settings.replicates,  # type: ignore[arg-type]
             reference_set=len(self.reference_set or ()),

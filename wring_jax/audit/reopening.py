@@ -47,7 +47,11 @@ def recorded_inputs(run: dict[str, Any], gallery: Store, queries: Store, method:
             "A saved audit keeps no `replicates`, `reference_set` or guessed labels. Run it again to look into it."
         )
     # An import path is not followed, since a file must not choose what code runs.
-    registry.kind_named(recorded["methods"][method].partition(":")[0], "Running this audit again")
+    if recorded["methods"][method].partition(":")[0] not in registry.names():
+        raise InputError(
+            f"A saved audit keeps only the name of {method}. If it is a class of your own, call wj.methods.register "
+            "first. Otherwise run the audit again to look into it."
+        )
     same = ("debias", "bootstraps", "reference", "split", "seed", "cluster", "min_group", "keep", "strength")
     settings = Settings(
         **{name: recorded[name] for name in (*same, "train_queries")},

@@ -71,6 +71,7 @@ class Settings:
 
     Attributes:
         more_strengths: Strengths to measure besides, which unlike those of `frontier` do not bring the oracle.
+        largest_reference: That of `Splitter`.
         chosen: Each `Method`, debiaser or set of edited queries, under the name that results give it.
         has_oracle: Whether the oracle runs.
     """
@@ -109,6 +110,7 @@ class Settings:
     checkpoints: str | Path | None = None
     progress: bool = False
     more_strengths: Sequence[float] = ()
+    largest_reference: float = 0
     chosen: dict[str, Any] = field(init=False)
     has_oracle: bool = field(init=False)
 

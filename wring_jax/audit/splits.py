@@ -93,6 +93,7 @@ class Splitter:
         clusters: The units that stay on one side, if they are not single rows.
         learns_from_guesses: Whether no method sees a true label. Under `none`, the gallery is then both sides.
         training: How many of how many queries each replicate gives to the methods.
+        largest_reference: Holdouts take the shapes that this share would give, so that several compile as one.
         in_each_half: If not 0, the replicates are holdouts within halves of the rows, this many in each half.
     """
 
@@ -106,7 +107,11 @@ class Splitter:
     clusters: Clusters | None = None
     learns_from_guesses: bool = False
     training: tuple[int, int] | None = None
+    largest_reference: float = 0
     in_each_half: int = 0
+
+    def _most_held_out(self, rows: int) -> int:
+        return round(max(self.reference, self.largest_reference) * rows)
 
     @property
     def _cut(self) -> int:
@@ -136,15 +141,15 @@ class Splitter:
 
     @cached_property
     def searched(self) -> int:
-        """The size of the smallest target side."""
+        """No target side has fewer rows."""
         if self.given is not None:
             return min(len(target) for _, target in self.given)
         if self.split == "none":
             return self.rows
         if self.in_each_half:
-            return min(size - round(self.reference * size) for size in self._sizes_of_halves)
+            return min(size - self._most_held_out(size) for size in self._sizes_of_halves)
         if self.split == "holdout" or self.clusters is None:
-            return self.rows - self._cut
+            return self.rows - self._most_held_out(self.rows)
         return min(int(target.sum()) for _, target in islice(self._sides(), self.count))
 
     @cached_property
@@ -226,9 +231,9 @@ class Splitter:
 
     def _reference_rows(self, references: UInt8[np.ndarray, "replicates rows"]) -> int:
         if self.in_each_half:
-            return max(round(self.reference * max(self._sizes_of_halves)), 1)
+            return max(self._most_held_out(max(self._sizes_of_halves)), 1)
         if self.split == "holdout":
-            return self._cut
+            return self._most_held_out(self.rows)
         # A few lengths, so that few shapes are compiled.
         most, step = int(max(map(np.count_nonzero, references))), -(-self._cut // 4) or 1
         return most if self.split == "none" else most + -most % step

@@ -91,7 +91,7 @@ METRICS = {
     "abs_change": Metric(lambda lists: jnp.abs(_change(lists)), "absolute change", "share", _SHARE, of_an_edit=True),
     "relative_change": Metric(_relative_change, "relative change (%)", "ratio", _POSITIVE, of_an_edit=True),
     "overlap": Metric(lambda lists: lists.overlap, "overlap", "share", _SHARE, higher_is_better=True, of_an_edit=True),
-    "turnover": Metric(lambda lists: 1 - lists.overlap, "turnover", "share", _SHARE, of_an_edit=True),
+    "turnover": Metric(lambda lists: jnp.maximum(1 - lists.overlap, 0), "turnover", "share", _SHARE, of_an_edit=True),
     "max_skew": Metric(lambda lists: lists.parity.max_skew, "MaxSkew", "nats", _POSITIVE),
     "ndkl": Metric(lambda lists: lists.parity.ndkl, "NDKL", "nats", _POSITIVE),
     "kl": Metric(lambda lists: lists.parity.kl, "KL", "nats", _POSITIVE),

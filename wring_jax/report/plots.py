@@ -217,8 +217,9 @@ def plot_sweep(swept: Sweep, debiased: str | None, held: Mapping[str, Any]) -> A
             draw(right, rows[rows["concept"] == moved], cost, **look._asdict())
     baseline = table[(table["method"] == "baseline") & (table["concept"] == concepts[0])]
     handles["chance"] = draw(left, baseline, "chance", color=GREY, ls="--")
-    _label_axes(left, f"Debiasing {debiased}", name, _remaining(concepts[0]), {})
-    _label_axes(right, ", ".join(f"{key} {value}" for key, value in held.items()), name, _cost(watched), handles)
+    label = "Labelled rows (reference)" if name == "reference" and places[0] > 1 else name
+    _label_axes(left, f"Debiasing {debiased}", label, _remaining(concepts[0]), {})
+    _label_axes(right, ", ".join(f"{key} {value}" for key, value in held.items()), label, _cost(watched), handles)
     for ax in (left, right):
         ax.set_ylim(bottom=0)
         if is_numeric and 0 < 10 * places[0] <= places[-1] and np.median(places) < places[-1] / 3:
