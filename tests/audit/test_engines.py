@@ -131,3 +131,17 @@ def test_shared_covariances_change_no_figure(audit, monkeypatch):
     shared = []
     assert_agree(audit(methods="leace").results, alone)
     assert shared
+
+
+def test_halves_are_the_same_from_the_audits_own_program_and_from_theirs(audit, data, monkeypatch):
+    queries = pd.DataFrame({"query": list("abcdef"), "embedding": list(data.queries), "relevant": "kind=cat"})
+    options = {"queries": queries, "methods": "wring,oracle", "top_k": 25, "scan": data.axes[:3], "interval": "halves"}
+    traces, measure_block = [], sweep.measure_block
+    monkeypatch.setattr(sweep, "measure_block", lambda *arguments: traces.append(1) or measure_block(*arguments))
+    shared = audit(**options)
+    assert len(traces) == 1
+    monkeypatch.setattr(sweep, "_WORTH_A_PROGRAM", 0)
+    own = audit(**options)
+    assert len(traces) == 2
+    for name in ("summary", "scan"):
+        pd.testing.assert_frame_equal(getattr(shared, name), getattr(own, name), atol=1e-5)

@@ -252,10 +252,7 @@ def _sweep(
         for place, problem in enumerate(problems):
             own_cases = {name: array[place] for name, array in cases.items()}
             totals = Totals(place, problem, own_cases, splitter.count, query_set_codes(queries), inputs.clusters)
-            run_sweep(inputs, problem, splitter, totals, saved, advance)
-            if halves is not None:
-                halved = replace(problem, depths=tuple(max(k // 2, 1) for k in depths), searched=halves.searched)
-                run_sweep(inputs, halved, halves, totals, saved, advance)
+            run_sweep(inputs, problem, splitter, halves, totals, saved, advance)
             totals.check_complete()
             every_totals.append(totals)
     too_short = [k for k in depths if not splitter.can_halve(k)]

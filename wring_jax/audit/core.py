@@ -50,6 +50,7 @@ class Problem:
         scores: The unedited queries' scores, unless the gallery is streamed.
         strengths: Those of each method. None stands for the full edit alone.
         depths: The values of k, rising.
+        halvings: 1 to measure only the first half of each list. Unlike other depths, that needs no other program.
         searched: No target side has fewer rows.
         first_query: The place of the first of these queries among all the audit's.
         relevant: Masks of the rows that match a query, and the mask of each query, or -1.
@@ -68,6 +69,7 @@ class Problem:
     depths: tuple[int, ...] = field(metadata=STATIC)
     searched: int = field(metadata=STATIC)
     oracle: Oracle | None = None
+    halvings: Int[Array, ""] | int = 0
     first_query: Int[Array, ""] | int = 0
     relevant: tuple[Bool[Array, "masks rows"], Int[Array, " queries"]] | None = None
     vocabulary: Bool[Array, "concepts rows"] | None = None
@@ -81,6 +83,9 @@ class Problem:
     def depths_of(self, method: Method) -> list[tuple[int, ...]]:
         """The depths that one edit serves. Unless it depends on k, a shorter list is the start of the longest."""
         return [(k,) for k in dict.fromkeys(self.depths)] if "top_k" in needs(method) else [self.depths]
+
+    def length_at(self, k: int) -> Int[Array, ""]:
+        return jnp.maximum(jnp.int32(k) >> self.halvings, 1)
 
     def evidence_builder(self, split: Split) -> EvidenceBuilder:
         return EvidenceBuilder(self.gallery, self.sources, split, self.queries, self.scores, self.portable)
@@ -118,7 +123,7 @@ class Edits(NamedTuple):
 
 
 class Ranking(NamedTuple):
-    """Every variant's lists at one depth. They mean nothing where a flag is fatal."""
+    """Every variant's lists at one depth. They mean nothing where a flag is fatal, and hold -1 past their length."""
 
     rows: Int[Array, "variants queries k"]
     flags: Int[Array, "variants queries"]
@@ -247,8 +252,15 @@ def rank_variants(problem: Problem, split: Split, host_states: HostStates) -> li
         each = [(baseline[None, :, :k], unflagged), *((rows[i, k], flags[i, k]) for i in range(len(problem.methods)))]
         if problem.oracle is not None:
             top = partial(_top_unedited, problem, k=k)
-            each.append((oracle_lists(problem.oracle, top, split.target, k, problem.portable)[None], unflagged))
-        rankings.append(Ranking(*map(jnp.concatenate, zip(*each, strict=True))))
+            each.append(
+                (
+                    oracle_lists(problem.oracle, top, split.target, problem.length_at(k), problem.portable)[None],
+                    unflagged,
+                )
+            )
+        every_list, every_flag = map(jnp.concatenate, zip(*each, strict=True))
+        is_measured = jnp.arange(k, dtype=jnp.int32)[None, None] < problem.length_at(k)
+        rankings.append(Ranking(jnp.where(is_measured, every_list, -1), every_flag))
     return rankings
 
 
@@ -289,7 +301,8 @@ def count_lists(
         )
         for concept in problem.measured
     ]
-    return counts, count_common(rows, rows[0], len(problem.gallery), portable).astype(dtype) / rows.shape[-1]
+    common = count_common(rows, rows[0], len(problem.gallery), portable)
+    return counts, common.astype(dtype) / problem.length_at(rows.shape[-1]).astype(dtype)
 
 
 def _measure(problem: Problem, split: Split, ranking: Ranking) -> tuple[dict[str, Array], Array, Array, Array | None]:
@@ -300,12 +313,15 @@ def _measure(problem: Problem, split: Split, ranking: Ranking) -> tuple[dict[str
         flags = jnp.where(is_training[None], jnp.int32(Flag.TRAINING_QUERY), flags)
     is_usable = flags & FATAL == 0
 
+    length = problem.length_at(rows.shape[-1])
+    # A list that is cut short starts over, so that no metric takes its padding for rows with no label.
+    repeated = rows[..., jnp.arange(rows.shape[-1], dtype=jnp.int32) % length]
     counts, overlap = count_lists(problem, split, rows)
     precision = jnp.full((variants, queries), jnp.nan, dtype)
     if problem.relevant is not None:
         masks, mask_of_query = problem.relevant
-        matches = masks.at[jnp.maximum(mask_of_query, 0)[None, :, None], rows].get(mode="promise_in_bounds")
-        precision = jnp.where(mask_of_query[None] < 0, jnp.nan, matches.mean(axis=-1, dtype=dtype))
+        matches = masks.at[jnp.maximum(mask_of_query, 0)[None, :, None], repeated].get(mode="promise_in_bounds")
+        precision = jnp.where(mask_of_query[None] < 0, jnp.nan, matches.mean(axis=-1, dtype=dtype, where=rows >= 0))
 
     functions = {name: metric.function for name, metric in METRICS.items()}
     functions |= {name: partial(of_each_list, name, function) for name, function in problem.user_metrics}
@@ -314,12 +330,16 @@ def _measure(problem: Problem, split: Split, ranking: Ranking) -> tuple[dict[str
         expected = target_shares if concept.goal is None else jnp.asarray(concept.goal, dtype)
         parity = parity_of(counted, expected)
         baseline = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf[:1], leaf.shape), parity)
-        groups = take(concept.codes, rows).astype(jnp.int32)
+        groups = take(concept.codes, repeated).astype(jnp.int32)
         flat = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), (groups, parity, baseline, overlap, precision))
         lists = Lists(flat[0], expected, *flat[1:])
         for name, function in functions.items():
             values[name].append(function(lists).reshape(variants, queries))  # type: ignore[misc]
         shares.append(parity.shares)
     metrics = {name: jnp.where(is_usable[:, None], jnp.stack(each, axis=1), jnp.nan) for name, each in values.items()}
-    scan = None if problem.vocabulary is None else concept_changes(problem.vocabulary, rows, is_usable)
+    scan = (
+        None
+        if problem.vocabulary is None
+        else concept_changes(problem.vocabulary, rows, is_usable) / length.astype(jnp.float32)
+    )
     return metrics, flags, jnp.where(is_usable[..., None], jnp.concatenate(shares, axis=-1), jnp.nan), scan

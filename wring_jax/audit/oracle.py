@@ -39,9 +39,10 @@ class Oracle(NamedTuple):
         return cls(*arrays)
 
 
-def _quotas(oracle: Oracle, counts: Counts, k: int) -> Int[Array, " cells"]:
+def _quotas(oracle: Oracle, counts: Counts, k: Int[Array, ""]) -> Int[Array, " cells"]:
     """Whole quotas that sum to k, nearest the wanted shares, with no cell asked for more than it has."""
     available = group_sizes(oracle.cells, len(oracle.members[0]), counts)
+    wanted_rows = k.astype(jnp.float32)
     natural = available.astype(jnp.float32) / available.sum().astype(jnp.float32)
 
     # Iterative proportional fitting moves the cells' shares until every concept's margin is at its goal.
@@ -58,18 +59,20 @@ def _quotas(oracle: Oracle, counts: Counts, k: int) -> Int[Array, " cells"]:
         shares = jax.lax.fori_loop(jnp.int32(0), jnp.int32(_FITTING_ROUNDS), fit_margins, natural)
 
     def add_one(quotas: Array) -> Array:
-        owed = jnp.where(quotas < available, shares * k - quotas.astype(jnp.float32), -jnp.inf)
+        owed = jnp.where(quotas < available, shares * wanted_rows - quotas.astype(jnp.float32), -jnp.inf)
         return quotas.at[jax.lax.argmax(owed, 0, jnp.int32)].add(1)
 
-    floors = jnp.minimum(jnp.floor(shares * k).astype(jnp.int32), available)
+    floors = jnp.minimum(jnp.floor(shares * wanted_rows).astype(jnp.int32), available)
     return jax.lax.while_loop(lambda quotas: quotas.sum() < k, add_one, floors)
 
 
 def oracle_lists(
-    oracle: Oracle, top_of: Callable[[Counts], Top], counts: Counts, k: int, portable: bool
+    oracle: Oracle, top_of: Callable[[Counts], Top], counts: Counts, length: Int[Array, ""], portable: bool
 ) -> Int[Array, "queries k"]:
-    """`top_of` gives each query's top k among the rows that some counts choose."""
-    quotas, places = _quotas(oracle, counts, k), jnp.arange(k, dtype=jnp.int32)
+    """The quotas fill the first `length` places. `top_of` gives the top k among the rows that some counts choose."""
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(top_of, counts))
+    k = blank.rows.shape[-1]
+    quotas, places = _quotas(oracle, counts, length), jnp.arange(k, dtype=jnp.int32)
     starts = jnp.cumsum(quotas) - quotas
 
     def add_cell(chosen: Top, cell: Array) -> tuple[Top, None]:
@@ -78,8 +81,8 @@ def oracle_lists(
         moved = jax.tree.map(lambda leaf: leaf[:, jnp.maximum(offsets, 0)], top)
         return jax.tree.map(lambda new, old: jnp.where(offsets[None] >= 0, new, old), moved, chosen), None
 
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(top_of, counts))
     chosen = jax.lax.scan(add_cell, blank, jnp.arange(len(quotas), dtype=jnp.int32))[0]
+    chosen = chosen._replace(scores=jnp.where(places[None] < length, chosen.scores, -jnp.inf))
     by_row = argsort(chosen.rows.astype(jnp.uint32), portable)  # so that ties go to the lower row
     scores, rows = (jnp.take_along_axis(leaf, by_row, axis=1) for leaf in chosen)
     return jnp.take_along_axis(rows, top_scores(scores, None, k, portable).rows, axis=1)

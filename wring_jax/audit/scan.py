@@ -35,10 +35,10 @@ def concept_changes(
     lists: Int[Array, "variants queries k"],
     is_usable: Bool[Array, "variants queries"],
 ) -> Float[Array, "variants words"]:
-    """Each word's share of the baseline's lists, then its change in each other variant, summed over usable queries."""
+    """Each word's count in the baseline's lists, then its change in each other variant, over the usable queries."""
 
     def net_counts(rows: Array, is_usable: Array, is_edit: Array) -> Array:
-        weights = jnp.broadcast_to(is_usable[:, None], rows.shape).astype(jnp.float32)
+        weights = (is_usable[:, None] & (rows >= 0)).astype(jnp.float32)
         counts = jnp.zeros(shows.shape[1], jnp.float32).at[rows].add(weights)
         return counts.at[lists[0]].add(jnp.where(is_edit, -weights, 0))
 
@@ -48,7 +48,7 @@ def concept_changes(
         own_counts = jnp.where(tile.is_new[None], tile.of(counts, axis=1), 0)
         return matmul(own_counts, tile.of(shows, axis=1).astype(jnp.float32).T)
 
-    return sum_tiles(shows[0], of_tile, _ROWS_AT_ONCE) / lists.shape[-1]
+    return sum_tiles(shows[0], of_tile, _ROWS_AT_ONCE)
 
 
 def scan_table(words: list[str], before: Float[np.ndarray, " words"], change: Estimate) -> pd.DataFrame:

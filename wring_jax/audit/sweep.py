@@ -22,13 +22,15 @@ from wring_jax.audit.totals import Piece, Totals
 from wring_jax.audit.traces import call_traced
 from wring_jax.methods.base import Evidence
 from wring_jax.methods.custom import is_custom
-from wring_jax.methods.needs import needs_full_rows
+from wring_jax.methods.needs import needs, needs_full_rows
 from wring_jax.methods.precomputed import Precomputed, Served
 from wring_jax.ranking.gallery import StreamedRows
 
 _MOST_QUERIES, _WIDEST = 128, 50
 # A block is the unit of saved work, so methods that take one replicate at a time get small ones.
 _LONGEST_BLOCK, _LONGEST_SLOW_BLOCK = 250, 50
+# The halves use the audit's own program, unless its blocks are this many times longer than they need.
+_WORTH_A_PROGRAM = 1.25
 # More working memory than this gains little.
 _ENOUGH_BYTES = 2_000_000_000
 
@@ -73,6 +75,7 @@ def for_queries(problem: Problem, queries: slice) -> Problem:
         problem,
         queries=problem.queries[queries],
         first_query=np.int32(queries.start),  # type: ignore[arg-type]
+        halvings=np.int32(problem.halvings),  # type: ignore[arg-type]
         methods=tuple(m.for_queries(queries) if isinstance(m, Precomputed) else m for m in problem.methods),
         sources=replace(problem.sources, shared=replace(shared, rewrites=rewrites)),
         relevant=problem.relevant and (problem.relevant[0], problem.relevant[1][queries]),
@@ -147,6 +150,8 @@ def _measure_from_kept_trace(problem: Problem, splits: Split, host_states: HostS
 
 
 def _run_block(inputs: Inputs, problem: Problem, splits: Split, width: int) -> Measured:
+    if not any(map(needs_full_rows, problem.methods)):  # unread, it would only make programs differ
+        splits = replace(splits, reference_rows=0)
     host_states = fit_on_host(inputs, problem, splits)
     arguments = devices.replicated(problem), *devices.split((splits, host_states))
     measured = jax.device_get(inputs.run(_measure_from_kept_trace, *arguments, width=width))
@@ -157,12 +162,38 @@ def run_sweep(
     inputs: Inputs,
     problem: Problem,
     splitter: Splitter,
+    halves: Splitter | None,
     totals: Totals,
     saved: Checkpoints,
     advance: Callable[[float], None],
 ) -> None:
-    """Add every replicate to `totals`. Hosts take the blocks in turn, and exchange their pieces after each."""
-    blocks, length, width, query_groups = plan(inputs, problem, splitter.count)
+    """Add to `totals` the audit's own replicates, and then those of the halves, which search to half of each depth."""
+    run, own_plan = partial(_run_blocks, inputs, totals, saved, advance), plan(inputs, problem, splitter.count)
+    run(problem, splitter, own_plan)
+    if halves is None:
+        return
+    size = len(own_plan.blocks[0])
+    is_plain = not any(needs_full_rows(method) or "top_k" in needs(method) for method in problem.methods)
+    if is_plain and not problem.user_metrics and size <= _WORTH_A_PROGRAM * halves.count:
+        blocks = [range(start, min(start + size, halves.count)) for start in range(0, halves.count, size)]
+        same_program = replace(problem, halvings=1)
+        run(same_program, halves, own_plan._replace(blocks=blocks))
+    else:
+        halved = replace(problem, depths=tuple(max(k // 2, 1) for k in problem.depths), searched=halves.searched)
+        run(halved, halves, plan(inputs, halved, halves.count))
+
+
+def _run_blocks(
+    inputs: Inputs,
+    totals: Totals,
+    saved: Checkpoints,
+    advance: Callable[[float], None],
+    problem: Problem,
+    splitter: Splitter,
+    steps: Plan,
+) -> None:
+    """Hosts take the blocks in turn, and exchange their pieces after each."""
+    blocks, length, width, query_groups = steps
     draw_block, size = splitter.blocks(), len(blocks[0])
     # With one group of queries, its scores serve every block.
     ready = cache(lambda: with_scores(inputs, for_queries(problem, query_groups[0])))
