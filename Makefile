@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-BENCHMARKS ?= sweep scale kernel theory encoder words explorer latency
+BENCHMARKS ?= sweep vmapped research scale kernel theory encoder words explorer latency
 
 KERNEL := $(or $(wildcard wring_jax/ranking/_kernel*.so),missing-kernel)
 KERNEL_SOURCES := $(wildcard wring_jax/ranking/*.cc wring_jax/ranking/*.h)
