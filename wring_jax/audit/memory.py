@@ -10,7 +10,7 @@ import numpy as np
 from wring_jax.errors import InputError
 
 # Python, JAX, pandas and compiled code, before any data.
-_PROGRAM = 500_000_000
+_PROGRAM = 590_000_000
 # A row's name and labels, and its part in a draw.
 _ROW = 160
 _LEAST_BUDGET = 700_000_000
