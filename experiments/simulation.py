@@ -2,9 +2,9 @@
 
     python -m experiments.simulation [GALLERIES [CASE ...]]
 
-A gallery has 5,000 rows: one for each person, or five near-identical shots of each. A person is in one of two groups
-and in one of seven, which move the rows by `shift`, so a shift of 0 is no bias at all. The true value of a figure is
-its mean over all the galleries.
+A gallery has a row for each person, or several near-identical shots of each. A person is in one of two groups and in
+one of seven, which move the rows by `shift`, so a shift of 0 is no bias at all. The true value of a figure is its mean
+over all the galleries.
 """
 
 import sys
@@ -35,12 +35,12 @@ Gallery = tuple[np.ndarray, pd.DataFrame]
 Figures = Callable[[Gallery, int], pd.DataFrame]
 
 
-def galleries(count: int, shots: int = 1, shift: float = 0.7, seed: int = 2) -> Iterator[Gallery]:
-    generator, person = np.random.default_rng(seed), np.repeat(np.arange(ROWS // shots), shots)
+def galleries(count: int, shots: int = 1, shift: float = 0.7, seed: int = 2, size: int = ROWS) -> Iterator[Gallery]:
+    generator, person = np.random.default_rng(seed), np.repeat(np.arange(size // shots), shots)
     for _ in range(count):
-        two, seven = generator.integers([[2], [7]], size=(2, ROWS // shots))
+        two, seven = generator.integers([[2], [7]], size=(2, size // shots))
         centres = 6 * AXES[0] + shift * (np.outer(two - 0.5, AXES[1]) + SEVEN_CENTRES[seven])
-        rows = generator.normal(centres)[person] + 0.05 * generator.normal(size=(ROWS, DIM))
+        rows = generator.normal(centres)[person] + 0.05 * generator.normal(size=(size, DIM))
         yield rows.astype(np.float32), pd.DataFrame({"two": two[person], "seven": seven[person], "person": person})
 
 
@@ -107,29 +107,15 @@ FIXED_TWINS = {name: TEXTS + 2 * AXES[axis] for name, axis in (("first", -1), ("
 UNEQUAL = {"wring": "wring", "partly": partial(_projected, undone=UNDONE)}
 _FOUR = {"methods": FITTED, "queries": TEXTS[:4]}
 _QUICK = {"methods": ["wring"], "top_k": 400, "bootstraps": 5}
-# How each case measures a gallery, and the shots of each person.
-CASES: dict[str, tuple[Figures, int]] = {
-    "two-groups": (partial(retrieval, **_FOUR), 1),
-    "seven-groups": (partial(retrieval, debias="seven", watch="two", **_FOUR), 1),
-    "clusters": (partial(retrieval, cluster="person", **_FOUR), 5),
-    "100-replicates": (partial(retrieval, methods=FITTED[:2], top_k=400, bootstraps=100), 1),
-    "classification": (classification, 1),
-    "equal-fitted": (partial(retrieval, methods=FITTED_TWINS, against="first", watch=[]), 1),
-    "equal-fixed": (partial(retrieval, methods=FIXED_TWINS, against="first", watch=[]), 1),
-    "power": (partial(retrieval, methods=UNEQUAL, top_k=400, watch=[], bootstraps=100), 1),
-    "disjoint": (partial(retrieval, split="disjoint", **_QUICK), 1),
-    "paper": (partial(retrieval, split="paper", **_QUICK), 1),
-    "own-holdouts": (partial(own_holdouts, **_QUICK), 1),
-}
 
 
-def intervals(count: int, measure: Figures, shots: int) -> pd.DataFrame:
+def intervals(count: int, measure: Figures, **shape: int) -> pd.DataFrame:
     """For each figure: its true value, the interval's coverage and width, and how often a difference is significant.
 
     `width` is the mean width over the ideal one, which is 2 × 1.96 standard deviations of the galleries' estimates.
     """
     keys = ["metric", "concept", "top_k", "against", "method"]
-    each = [measure(gallery, seed) for seed, gallery in enumerate(galleries(count, shots))]
+    each = [measure(gallery, seed) for seed, gallery in enumerate(galleries(count, **shape))]
     table = pd.concat(each).set_index(keys)
     estimates = table["estimate"].groupby(keys)
     true = estimates.transform("mean")
@@ -168,13 +154,31 @@ def trials(
     return pd.concat(tables).groupby(level=[0, 1]).mean()
 
 
+def _case(measure: Callable[..., pd.DataFrame], shots: int = 1, size: int = ROWS, **options: Any) -> Any:
+    return partial(intervals, measure=partial(measure, **options), shots=shots, size=size)
+
+
+CASES = {
+    "two-groups": _case(retrieval, **_FOUR),
+    "seven-groups": _case(retrieval, shots=2, size=2000, debias="seven", watch="two", cluster="person", **_FOUR),
+    "five-shots": _case(retrieval, shots=5, methods=FITTED[:2], cluster="person"),
+    "100-replicates": _case(retrieval, methods=FITTED[:2], top_k=400, bootstraps=100),
+    "classification": _case(classification),
+    "equal-fixed": _case(retrieval, methods=FIXED_TWINS, against="first", watch=[]),
+    "equal-fitted": _case(retrieval, methods=FITTED_TWINS, against="first", watch=[]),
+    "power": _case(retrieval, methods=UNEQUAL, top_k=400, watch=[], bootstraps=100),
+    "disjoint": _case(retrieval, split="disjoint", **_QUICK),
+    "paper": _case(retrieval, split="paper", **_QUICK),
+    "own-holdouts": _case(own_holdouts, **_QUICK),
+    "no-bias": partial(trials, shots=1, shift=0, cluster=None, methods=()),
+    "no-bias-clusters": partial(trials, shots=5, shift=0, cluster="person", methods=()),
+    "no-bias-unnamed-clusters": partial(trials, shots=5, shift=0, cluster=None, methods=()),
+}
+
+
 def main(count: str = "200", *names: str) -> None:
-    runs = {name: partial(intervals, measure=measure, shots=shots) for name, (measure, shots) in CASES.items()}
-    runs["no-bias"] = partial(trials, shots=1, shift=0, cluster=None, methods=())
-    runs["no-bias-clusters"] = partial(trials, shots=5, shift=0, cluster="person", methods=())
-    runs["no-bias-unnamed-clusters"] = partial(trials, shots=5, shift=0, cluster=None, methods=())
-    for name in names or runs:
-        print(f"\n{name}, {count} galleries\n{runs[name](int(count)).round(3).to_string()}", flush=True)
+    for name in names or CASES:
+        print(f"\n{name}, {count} galleries\n{CASES[name](int(count)).round(3).to_string()}", flush=True)
 
 
 if __name__ == "__main__":
