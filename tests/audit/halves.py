@@ -16,9 +16,10 @@ def draws(rows=1500):
     ]
 
 
-def halves_test(replicates, halves, family=1):
+def halves_test(replicates, halves, family=1, top_k=100):
     """The low end, the high end and the p-value, from figures whose first axis is the replicate."""
     first, second = np.reshape(halves, (8, 2, 2, *halves.shape[1:])).mean(axis=2).swapaxes(0, 1)
-    error = np.sqrt(np.mean((first - second) ** 2, axis=0) / 4 + replicates.var(axis=0, ddof=1) / 8)
+    between = np.mean((first - second) ** 2, axis=0) / 4
+    error = np.sqrt((1 + 5 / top_k) * between + replicates.var(axis=0, ddof=1) / 8)
     mean, margin = replicates.mean(axis=0), stats.t.isf(0.025 / family, 8) * error
     return mean - margin, mean + margin, np.minimum(2 * family * stats.t.sf(np.abs(mean) / error, 8), 1)

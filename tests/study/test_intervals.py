@@ -29,7 +29,8 @@ def test_worst_group_accuracy_takes_its_width_from_the_halves(tmp_path):
         before, after = pd.DataFrame(is_right.T).groupby([kind[target], place[target]]).mean().min()
         return before, after, after - before
 
-    low, high, p_value = halves_test(*(np.array([worst_groups(*draw) for draw in each]) for each in draws()))
+    figures = [np.array([worst_groups(*draw) for draw in each]) for each in draws()]
+    low, high, p_value = halves_test(*figures, top_k=np.inf)
     result = classify(split="holdout", bootstraps=8, methods="projection", watch=[])
     np.testing.assert_allclose(result.summary["worst_group_low"], low[:2], atol=1e-5)
     assert result.summary["worst_group_change_high"][1] == pytest.approx(high[2], abs=1e-5)
@@ -56,10 +57,10 @@ def test_a_leaderboard_takes_its_intervals_and_tests_from_the_halves(config):  #
     gaps = [sweep(IMAGES, codes, np.float32(QUERIES), k, each).mean(axis=(2, 3)) for k, each in depths_and_draws]
     study = wj.run_config(config(EIGHT, ONE_CONCEPT, output("leaderboard") + output("summary")))
     board = study.tables["leaderboard"].set_index("method").loc[["projection:mean", "wring:mean"]]
-    np.testing.assert_allclose(board["dp_high"], halves_test(*(each[:, 1:] for each in gaps))[1], atol=1e-5)
+    np.testing.assert_allclose(board["dp_high"], halves_test(*(each[:, 1:] for each in gaps), top_k=20)[1], atol=1e-5)
     summary = study.tables["summary"].query("concept == 'place' and method != 'baseline'")
     np.testing.assert_allclose(summary["dp_high"], board["dp_high"], atol=1e-5)
-    p_value = halves_test(*(each[:, 2] - each[:, 1] for each in gaps))[2]
+    p_value = halves_test(*(each[:, 2] - each[:, 1] for each in gaps), top_k=20)[2]
     assert board["p_dp_against_first"].iloc[1] == pytest.approx(p_value, abs=1e-4)
     assert "Intervals and tests: from halves." in Path("out/toy/leaderboard.md").read_text()
     assert set(pd.read_parquet("out/toy/retrieval.parquet")["replicate"]) == set(range(8))

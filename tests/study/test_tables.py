@@ -48,7 +48,7 @@ def results():
         for replicate in range(10)
         for concept, role, change in zip("xy", ("debiased", "other"), changed((-1) ** replicate), strict=True)
     ]
-    return pd.DataFrame(rows).assign(model="m", dataset="d", queries="q", debiased="x", chance=0.02)
+    return pd.DataFrame(rows).assign(model="m", dataset="d", queries="q", debiased="x", top_k=10, chance=0.02)
 
 
 def test_each_mark_tests_the_figure_beside_it(results):

@@ -22,6 +22,8 @@ QUERY_KEYS = ["query", "query_index", "query_set"]
 PART_ROWS = 1_000_000
 # The flags of a case that a table does not have.
 _ABSENT = -1
+# Halves of a short list vary too little: in simulation, their variance needs a factor of 1 + this/k to cover.
+_SHORT_LIST = 5
 
 
 def release(array: np.ndarray) -> None:
@@ -159,10 +161,15 @@ def _means_of_halves(
 
 
 def estimate(
-    means: Float[np.ndarray, "*series replicates"], replicates: np.ndarray, design: Design, family: int = 1
+    means: Float[np.ndarray, "*series replicates"],
+    replicates: np.ndarray,
+    design: Design,
+    family: int,
+    top_k: Float[np.ndarray, "*series"] | int,
 ) -> Estimate:
     """The estimate from the means of replicates with these numbers, of which some may be the halves'."""
-    return design.estimate(means[..., replicates >= 0], _means_of_halves(means, replicates), family)
+    widening = np.sqrt(1 + _SHORT_LIST / np.asarray(top_k))[..., None, None]
+    return design.estimate(means[..., replicates >= 0], widening * _means_of_halves(means, replicates), family)
 
 
 def without_halves(metrics: Metrics, name: str) -> pd.DataFrame:
@@ -192,6 +199,7 @@ def estimates(
     """
     named, groups = metrics.query_groups(by)
     count = len(metrics.replicates)
+    depths = np.broadcast_to(metrics.series.get("top_k", np.inf), len(metrics.series))
     columns: dict[str, np.ndarray] = {}
     step = max(PART_ROWS // (len(named) * count), 1)
     for name in [*names, "present"]:
@@ -199,7 +207,8 @@ def estimates(
         for first in range(0, len(metrics.series), step):
             places = metrics.series.index[first : first + step]
             means = [group_means(partial(metrics.read, name, place), count, groups) for place in places]
-            parts.append(estimate(np.concatenate(means), metrics.replicates, design, family))
+            top_k = np.repeat(depths[first : first + step], len(named))
+            parts.append(estimate(np.concatenate(means), metrics.replicates, design, family, top_k))
         mean, std, low, high, p_value, used = map(np.concatenate, zip(*parts, strict=True))
         low, high = np.clip([low, high], *metric_named(name).bounds)
         suffixed = {"": mean, "_std": std, "_low": low, "_high": high, "_p_value": p_value, "_count": used}

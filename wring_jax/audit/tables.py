@@ -141,7 +141,7 @@ class Tables:
             means = (totals.sums["scan"][:, :, :count] / np.where(usable > 0, usable, np.nan)).swapaxes(2, 3)
             for variant, (depth, k) in product(self._shown[1:], enumerate(self.depths)):
                 before = defined_mean(means[0, depth][:, self.replicates >= 0])
-                change = estimate(means[variant, depth], self.replicates, design, family=max(len(words), 2))
+                change = estimate(means[variant, depth], self.replicates, design, max(len(words), 2), k)
                 tables[spec.name, self.inputs.settings.variants[variant].method, k] = scan_table(words, before, change)
         if not tables:
             return pd.DataFrame()

@@ -200,11 +200,11 @@ def significance(results: pd.DataFrame, by: Sequence[str], design: Design) -> Ta
     place = _distinct(*[key for key in ("model", "dataset", "queries") if results[key].nunique() > 1], *by, "debiased")
     place = [key for key in place if key not in ("concept", "method")]
     keys, metrics = [*place, "concept", "role", "method"], ["dp", "change", "abs_change"]
-    table = _replicates(results, place, metrics)
+    table = _replicates(results, [*place, "top_k"], metrics)
     first = _first_method(table)
     rivals = {"p_change": ("change", "baseline"), "p_against_first": ("abs_change", first)}
-    tests = _with_differences(table, keys, metrics, rivals, design)[[*rivals, "replicates"]]
-    data = _spread(table, keys, metrics).join(tests)
+    tests = _with_differences(table, _distinct(*keys, "top_k"), metrics, rivals, design).reset_index().set_index(keys)
+    data = _spread(table, keys, metrics).join(tests[[*rivals, "replicates"]])
     text = _text(data, metrics)
     text["DP"] += _marks(data["p_change"], "*")
     text["signed change"] += _marks(data["p_change"], "*")
