@@ -1,18 +1,21 @@
 """The notebooks and the README's examples run. They share a kernel, whose start and imports cost more than they do."""
 
-import os
+import base64
+import io
 import re
+from decimal import Decimal
 from pathlib import Path
 
 import nbformat
+import numpy as np
 import pytest
 from nbclient import NotebookClient
 from nbformat.v4 import new_code_cell, new_notebook
-
-from wring_jax.files import cache_folder
+from PIL import Image
 
 ROOT = Path(__file__).parents[2]
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+NUMBER = re.compile(r"(-?\d+\.\d+(?:e[-+]?\d+)?|-?\d+e[-+]?\d+)")
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 
 
@@ -26,12 +29,7 @@ def run(tmp_path_factory):
         client.nb = new_notebook(cells=[new_code_cell(source) for source in ["%reset -f", *sources]])
         return [client.execute_cell(cell, index).outputs for index, cell in enumerate(client.nb.cells)][1:]
 
-    # The commands' cache of compiled code, which other tests fill and use too.
-    cache = {
-        "JAX_COMPILATION_CACHE_DIR": str(cache_folder("compiled")),
-        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-    }
-    with client.setup_kernel(env=os.environ | cache):
+    with client.setup_kernel():
         yield run_cells
 
 
@@ -43,10 +41,46 @@ def kinds(outputs):
     return [sorted(output.data) for output in outputs if "data" in output]
 
 
+def text_of(outputs):
+    """What a cell shows in words, without the addresses of objects."""
+    printed = "".join(output.text for output in outputs if output.get("name") == "stdout")
+    shown = [output.data["text/plain"] for output in outputs if "data" in output]
+    return re.sub(r"0x[0-9a-f]+", "", "\n".join([printed, *shown]))
+
+
+def assert_same_text(text, saved):
+    """Words and whole numbers are equal. Decimals may differ by what another processor's rounding can do."""
+    parts, saved_parts = NUMBER.split(text), NUMBER.split(saved)
+    assert [part.split() for part in parts[::2]] == [part.split() for part in saved_parts[::2]]
+    for number, saved_number in zip(parts[1::2], saved_parts[1::2], strict=True):
+        last_digit = 10.0 ** min(Decimal(each).as_tuple().exponent for each in (number, saved_number))
+        assert float(number) == pytest.approx(float(saved_number), rel=0.01, abs=max(1.5 * last_digit, 0.002)), text
+
+
+def thumbnails(outputs):
+    """Each figure at a size where its marks count, and the smoothing of its letters does not."""
+    figures = [
+        base64.b64decode(output.data["image/png"]) for output in outputs if "image/png" in output.get("data", ())
+    ]
+    return [np.float32(Image.open(io.BytesIO(each)).convert("RGB").resize((32, 32))) for each in figures]
+
+
+@pytest.mark.slow
 @each_notebook
 def test_a_notebook_runs_and_shows_what_was_saved(run, path):
     cells = code_cells(path)
-    assert [kinds(outputs) for outputs in run(cell.source for cell in cells)] == [kinds(c.outputs) for c in cells]
+    for cell, outputs in zip(cells, run(cell.source for cell in cells), strict=True):
+        assert kinds(outputs) == kinds(cell.outputs), cell.source
+        assert_same_text(text_of(outputs), text_of(cell.outputs))
+        np.testing.assert_allclose(thumbnails(outputs), thumbnails(cell.outputs), atol=16, err_msg=cell.source)
+
+
+def test_a_changed_word_count_or_figure_is_noticed():
+    saved = "wring  0.177  -0.0  600 rows  3e-08"
+    assert_same_text("wring 0.178  0.0  600 rows  1.2e-07", saved)
+    for old, new in [("wring", "oracle"), ("0.177", "0.187"), ("0.177", "NaN"), ("600", "601")]:
+        with pytest.raises(AssertionError):
+            assert_same_text(saved.replace(old, new), saved)
 
 
 @each_notebook
@@ -60,6 +94,7 @@ def test_a_notebook_is_saved_clean_and_keeps_to_the_public_api(path):
     assert not re.search(r"from wring_jax|wring_jax\.|\._[a-z]", "\n".join(cell.source for cell in cells))
 
 
+@pytest.mark.slow
 def test_the_readmes_examples_run(run):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
     first, *_, (shape,) = run([*examples, "gaps[jax.numpy.isfinite(gaps).all(axis=1)].shape"])
