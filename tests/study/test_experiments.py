@@ -15,8 +15,6 @@ from wring_jax.data.text.queries import read_queries
 from wring_jax.study.config import load_config
 
 EXPERIMENTS = Path(__file__).parents[2] / "experiments"
-SLOW = "wring-nearest|difference|orth-cali|bend-vlm|sfid(?=:)|inlp|spd|trade-off|leace|quantile|tuned|rerank|splince"
-SLOW += "|fairerclip"
 # A file that has a script of its name is that script's data.
 CONFIGS = [path for path in sorted(EXPERIMENTS.rglob("*.toml")) if not path.with_suffix(".py").exists()]
 PAPERS = [*EXPERIMENTS.glob("figure*.toml"), *EXPERIMENTS.glob("table*.toml")]
@@ -32,18 +30,16 @@ def data(tmp_path_factory):
 
 
 def shrunk(config, data):
-    """With twelve queries a set, so that code compiles once; small forests; and embeddings of the tiny model.
-
-    The methods that are left out take long to compile, and have tests of their own.
-    """
+    """With twelve queries a set, so that code compiles once; small forests; and embeddings of the tiny model."""
+    if len(tomllib.loads(config).get("methods", ())) > 10:  # the halves would compile each method a second time
+        config = f'interval = "conservative"\n{config}'
     config = config.replace('["Black", "White"]', '["Black", "Red"]')
-    config = re.sub(r"(?m)^fewer_bootstraps = {.*$", "", config)
-    config = re.sub(rf'"({SLOW})(:[^"]*)?",?', "", config)
     config = re.sub(r'"queries:(\w+)"', lambda name: f"'{data / name[1]}.csv'", config)
     config = re.sub(r'"sfid"|sfid(?= =)', '"sfid:trees=3"', config)
     return re.sub(r"(?m)^\[\[ready\]\]\n(.+\n)+|^model = .*$", "", config)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
 def test_config_runs(config, data, model, tmp_path, wring):
     text = config.read_text()
@@ -54,7 +50,11 @@ def test_config_runs(config, data, model, tmp_path, wring):
     ran = wring("run", copy, "--data", data, "--model", model, "--top-k", 20, "--bootstraps", 2, "--out", out)
     assert ran.status == 0, ran.err
 
-    for output in tomllib.loads(text)["outputs"]:
+    outputs = tomllib.loads(text)["outputs"]
+    if {output["kind"] for output in outputs} - {"scores", "similarity"}:  # those two keep no rows
+        measured = {method for path in out.glob("*.parquet") for method in pd.read_parquet(path)["method"]}
+        assert measured == set(load_config(copy).variants())
+    for output in outputs:
         stem = out / output["name"]
         table = pd.read_csv(stem.with_suffix(".csv"))
         assert np.isfinite(table.select_dtypes("number")).any().sum() >= (1 if output["kind"] == "cost" else 2)
