@@ -72,7 +72,7 @@ def test_an_audit_without_the_kernel_warns_once_and_agrees(installed, on_the_ker
     if library == "broken":
         path.write_bytes(b"not a library" * 100)
     elif library == "refused":
-        code = REFUSED + "".join(f"CALL({name})\n" for name in native._CALLS)
+        code = REFUSED + "".join(f"CALL({name})\n" for name in native.CALLS)
         compiler = ["g++", "-shared", "-fPIC", "-I", jax.ffi.include_dir(), "-x", "c++", "-", "-o", path]
         subprocess.run(compiler, input=code, text=True, check=True)
 

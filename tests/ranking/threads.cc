@@ -77,12 +77,14 @@ std::vector<double> results(int threads, int instruction_set) {
   run([&](auto pool) { return wring::argsort(pool, keys, order); }, order);
 
   Array<ffi::S16, 1> codes({kRows}, kGroups);
-  Array<ffi::S32, 2> first({kLists, kDepth}, kRows), second({kLists, kDepth}, 900), counts({kLists, kGroups});
+  Array<ffi::S32, 2> lists({kLists, kDepth}, kRows), counts({kLists, kGroups});
   Array<ffi::F32, 2> shares({kLists, kGroups});
   Array<ffi::F32, 1> entropy({kLists});
-  Array<ffi::S32, 1> common({kLists});
-  run([&](auto pool) { return wring::count_groups(pool, codes, first, counts, shares, entropy); }, counts, shares, entropy);
-  run([&](auto pool) { return wring::count_common(pool, kRows, first, second, common); }, common);
+  run([&](auto pool) { return wring::count_groups(pool, codes, lists, counts, shares, entropy); }, counts, shares, entropy);
+
+  Array<ffi::S32, 4> edited({kReplicates, 3, kQueries, kDepth}, kRows);
+  Array<ffi::S32, 3> unedited({kReplicates, kQueries, kDepth}, kRows), common({kReplicates, 3, kQueries});
+  run([&](auto pool) { return wring::count_common(pool, kRows, edited, unedited, common); }, common);
   return all;
 }
 
