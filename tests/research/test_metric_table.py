@@ -1,5 +1,6 @@
 """A user's metric, and a new entry in the table of metrics, in every place that shows one."""
 
+from functools import cache
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -41,13 +42,12 @@ def test_a_users_metric_is_a_column_like_dp(gallery, data, options, tmp_path, ca
     assert f" {gap:.3f} " in capsys.readouterr().out
 
 
-def test_one_entry_is_all_that_a_built_in_metric_needs(gallery, data, options, tmp_path, monkeypatch, request):
+def test_one_entry_is_all_that_a_built_in_metric_needs(gallery, data, options, tmp_path, monkeypatch):
     def function(lists):
         return jnp.abs(lists.parity.shares - lists.expected).sum(axis=-1) / 2
 
     monkeypatch.setitem(METRICS, "tv", Metric(function, "total variation", "share", (0, 1)))
-    programs._jitted.cache_clear()
-    request.addfinalizer(programs._jitted.cache_clear)
+    monkeypatch.setattr(programs, "_jitted", cache(programs._jitted.__wrapped__))
     result = wj.run_audit(gallery, data.queries, methods="wring", **options)
     gap = check_everywhere(result, "tv", tmp_path)
     latex = wj.report.latex_table(result, "tv")

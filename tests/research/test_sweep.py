@@ -1,5 +1,7 @@
 """`wj.sweep`, against single audits."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -43,7 +45,7 @@ def test_floats_share_one_program_and_the_gallery_is_read_once(gallery, data, mo
     monkeypatch.setattr(prepare, "open_rows", lambda *arguments: opened.append(1) or open_rows(*arguments))
 
     def new_programs(values):
-        programs._jitted.cache_clear()
+        monkeypatch.setattr(programs, "_jitted", cache(programs._jitted.__wrapped__))
         over = {"shrinkage": values, "seed": range(len(values)), "reference": [300, 100][: len(values)]}
         wj.sweep(gallery, data.queries, over=over, methods="leace", metrics={"first": first_group}, **OPTIONS)
         return programs._jitted.cache_info().misses

@@ -20,6 +20,7 @@ from wring_jax.audit.settings import REFERENCE_METHODS, Named, Settings
 from wring_jax.errors import InputError, choices, collect_warnings, warn
 from wring_jax.methods.base import Method
 from wring_jax.methods.custom import is_custom
+from wring_jax.methods.pytree import plain_number
 from wring_jax.metrics.table import is_column
 from wring_jax.progress import progress_bar
 
@@ -117,7 +118,7 @@ def sweep(gallery: Any, queries: Any, *, over: Mapping[str, Iterable[Any]], **op
     if "strength" not in over and settings.frontier is False:
         table = table.drop(columns="strength")
     table.attrs["swept"] = list(over)
-    return Sweep(table, {name: list(map(_plain, values)) for name, values in over.items()}, run)
+    return Sweep(table, {name: list(map(plain_number, values)) for name, values in over.items()}, run)
 
 
 def _settings_of(method: Any) -> list[str]:
@@ -142,6 +143,8 @@ def _checked_grid(over: Any, settings: Settings, options: Mapping[str, Any]) -> 
         grid[name] = list(values) if np.iterable(values) and not isinstance(values, str) else []
         if not grid[name] or any(map(np.ndim, grid[name])):
             raise InputError(f"`over` has {values!r} for {name!r}. Give a list of single values.")
+        if name not in of_methods:  # a user's method is compiled once only if its setting stays an array
+            grid[name] = list(map(plain_number, grid[name]))
     return grid
 
 
@@ -163,7 +166,6 @@ def _points(settings: Settings, over: Mapping[str, list[Any]]) -> Iterator[_Poin
         together.setdefault(tuple(key for key in over if key in _settings_of(method)), []).append(name)
     oracle = ["oracle"] if settings.has_oracle else []
     for options, (swept, names) in product(_combinations(over, _BETWEEN_AUDITS), (together or {(): []}).items()):
-        options = {name: _plain(value) for name, value in options.items()}
         for values in _combinations(over, swept):
             methods = [Named(name, _with_values(settings.chosen[name], values)) for name in names]
             yield _Point(replace(settings, methods=[*methods, *oracle], **options), options, values)
@@ -178,15 +180,11 @@ def _can_be_padded(settings: Settings, reference_rows: int, rows: int, top_k: in
     return settings.split_name == "holdout" and reference_rows <= _MOST_PADDED_ROWS and has_pools
 
 
-def _plain(value: Any) -> Any:
-    return value.item() if hasattr(value, "item") else value
-
-
 def _summary_at(
     point: _Point, inputs: Inputs, asked: Queries, gallery_record: dict[str, Any]
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     run, _, metrics, tables = measure_audit(inputs, asked, lambda: gallery_record)
-    values = {name: _plain(value) for name, value in point.method_settings.items()}
+    values = {name: plain_number(value) for name, value in point.method_settings.items()}
     where = ", ".join(f"{name} {value}" for name, value in (point.options | values).items())
     for note in undefined_notes(metrics)[0]:
         warn(f"At {where}: {note}" if where else note)
