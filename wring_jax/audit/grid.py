@@ -57,7 +57,7 @@ class Sweep:
 
     def __repr__(self) -> str:
         columns = [*self.over, "debiased", "method", "concept", "dp", "dp_low", "dp_high", "chance", "abs_change"]
-        return repr(self.summary[columns].round(4))
+        return self.summary[columns].round(4).to_string(index=False, max_rows=60)
 
 
 class _Point(NamedTuple):
