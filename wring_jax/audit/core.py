@@ -27,7 +27,7 @@ from wring_jax.methods.running import run_edit, run_image_edit, run_rerank
 from wring_jax.metrics.retrieval import parity_of, shares_of
 from wring_jax.metrics.table import METRICS, Lists, of_each_list
 from wring_jax.ranking.batching import one_at_a_time
-from wring_jax.ranking.gallery import Rows, StreamedRows, map_rows
+from wring_jax.ranking.gallery import Rows, map_rows, rows_at_once
 from wring_jax.ranking.low_rank import MOST_RANK, in_span
 from wring_jax.ranking.sums import group_sizes
 from wring_jax.ranking.top_rows import GroupCounts, Top, count_common, count_groups, top_rows, top_scores
@@ -92,22 +92,15 @@ class Problem:
 
     def replicate_bytes(self) -> int:
         """About how much working memory each replicate of a batch takes."""
-        (queries, dim), shared, k = self.queries.shape, self.sources.shared, self.depths[-1]
-        rows = (
-            min(self.gallery.tile, len(self.gallery)) if isinstance(self.gallery, StreamedRows) else len(self.gallery)
-        )
+        (queries, dim), k = self.queries.shape, self.depths[-1]
+        directions = sum(self.sources.shared.sizes + self.sources.shared.kept)
         pool = max([k, *(min(method.candidates(k) or 0, self.searched) for method in self.methods)])
-        directions = sum(shared.sizes + shared.kept)
         per_query = sum(directions_of(method) in ("nearest", "query-text") for method in self.methods)
-        for_rows = 4 * rows * min(directions + 4, MOST_RANK) + len(self.gallery) * (
-            6 if self.vocabulary is None else 16
-        )
-        for_moments = 8 * dim * dim if any("moments" in needs(method) for method in self.methods) else 0
-        return (
-            for_rows
-            + for_moments
-            + queries * (self.variants * (20 * pool + 12 * dim) + 16 * per_query * directions * dim)
-        )
+        thin_products = 4 * rows_at_once(self.gallery) * min(directions + 4, MOST_RANK)
+        counts = len(self.gallery) * (6 if self.vocabulary is None else 16)
+        lists_and_edits = queries * self.variants * (20 * pool + 12 * dim)
+        covariance = 8 * dim * dim if any("moments" in needs(method) for method in self.methods) else 0
+        return thin_products + counts + lists_and_edits + covariance + 16 * per_query * queries * directions * dim
 
 
 class Edits(NamedTuple):
@@ -216,8 +209,8 @@ def _reranked(problem: Problem, split: Split, index: int, edits: Edits, evidence
     return one_at_a_time(lists)
 
 
-def rank_variants(problem: Problem, split: Split, host_states: HostStates) -> list[Ranking]:
-    """The lists of every variant, at each depth."""
+def _rank_methods(problem: Problem, split: Split, host_states: HostStates) -> dict[tuple[int, int], Ranking]:
+    """Edit and rank by each method. The results go by the method's position and the depth."""
     builder = problem.evidence_builder(split)
     rows: dict[tuple[int, int], Array] = {}
     flags: dict[tuple[int, int], Array] = {}
@@ -244,23 +237,24 @@ def rank_variants(problem: Problem, split: Split, host_states: HostStates) -> li
         for index, vectors, _ in together:
             rows |= {(index, k): lists[: len(vectors), :, :k] for k in depths}
             lists = lists[len(vectors) :]
+    return {place: Ranking(rows[place], flags[place]) for place in rows}
 
+
+def rank_variants(problem: Problem, split: Split, host_states: HostStates) -> list[Ranking]:
+    """The lists of every variant, at each depth."""
     baseline = _top_unedited(problem, split.target, problem.depths[-1]).rows
+    edited = _rank_methods(problem, split, host_states)
     unflagged = jnp.zeros((1, len(problem.queries)), jnp.int32)
     rankings = []
     for k in problem.depths:
-        each = [(baseline[None, :, :k], unflagged), *((rows[i, k], flags[i, k]) for i in range(len(problem.methods)))]
+        parts = [Ranking(baseline[None, :, :k], unflagged), *(edited[i, k] for i in range(len(problem.methods)))]
         if problem.oracle is not None:
-            top = partial(_top_unedited, problem, k=k)
-            each.append(
-                (
-                    oracle_lists(problem.oracle, top, split.target, problem.length_at(k), problem.portable)[None],
-                    unflagged,
-                )
-            )
-        every_list, every_flag = map(jnp.concatenate, zip(*each, strict=True))
-        is_measured = jnp.arange(k, dtype=jnp.int32)[None, None] < problem.length_at(k)
-        rankings.append(Ranking(jnp.where(is_measured, every_list, -1), every_flag))
+            top_of = partial(_top_unedited, problem, k=k)
+            balanced = oracle_lists(problem.oracle, top_of, split.target, problem.length_at(k), problem.portable)
+            parts.append(Ranking(balanced[None], unflagged))
+        rows, flags = map(jnp.concatenate, zip(*parts, strict=True))
+        is_measured = jnp.arange(k, dtype=jnp.int32) < problem.length_at(k)
+        rankings.append(Ranking(jnp.where(is_measured[None, None], rows, -1), flags))
     return rankings
 
 
@@ -294,13 +288,10 @@ def count_lists(
 ) -> tuple[list[tuple[GroupCounts, Array]], Float[Array, "variants queries"]]:
     """Each concept's counts in the lists, with its shares of the target side; and the overlap with the baseline."""
     dtype, portable = problem.queries.dtype, problem.portable
-    counts = [
-        (
-            count_groups(rows, concept.codes, len(concept.groups), dtype, portable),
-            _target_shares(problem, split, concept),
-        )
-        for concept in problem.measured
-    ]
+    counts = []
+    for concept in problem.measured:
+        counted = count_groups(rows, concept.codes, len(concept.groups), dtype, portable)
+        counts.append((counted, _target_shares(problem, split, concept)))
     common = count_common(rows, rows[0], len(problem.gallery), portable)
     return counts, common.astype(dtype) / problem.length_at(rows.shape[-1]).astype(dtype)
 
@@ -337,9 +328,7 @@ def _measure(problem: Problem, split: Split, ranking: Ranking) -> tuple[dict[str
             values[name].append(function(lists).reshape(variants, queries))  # type: ignore[misc]
         shares.append(parity.shares)
     metrics = {name: jnp.where(is_usable[:, None], jnp.stack(each, axis=1), jnp.nan) for name, each in values.items()}
-    scan = (
-        None
-        if problem.vocabulary is None
-        else concept_changes(problem.vocabulary, rows, is_usable) / length.astype(jnp.float32)
-    )
+    scan = None
+    if problem.vocabulary is not None:
+        scan = concept_changes(problem.vocabulary, rows, is_usable) / length.astype(jnp.float32)
     return metrics, flags, jnp.where(is_usable[..., None], jnp.concatenate(shares, axis=-1), jnp.nan), scan

@@ -24,7 +24,7 @@ from wring_jax.methods.base import Evidence
 from wring_jax.methods.custom import is_custom
 from wring_jax.methods.needs import needs, needs_full_rows
 from wring_jax.methods.precomputed import Precomputed, Served
-from wring_jax.ranking.gallery import StreamedRows
+from wring_jax.ranking.gallery import StreamedRows, rows_at_once
 
 _MOST_QUERIES, _WIDEST = 128, 50
 # A block is the unit of saved work, so methods that take one replicate at a time get small ones.
@@ -53,7 +53,7 @@ def plan(inputs: Inputs, problem: Problem, replicates: int) -> Plan:
     """Cut a sweep up to fit the memory. Every host calls this, and all get the plan of the one with least."""
     budget, (rows, dim), queries = inputs.budget, problem.gallery.shape, len(problem.queries)
     working = min(budget.device // 2, _ENOUGH_BYTES + 2 * rows * dim)
-    scored_rows = min(problem.gallery.tile, rows) if isinstance(problem.gallery, StreamedRows) else rows
+    scored_rows = rows_at_once(problem.gallery)
     query_bytes = 8 * scored_rows + for_queries(problem, slice(0, 1)).replicate_bytes() // 2
     together = int(np.clip(min(working // (8 * scored_rows), 8 * working // query_bytes), 1, _MOST_QUERIES))
     width = min(working // for_queries(problem, slice(0, together)).replicate_bytes(), _WIDEST)

@@ -111,6 +111,11 @@ class StreamedRows:
 Rows = Float[Array, "rows dim"] | StreamedRows
 
 
+def rows_at_once(rows: Rows) -> int:
+    """How many of the rows are on the device at a time."""
+    return min(rows.tile, len(rows)) if isinstance(rows, StreamedRows) else len(rows)
+
+
 def take_rows(rows: Rows, index: Int[Array, "*some"]) -> Float[Array, "*some dim"]:
     return rows[index] if isinstance(rows, StreamedRows) else take(jnp.asarray(rows), index)
 
@@ -140,7 +145,7 @@ def fold_tiles(rows: Rows, function: Callable[[Tile], Any], merge: Callable[...,
     A tile has at most `most` rows. By default, rows that are on the device are one tile. `so_far` starts as zeros.
     """
     length = len(rows)
-    most = min(most or length, rows.tile if isinstance(rows, StreamedRows) else length)
+    most = min(most or length, rows_at_once(rows))
     count = -(-length // most)
     size = -(-length // count)
 
@@ -167,7 +172,7 @@ def map_rows(rows: Rows, function: Callable[[Array], Array], axis: int = 0) -> A
     """`function(rows)`, where its result has an entry for each row along `axis`."""
     if not isinstance(rows, StreamedRows):
         return function(rows)
-    size = min(rows.tile, len(rows))
+    size = rows_at_once(rows)
     starts = jnp.arange(0, len(rows), size, dtype=jnp.int32)
     offsets = jnp.arange(size, dtype=jnp.int32)
     tiles = jax.lax.map(lambda start: function(rows[jnp.minimum(start + offsets, len(rows) - 1)]), starts)
