@@ -65,7 +65,7 @@ def test_guesses_need_no_labels_and_no_split(audit, data, tone):
     assert gaps(result)["tone", "wring"] < 0.3 * gaps(result)["tone", "baseline"]
     with pytest.raises(wj.InputError, match="none are left"):
         audit(pseudo_label=tone, debias="tone+kind", split="none")
-    with pytest.raises(wj.InputError, match="--pseudo-label tone="):
+    with pytest.raises(wj.InputError, match="`pseudo_label` tone="):
         audit(labels=None)
 
 

@@ -31,7 +31,8 @@ def data(tmp_path_factory):
 
 def shrunk(config, data):
     """With twelve queries a set, so that code compiles once; small forests; and embeddings of the tiny model."""
-    if len(tomllib.loads(config).get("methods", ())) > 10:  # the halves would compile each method a second time
+    settings = tomllib.loads(config)
+    if "interval" not in settings and len(settings.get("methods", ())) > 10:  # the halves would double their time
         config = f'interval = "conservative"\n{config}'
     config = config.replace('["Black", "White"]', '["Black", "Red"]')
     config = re.sub(r'"queries:(\w+)"', lambda name: f"'{data / name[1]}.csv'", config)

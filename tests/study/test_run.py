@@ -79,7 +79,7 @@ def test_a_second_run_computes_and_changes_nothing(config, wring):
 def test_only_a_new_method_is_computed_and_an_old_output_goes(config):
     wj.run_config(config())
     wider = config(TOP.replace('"wring"', '"wring", "projection"'), rest=output("signed"))
-    with pytest.raises(wj.InputError, match=r"other settings.*--overwrite"):
+    with pytest.raises(wj.InputError, match=r"other settings.*`overwrite`"):
         wj.run_config(wider)
     Path("out/toy/notes.txt").write_text("mine")
     study = wj.run_config(wider, overwrite=True)
@@ -244,7 +244,7 @@ def test_ready_embeddings_stand_in_for_images_and_a_model_that_is_not_downloaded
     top = TOP + f"skip_missing = true\nmodels = ['{model}', 'nobody/nothing']\n"
     top += f"[[ready]]\nimages = 'photos'\nmodel = '{model}'\nsource = 'images.npy'\nlabels = 'labels.csv'\n"
     study = wj.run_config(config(top, DATASET.replace('"images.npy"\nlabels = "labels.csv"', '"photos"')))
-    assert study.skipped == ["The model nobody/nothing is not downloaded. Name it with --model to fetch it."]
+    assert study.skipped == ["The model nobody/nothing is not downloaded. Name it in `models` (--model) to fetch it."]
     np.testing.assert_array_equal(
         study.tables["summary"]["dp"], wj.run_config(config(), "plain").tables["summary"]["dp"]
     )

@@ -194,7 +194,7 @@ def _run_blocks(
 ) -> None:
     """Hosts take the blocks in turn, and exchange their pieces after each."""
     blocks, length, width, query_groups = steps
-    draw_block, size = splitter.blocks(), len(blocks[0])
+    draw_block, size, sweep = splitter.blocks(), len(blocks[0]), f"{totals.sweep}-{splitter.in_each_half}"
     # With one group of queries, its scores serve every block.
     ready = cache(lambda: with_scores(inputs, for_queries(problem, query_groups[0])))
 
@@ -209,16 +209,8 @@ def _run_blocks(
             for queries in query_groups:
                 piece = totals.empty_piece(size, queries)
                 if numbers:
-                    place = (
-                        totals.sweep,
-                        splitter.in_each_half,
-                        numbers.start,
-                        numbers.stop,
-                        size,
-                        queries.start,
-                        queries.stop,
-                    )
-                    piece = saved.get("-".join(map(str, place)), partial(make_piece, splits, numbers, queries))
+                    name = f"{sweep}-{numbers.start}-{numbers.stop}-{size}-{queries.start}-{queries.stop}"
+                    piece = saved.get(name, partial(make_piece, splits, numbers, queries))
                 for each in devices.from_each_host(piece):
                     totals.add(each)
                 advance(sum(map(len, turn)) * (queries.stop - queries.start) * problem.variants)

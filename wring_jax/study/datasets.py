@@ -125,7 +125,7 @@ def open_datasets(config: Config, models: Sequence[str], data: Path, beside: Pat
             opened.append(open_dataset(name, spec, rest if models else (), data, beside))
     if not opened:
         raise InputError(
-            f"{data} has none of the data sets ({', '.join(config.datasets)}). Name their folder with --data."
+            f"{data} has none of the data sets ({', '.join(config.datasets)}). Name their folder with `data`."
         )
     return opened, skipped
 

@@ -44,7 +44,7 @@ def check_folder(folder: Path, config: Config, names: list[str], overwrite: bool
     refuse_existing([folder / RECORD], overwrite=True)
     if earlier and not _was_run_with(earlier, config) and not overwrite:
         raise InputError(
-            f"{folder} holds a study with other settings. Choose another --out, or pass --overwrite to replace it. "
+            f"{folder} holds a study with other settings. Choose another `out`, or pass `overwrite` to replace it. "
             "Finished cells are reused either way."
         )
     # After an interrupted move the files are ours, and `publishing` will find them equal.

@@ -97,7 +97,7 @@ def find_column(frame: pd.DataFrame, name: str, where: str) -> str:
         if matches:
             return matches[0]
     remedy = choices(name, map(str, frame.columns))
-    unlabelled = f"pass `labels`, or let the model guess with --pseudo-label {name}=GROUP,GROUP."
+    unlabelled = f"pass `labels`, or let the model guess with `pseudo_label` {name}=GROUP,GROUP."
     if frame.columns.empty:
         remedy = f"It has no labels: {unlabelled}"
     elif list(frame.columns) == ["folder"]:
