@@ -24,6 +24,9 @@ from wring_jax.metrics.retrieval import one_hot
 from wring_jax.ranking.gallery import Rows, StreamedRows, map_rows, subset
 from wring_jax.ranking.sums import group_means, moments, nearest_means, shares_moments
 
+# Here, so that reading labels does not import JAX.
+jax.tree_util.register_dataclass(Concept)
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)

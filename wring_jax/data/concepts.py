@@ -4,7 +4,6 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
@@ -23,10 +22,9 @@ _LOOKS_MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "none", "null", "-", "?"}
 _NUMBER = re.compile(r"[+-]?[\d.,]*\d(e[+-]?\d+)?")
 
 
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Concept:
-    """A pytree. `codes` holds each row's position in `groups`, or -1 for a row with no label.
+    """`codes` holds each row's position in `groups`, or -1 for a row with no label.
 
     `goal` has the shares that the user wants, if they are not the gallery's own. `pooled` names the groups that were
     too rare to keep.

@@ -97,7 +97,9 @@ def run_config(
     chosen = list(dict.fromkeys(named_models or [model_at(model, path.parent) for model in plan.models]))
     absent = [model for model in chosen[1:] if plan.skip_missing and not named_models and not checkpoint_at_hand(model)]
     opened, skipped = open_datasets(plan, [model for model in chosen if model not in absent], root, path.parent)
-    skipped[:0] = [f"The model {model} is not downloaded. Name it in `models` (--model) to fetch it." for model in absent]
+    skipped[:0] = [
+        f"The model {model} is not downloaded. Name it in `models` (--model) to fetch it." for model in absent
+    ]
     every = list(dict.fromkeys(model or "unnamed" for dataset in opened for model in dataset.models))
     labels = dict(zip(every, short_names(every), strict=True))
 
