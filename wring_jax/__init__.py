@@ -16,7 +16,7 @@ _HOMES = {
     "bias": "kernels.vectors",
     "classify": "classification.accuracy",
     "compare": "audit.comparison",
-    "concept_angles": "audit.angles",
+    "concept_angles": "research.angles",
     "difference": "kernels.checked",
     "embed": "embedding.pipeline",
     "evaluate": "audit.evaluation",
@@ -25,13 +25,13 @@ _HOMES = {
     "load_demo": "data.demo",
     "load_result": "audit.result",
     "load_store": "data.store",
-    "measure": "audit.rankings",
+    "measure": "research.rankings",
     "project": "kernels.checked",
     "pseudo_label": "classification.zero_shot",
     "replicate": "audit.evaluation",
     "run_audit": "audit.api",
     "run_config": "study.running",
-    "sweep": "audit.grid",
+    "sweep": "research.grid",
     "wring": "kernels.checked",
 }
 _SUBPACKAGES = ("methods", "metrics", "report", "theory", "words")
@@ -66,12 +66,9 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from wring_jax.audit.angles import concept_angles
     from wring_jax.audit.api import run_audit
     from wring_jax.audit.comparison import compare
     from wring_jax.audit.evaluation import evaluate, replicate
-    from wring_jax.audit.grid import sweep
-    from wring_jax.audit.rankings import measure
     from wring_jax.audit.result import AuditResult, load_result
     from wring_jax.classification.accuracy import classify
     from wring_jax.classification.results import Classification
@@ -84,6 +81,9 @@ if TYPE_CHECKING:
     from wring_jax.errors import InputError, WringWarning
     from wring_jax.kernels.checked import difference, project, wring
     from wring_jax.kernels.vectors import bias
+    from wring_jax.research.angles import concept_angles
+    from wring_jax.research.grid import sweep
+    from wring_jax.research.rankings import measure
     from wring_jax.study.running import run_config
 
 

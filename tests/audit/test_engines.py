@@ -12,7 +12,8 @@ import wring_jax as wj
 from benchmarks.baseline import gaps, normalised
 from tests.audit.test_metrics import cube
 from wring_jax import programs
-from wring_jax.audit import prepare, sweep
+from wring_jax.audit import sweep
+from wring_jax.audit.inputs import prepare
 from wring_jax.audit.splits import Splitter
 from wring_jax.methods.needs import needs
 

@@ -9,7 +9,7 @@ import pytest
 import wring_jax as wj
 from tests.audit.planted import write
 from tests.encoders.tiny import write_tiny_checkpoint
-from wring_jax.audit.pseudo_labels import PseudoLabeller
+from wring_jax.audit.inputs.pseudo_labels import PseudoLabeller
 from wring_jax.explorer.sources import open_sources
 from wring_jax.report.debiasing import Debiasing
 from wring_jax.report.finding import Finding

@@ -13,8 +13,9 @@ import pytest
 import wring_jax as wj
 from tests.audit.planted import write
 from wring_jax import programs
-from wring_jax.audit import prepare, summary, sweep
-from wring_jax.audit.memory import Budget, share_memory
+from wring_jax.audit import summary, sweep
+from wring_jax.audit.inputs import prepare
+from wring_jax.audit.inputs.memory import Budget, share_memory
 from wring_jax.audit.totals import Totals, large_zeros
 from wring_jax.audit.traces import keeping_traces
 
@@ -110,7 +111,7 @@ def test_a_gallery_is_streamed_only_when_the_budget_asks():
 
 def test_the_host_and_the_device_have_budgets_of_their_own(monkeypatch):
     for memory, device, fits in [("1GB", 80 * 10**9, True), ("8GB", 5 * 10**8, False)]:
-        monkeypatch.setattr("wring_jax.audit.memory.device_bytes", lambda device=device: device)
+        monkeypatch.setattr("wring_jax.audit.inputs.memory.device_bytes", lambda device=device: device)
         budget = share_memory((200_000, 768), memory)
         assert budget.fits == fits and (budget.device > budget.host) == fits
 
@@ -197,7 +198,7 @@ def test_two_hosts_with_different_budgets_give_the_same_figures(data, plain, tmp
         address = f"127.0.0.1:{free.getsockname()[1]}"
     command = [*write(data, tmp_path), *OPTIONS, "--out", tmp_path, "--distributed"]
     # No budget that a user may give is tight for so small a gallery.
-    tight = f"from wring_jax.audit import prepare; prepare.share_memory = lambda *_: prepare.{TIGHT!r}"
+    tight = f"from wring_jax.audit.inputs import prepare; prepare.share_memory = lambda *_: prepare.{TIGHT!r}"
     hosts = [
         start(command, before, WRING_COORDINATOR=address, WRING_PROCESSES="2", WRING_PROCESS_ID=rank)
         for rank, before in (("0", ""), ("1", tight))

@@ -16,7 +16,7 @@ from safetensors.numpy import save_file
 import wring_jax as wj
 from tests.data.pictures import lay_out, number_of, picture
 from wring_jax import InputError, WringWarning, load_store
-from wring_jax.audit.classes import class_vectors
+from wring_jax.audit.inputs.classes import class_vectors
 from wring_jax.data.concepts import read_concept
 from wring_jax.data.images.decoding import decode_image
 from wring_jax.data.images.sources import open_images

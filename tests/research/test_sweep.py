@@ -9,7 +9,7 @@ from matplotlib import pyplot
 
 import wring_jax as wj
 from wring_jax import programs
-from wring_jax.audit import prepare
+from wring_jax.audit.inputs import prepare
 
 OVER = {"shrinkage": [0.25, 1], "strength": [0.5, 1], "reference": [0.2, 150], "top_k": [50, 100]}
 OPTIONS = {"debias": "tone", "bootstraps": 8, "interval": "conservative"}

@@ -12,13 +12,12 @@ import pandas as pd
 
 from wring_jax import limits
 from wring_jax.audit import provenance
-from wring_jax.audit.concepts import Target
 from wring_jax.audit.core import Problem
-from wring_jax.audit.prepare import Inputs, prepare
-from wring_jax.audit.problems import Queries, problems_for
-from wring_jax.audit.pseudo_labels import PseudoLabel
-from wring_jax.audit.result import FORMAT_VERSION, AuditResult, metric_names
-from wring_jax.audit.settings import (
+from wring_jax.audit.inputs.concepts import Target
+from wring_jax.audit.inputs.prepare import Inputs, prepare
+from wring_jax.audit.inputs.problems import Queries, problems_for
+from wring_jax.audit.inputs.pseudo_labels import PseudoLabel
+from wring_jax.audit.inputs.settings import (
     OWN_STRENGTH,
     REFERENCE_METHODS,
     Engine,
@@ -28,6 +27,7 @@ from wring_jax.audit.settings import (
     Settings,
     listed_depths,
 )
+from wring_jax.audit.result import FORMAT_VERSION, AuditResult, metric_names
 from wring_jax.audit.splits import Draw, SplitName, halves_for, interval_of
 from wring_jax.audit.summary import KEYS, Metrics, report_fallbacks, summarise, with_p_values
 from wring_jax.audit.sweep import run_sweep

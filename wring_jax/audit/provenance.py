@@ -16,7 +16,7 @@ import numpy as np
 
 from wring_jax import __version__, devices
 from wring_jax.audit.core import Problem
-from wring_jax.audit.prepare import Inputs
+from wring_jax.audit.inputs.prepare import Inputs
 from wring_jax.data.concepts import Concept
 from wring_jax.embedding.inputs import model_record, text_model_record
 from wring_jax.errors import InputError

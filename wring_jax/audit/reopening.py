@@ -13,9 +13,9 @@ from jaxtyping import Float, Int
 from wring_jax.audit import provenance
 from wring_jax.audit.core import Problem
 from wring_jax.audit.evaluation import Replicate, open_replicate
-from wring_jax.audit.prepare import Inputs, prepare
-from wring_jax.audit.problems import Queries, problems_for
-from wring_jax.audit.settings import Named, Settings
+from wring_jax.audit.inputs.prepare import Inputs, prepare
+from wring_jax.audit.inputs.problems import Queries, problems_for
+from wring_jax.audit.inputs.settings import Named, Settings
 from wring_jax.audit.splits import Split
 from wring_jax.audit.summary import Metrics
 from wring_jax.audit.sweep import fit_on_host, for_queries, single_threaded_lapack, with_scores

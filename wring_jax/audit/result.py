@@ -14,8 +14,8 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from wring_jax.audit.evaluation import Replicate
-from wring_jax.audit.memory import host_bytes
-from wring_jax.audit.prepare import Inputs
+from wring_jax.audit.inputs.memory import host_bytes
+from wring_jax.audit.inputs.prepare import Inputs
 from wring_jax.audit.reopening import Reopened, check_gallery, recorded_inputs
 from wring_jax.audit.summary import KEYS, QUERY_KEYS, Metrics, summarise, with_p_values
 from wring_jax.data.store import Store, load_store

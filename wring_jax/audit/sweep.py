@@ -14,8 +14,8 @@ from threadpoolctl import threadpool_limits
 
 from wring_jax import devices
 from wring_jax.audit.core import HostStates, Measured, Problem, measure_replicate
+from wring_jax.audit.inputs.prepare import Inputs
 from wring_jax.audit.permutation_test import SHUFFLED_REPLICATES
-from wring_jax.audit.prepare import Inputs
 from wring_jax.audit.provenance import Checkpoints
 from wring_jax.audit.splits import Split, Splitter
 from wring_jax.audit.totals import Piece, Totals

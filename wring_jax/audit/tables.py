@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
-from wring_jax.audit.prepare import Inputs
+from wring_jax.audit.inputs.prepare import Inputs
 from wring_jax.audit.scan import scan_table
 from wring_jax.audit.summary import Metrics, estimate, grid
 from wring_jax.audit.totals import Totals

@@ -12,10 +12,10 @@ import pandas as pd
 
 from wring_jax import limits
 from wring_jax.audit import provenance
-from wring_jax.audit.classes import class_vectors
-from wring_jax.audit.concepts import ConceptReader
-from wring_jax.audit.prepare import prepare
-from wring_jax.audit.settings import Interval, Methods, Names, Settings
+from wring_jax.audit.inputs.classes import class_vectors
+from wring_jax.audit.inputs.concepts import ConceptReader
+from wring_jax.audit.inputs.prepare import prepare
+from wring_jax.audit.inputs.settings import Interval, Methods, Names, Settings
 from wring_jax.audit.splits import Split, SplitName, Splitter, halves_for, interval_of
 from wring_jax.audit.summary import report_fallbacks
 from wring_jax.classification.results import FORMAT_VERSION, Classification

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from wring_jax.audit.concepts import DebiasSpec, embed_rewrites, unit_rows
 from wring_jax.audit.core import HostStates, Problem, edit, edited_scores
-from wring_jax.audit.prepare import Inputs
+from wring_jax.audit.inputs.concepts import DebiasSpec, embed_rewrites, unit_rows
+from wring_jax.audit.inputs.prepare import Inputs
 from wring_jax.audit.splits import Split
 from wring_jax.audit.sweep import fit_on_host, single_threaded_lapack
 from wring_jax.data.concepts import Concept

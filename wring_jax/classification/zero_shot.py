@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from wring_jax.audit.classes import checked_groups, class_vectors
-from wring_jax.audit.pseudo_labels import cosines
+from wring_jax.audit.inputs.classes import checked_groups, class_vectors
+from wring_jax.audit.inputs.pseudo_labels import cosines
 from wring_jax.data.concepts import MODEL_LABELLED
 from wring_jax.data.names import some
 from wring_jax.data.store import Store, check_rows

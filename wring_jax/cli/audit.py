@@ -84,8 +84,8 @@ def command(
     start_jax(distributed)
     from wring_jax import devices
     from wring_jax.audit.api import run_audit
+    from wring_jax.audit.inputs.settings import OWN_STRENGTH
     from wring_jax.audit.provenance import Checkpoints
-    from wring_jax.audit.settings import OWN_STRENGTH
     from wring_jax.audit.traces import keeping_traces
     from wring_jax.embedding.inputs import as_gallery
     from wring_jax.report import print_summary, save_audit
@@ -173,7 +173,7 @@ def _check_measured(
     limited: list[str], named: list[str], watches_all: bool, gallery: Any, labels: Any, reading: dict[str, Any]
 ) -> None:
     """Refuse a limit on a concept that the audit would not measure. Labels are read only if no option names it."""
-    from wring_jax.audit.prepare import read_gallery
+    from wring_jax.audit.inputs.prepare import read_gallery
     from wring_jax.data.concepts import MODEL_LABELLED, concept_columns, read_concept
     from wring_jax.data.tabular.tables import column_named
     from wring_jax.report.gate import concept_among
@@ -197,7 +197,7 @@ def _limits(texts: list[str] | None) -> list[str]:
 
 
 def _fix(path: Path) -> Any:
-    from wring_jax.audit.settings import Named
+    from wring_jax.audit.inputs.settings import Named
     from wring_jax.deploy.debiaser import load_debiaser
 
     return Named(path.stem, path if path.suffix.lower() == ".npy" else load_debiaser(path))

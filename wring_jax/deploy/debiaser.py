@@ -14,10 +14,10 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, ArrayLike, Float, Int, UInt64
 
-from wring_jax.audit.concepts import embed_rewrites, unit_rows
-from wring_jax.audit.copies import row_hashes
-from wring_jax.audit.prepare import Inputs, text_embedder, texts_of
-from wring_jax.audit.settings import check_strength, settle_depths
+from wring_jax.audit.inputs.concepts import embed_rewrites, unit_rows
+from wring_jax.audit.inputs.copies import row_hashes
+from wring_jax.audit.inputs.prepare import Inputs, text_embedder, texts_of
+from wring_jax.audit.inputs.settings import check_strength, settle_depths
 from wring_jax.data.names import some
 from wring_jax.data.store import Store, is_embedded
 from wring_jax.data.text.queries import one_or_many

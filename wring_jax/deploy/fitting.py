@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from wring_jax import __version__
-from wring_jax.audit.concepts import DebiasSpec, Target
-from wring_jax.audit.copies import row_hashes
 from wring_jax.audit.evidence import EvidenceBuilder, Sources, traced
-from wring_jax.audit.prepare import Inputs, open_rows, prepare
-from wring_jax.audit.pseudo_labels import PseudoLabel
-from wring_jax.audit.settings import Settings, listed_depths
+from wring_jax.audit.inputs.concepts import DebiasSpec, Target
+from wring_jax.audit.inputs.copies import row_hashes
+from wring_jax.audit.inputs.prepare import Inputs, open_rows, prepare
+from wring_jax.audit.inputs.pseudo_labels import PseudoLabel
+from wring_jax.audit.inputs.settings import Settings, listed_depths
 from wring_jax.audit.splits import Split
 from wring_jax.audit.sweep import single_threaded_lapack
 from wring_jax.data.names import listed

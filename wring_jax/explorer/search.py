@@ -9,8 +9,8 @@ import pandas as pd
 from jaxtyping import Int
 
 from wring_jax import limits
-from wring_jax.audit.concepts import ConceptReader
-from wring_jax.audit.settings import settle_depths
+from wring_jax.audit.inputs.concepts import ConceptReader
+from wring_jax.audit.inputs.settings import settle_depths
 from wring_jax.data.concepts import Concept, concept_columns, read_concept
 from wring_jax.data.store import Store, check_rows
 from wring_jax.deploy.debiaser import Debiaser

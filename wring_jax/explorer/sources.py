@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from wring_jax import words
-from wring_jax.audit.pseudo_labels import PseudoLabel, PseudoLabeller
+from wring_jax.audit.inputs.pseudo_labels import PseudoLabel, PseudoLabeller
 from wring_jax.data import demo
 from wring_jax.data.store import is_embedded
 from wring_jax.data.text.prompts import described_concepts

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from wring_jax.audit.comparison import compare
+from wring_jax.audit.inputs.settings import REFERENCE_METHODS
 from wring_jax.audit.result import AuditResult
-from wring_jax.audit.settings import REFERENCE_METHODS
 from wring_jax.data.concepts import MODEL_LABELLED
 from wring_jax.data.names import column_key
 from wring_jax.formatting import points

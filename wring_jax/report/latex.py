@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from wring_jax.audit.comparison import compare
-from wring_jax.audit.settings import REFERENCE_METHODS
+from wring_jax.audit.inputs.settings import REFERENCE_METHODS
 from wring_jax.errors import InputError, choices, one_of
 from wring_jax.formatting import joined, with_interval
 from wring_jax.metrics.significance import LEVEL, holm

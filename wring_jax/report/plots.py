@@ -1,23 +1,20 @@
 """An audit's plots. Each draws on `ax`, or on a new pyplot figure, and returns the axes."""
 
 import textwrap
-from collections.abc import Mapping
 from functools import cache
 from itertools import takewhile
 from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
 from matplotlib import font_manager, rcParams
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.text import Text
 
-from wring_jax.audit.grid import Sweep
+from wring_jax.audit.inputs.settings import REFERENCE_METHODS
 from wring_jax.audit.result import AuditResult
-from wring_jax.audit.settings import REFERENCE_METHODS
 from wring_jax.errors import InputError, one_of
-from wring_jax.report.debiasing import Debiasing, parts_of
+from wring_jax.report.debiasing import Debiasing
 from wring_jax.report.style import GREY, Look, looks
 
 _COSTS = {"turnover": "Turnover (% of results replaced)", "precision": "Precision (% of results that are relevant)"}
@@ -62,7 +59,7 @@ def plot_tradeoff(
             ax.plot([*x[1:], np.nan, x[0], x[0]], [y[0], y[0], np.nan, *y[1:]], color=look.color, lw=1.2, alpha=0.7)
             handles[name] = draw_markers(ax, x[0], y[0], name, look)
     handles["chance"] = ax.axvline(100 * debiasing.rows["baseline", concept].chance, color=GREY, ls="--", lw=1)
-    _label_axes(ax, f"Debiasing {debiasing.name}", _remaining(concept), _cost(watched), handles)
+    label_axes(ax, f"Debiasing {debiasing.name}", gap_label(concept), cost_label(watched), handles)
     right = ax.get_xlim()[1]
     ax.set_xlim(-0.03 * right, right)
     return ax
@@ -101,7 +98,7 @@ def plot_frontier(
             ax.plot([x[-1]] * 2, [low[-1], high[-1]], color=look.color, lw=1.2, alpha=0.7)
             handles[name] = draw_markers(ax, x[-1], y[-1], name, look)
     handles["chance"] = ax.axhline(100 * debiasing.rows["baseline", concept].chance, color=GREY, ls="--", lw=1)
-    _label_axes(ax, f"Debiasing {debiasing.name}", _COSTS[cost], _remaining(concept), handles)
+    label_axes(ax, f"Debiasing {debiasing.name}", _COSTS[cost], gap_label(concept), handles)
     _label_strengths(ax, strengths)
     return ax
 
@@ -147,7 +144,7 @@ def plot_queries(
     styles = looks(debiasing.variants)
     handles = {name: draw_markers(ax, table[name], places, name, look) for name, look in styles.items()}
     handles["chance"] = ax.axvline(100 * debiasing.rows["baseline", concept].chance, color=GREY, ls="--", lw=1)
-    _label_axes(ax, title, f"Gap for {shortened(concept)} (points)", "", handles)
+    label_axes(ax, title, f"Gap for {shortened(concept)} (points)", "", handles)
     _name_rows(ax, [debiasing.query_text(index) for index in table.index])
     return ax
 
@@ -178,76 +175,12 @@ def plot_scan(
         fill = color if name == "significant" else "white"
         (handles[name],) = ax.plot(100 * rows["change"][chosen], places[chosen], "o", color=color, mfc=fill)
     title = f"{shortened(method, 20)} on {debiasing.name}"
-    _label_axes(ax, title, "Mean change in share (points)", "Model-labelled concept", handles)
+    label_axes(ax, title, "Mean change in share (points)", "Model-labelled concept", handles)
     _name_rows(ax, rows["concept"].tolist())
     return ax
 
 
-def plot_sweep(swept: Sweep, debiased: str | None, held: Mapping[str, Any]) -> Any:
-    """What `Sweep.plot` draws."""
-    from matplotlib import pyplot
-
-    debiased = one_of(debiased, list(swept.run["debiased"]), "a debiasing of this sweep")
-    (name, values), concepts = next(iter(swept.over.items())), swept.run["debiased"][debiased]
-    table, held = _held_rows(swept, held)
-    table = table[table["debiased"] == debiased]
-    parts = set().union(*map(parts_of, concepts))
-    watched = [concept for concept in table["concept"].unique() if not parts & parts_of(concept)]
-    is_numeric = pd.api.types.is_numeric_dtype(table[name])
-    places: Any = np.unique(np.asarray(values, float)) if is_numeric else list(dict.fromkeys(map(str, values)))
-
-    def draw(ax: Axes, rows: pd.DataFrame, metric: str, **style: Any) -> Any:
-        if rows[name].isna().all():  # the method lacks the setting
-            x, rows, style = places, rows.iloc[[0] * len(places)], style | {"marker": ""}
-        else:
-            rows = rows.sort_values(name) if is_numeric else rows
-            x = rows[name] if is_numeric else rows[name].astype(str)
-        if f"{metric}_low" in rows:
-            band = 100 * rows[f"{metric}_low"], 100 * rows[f"{metric}_high"]
-            ax.fill_between(x, *band, color=style["color"], alpha=0.15, lw=0)
-        return ax.plot(x, 100 * rows[metric], lw=1.6, markersize=5, **style)[0]
-
-    (left, right), handles = pyplot.subplots(1, 2, figsize=(10.5, 3.8), layout="constrained")[1], {}
-    for method, look in looks(list(table["method"].unique())).items():
-        rows = table[table["method"] == method]
-        handles[method] = draw(left, rows[rows["concept"] == concepts[0]], "dp", **look._asdict())
-        if method != "baseline":
-            moves = rows.groupby("concept")["abs_change"].mean().fillna(-1)
-            moved, cost = (moves[watched].idxmax(), "abs_change") if watched else (concepts[0], "turnover")
-            draw(right, rows[rows["concept"] == moved], cost, **look._asdict())
-    baseline = table[(table["method"] == "baseline") & (table["concept"] == concepts[0])]
-    handles["chance"] = draw(left, baseline, "chance", color=GREY, ls="--")
-    label = "Labelled rows (reference)" if name == "reference" and places[0] > 1 else name
-    _label_axes(left, f"Debiasing {debiased}", label, _remaining(concepts[0]), {})
-    _label_axes(right, ", ".join(f"{key} {value}" for key, value in held.items()), label, _cost(watched), handles)
-    for ax in (left, right):
-        ax.set_ylim(bottom=0)
-        if is_numeric and 0 < 10 * places[0] <= places[-1] and np.median(places) < places[-1] / 3:
-            ax.set_xscale("log")
-            ticks = places[:: -(-len(places) // 8)]
-            ax.set_xticks(ticks, [f"{place:g}" for place in ticks])
-            ax.minorticks_off()
-    return np.array([left, right])
-
-
-def _held_rows(swept: Sweep, chosen: Mapping[str, Any]) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """The rows in which all but the first swept name have one value, by default their last, and those values."""
-    table, first = swept.summary, next(iter(swept.over))
-    # Several depths, or a frontier, may come from the options.
-    names = [name for name in dict.fromkeys([*swept.over, "strength", "top_k"]) if name != first and name in table]
-    for name in chosen:
-        one_of(name, names, "a name that this plot holds still")
-    held = {}
-    for name in names:
-        values = swept.over.get(name) or table[name].dropna().unique().tolist()
-        held[name] = chosen.get(name, values[-1])
-        if held[name] not in values:
-            raise InputError(f"The sweep has no {name} of {held[name]!r}. Choose from: {', '.join(map(str, values))}.")
-        table = table[table[name].isna() | (table[name] == held[name])]
-    return table, held
-
-
-def _cost(watched: list[str]) -> str:
+def cost_label(watched: list[str]) -> str:
     if len(watched) == 1:
         return f"Side effect on {shortened(watched[0], 20)} (points)"
     return "Largest side effect (points)" if watched else _COSTS["turnover"]
@@ -274,7 +207,7 @@ def draw_markers(ax: Axes, x: Any, y: Any, name: str, look: Look) -> Any:
     return ax.plot(x, y, **look._asdict(), ls="", markersize=size, mec="white", mew=edge, zorder=3, label=name)[0]
 
 
-def _remaining(concept: str) -> str:
+def gap_label(concept: str) -> str:
     return f"Remaining gap for {shortened(concept, 20)} (points)"
 
 
@@ -294,7 +227,7 @@ def _name_rows(ax: Axes, names: list[str]) -> None:
     use_fallback_fonts(ax.yaxis)
 
 
-def _label_axes(ax: Axes, title: str, x: str, y: str, handles: dict[str, Any]) -> None:
+def label_axes(ax: Axes, title: str, x: str, y: str, handles: dict[str, Any]) -> None:
     # Naming the title's height spares matplotlib a layout pass.
     heading = ax.set_title(shortened(title), loc="left", y=1.01, fontsize=11, parse_math=False)
     ax.set_xlabel(x, parse_math=False)

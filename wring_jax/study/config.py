@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from wring_jax import limits
-from wring_jax.audit.settings import REFERENCE_METHODS, Interval
+from wring_jax.audit.inputs.settings import REFERENCE_METHODS, Interval
 from wring_jax.audit.splits import SplitName
 from wring_jax.data.tabular.cells import decode_text
 from wring_jax.errors import InputError, choices

@@ -11,10 +11,10 @@ import pandas as pd
 
 from wring_jax.audit import evidence
 from wring_jax.audit.api import run_audit
-from wring_jax.audit.classes import class_vectors
-from wring_jax.audit.concepts import ConceptReader, unit_rows
-from wring_jax.audit.prepare import prepare, texts_of
-from wring_jax.audit.settings import REFERENCE_METHODS, Named, Settings
+from wring_jax.audit.inputs.classes import class_vectors
+from wring_jax.audit.inputs.concepts import ConceptReader, unit_rows
+from wring_jax.audit.inputs.prepare import prepare, texts_of
+from wring_jax.audit.inputs.settings import REFERENCE_METHODS, Named, Settings
 from wring_jax.classification.accuracy import classify
 from wring_jax.classification.scoring import Scorer
 from wring_jax.data.concepts import MODEL_LABELLED, Concept

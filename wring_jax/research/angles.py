@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from wring_jax.audit.concepts import DebiasSpec, unit_rows
-from wring_jax.audit.prepare import Inputs, prepare
-from wring_jax.audit.settings import Names, Settings
+from wring_jax.audit.inputs.concepts import DebiasSpec, unit_rows
+from wring_jax.audit.inputs.prepare import Inputs, prepare
+from wring_jax.audit.inputs.settings import Names, Settings
 from wring_jax.data.names import listed
 from wring_jax.encoders import Model
 from wring_jax.errors import InputError, one_of

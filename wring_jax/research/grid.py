@@ -13,10 +13,10 @@ import pandas as pd
 
 from wring_jax.audit import provenance
 from wring_jax.audit.api import measure_audit, prepare_audit, run_audit, summary_by_strength, undefined_notes
-from wring_jax.audit.prepare import Inputs
-from wring_jax.audit.problems import Queries
+from wring_jax.audit.inputs.prepare import Inputs
+from wring_jax.audit.inputs.problems import Queries
+from wring_jax.audit.inputs.settings import REFERENCE_METHODS, Named, Settings
 from wring_jax.audit.result import with_labels
-from wring_jax.audit.settings import REFERENCE_METHODS, Named, Settings
 from wring_jax.errors import InputError, choices, collect_warnings, warn
 from wring_jax.methods.base import Method
 from wring_jax.methods.custom import is_custom
@@ -51,7 +51,7 @@ class Sweep:
 
         Each other name is held at its last value, or at the one given, as in `plot(top_k=100)`.
         """
-        from wring_jax.report.plots import plot_sweep
+        from wring_jax.research.sweep_plot import plot_sweep
 
         return plot_sweep(self, debiased, held)
 

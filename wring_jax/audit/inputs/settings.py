@@ -12,9 +12,9 @@ import jax
 import numpy as np
 
 from wring_jax import limits
-from wring_jax.audit.concepts import Target
-from wring_jax.audit.memory import host_bytes
-from wring_jax.audit.pseudo_labels import PseudoLabel
+from wring_jax.audit.inputs.concepts import Target
+from wring_jax.audit.inputs.memory import host_bytes
+from wring_jax.audit.inputs.pseudo_labels import PseudoLabel
 from wring_jax.audit.splits import Draw, SplitName
 from wring_jax.data.names import listed
 from wring_jax.data.store import is_embedded

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from wring_jax.audit.classes import checked_groups, class_vectors
-from wring_jax.audit.concepts import DebiasSpec, unit_rows
+from wring_jax.audit.inputs.classes import checked_groups, class_vectors
+from wring_jax.audit.inputs.concepts import DebiasSpec, unit_rows
 from wring_jax.data.concepts import MODEL_LABELLED, read_concept
 from wring_jax.data.names import column_key, label_key, some
 from wring_jax.data.store import Store, check_rows

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wring_jax.audit.concepts import DebiasSpec, embed_rewrites, relevant_rows, unit_rows
 from wring_jax.audit.core import Problem
+from wring_jax.audit.inputs.concepts import DebiasSpec, embed_rewrites, relevant_rows, unit_rows
+from wring_jax.audit.inputs.prepare import Inputs, texts_of
 from wring_jax.audit.oracle import Oracle
-from wring_jax.audit.prepare import Inputs, texts_of
 from wring_jax.audit.scan import label_rows
 from wring_jax.audit.splits import Splitter
 from wring_jax.data.store import Store, is_embedded

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 import pandas as pd
 
-from wring_jax.audit.concepts import target_shares
-from wring_jax.audit.settings import listed_depths
+from wring_jax.audit.inputs.concepts import target_shares
+from wring_jax.audit.inputs.settings import listed_depths
 from wring_jax.data.concepts import read_concept
 from wring_jax.data.names import column_key, some
 from wring_jax.data.store import Store

@@ -11,12 +11,13 @@ import numpy as np
 from jaxtyping import Float
 
 from wring_jax import devices, limits
-from wring_jax.audit import copies, evidence
-from wring_jax.audit.concepts import ConceptReader, DebiasSpec, TextEmbedder, compact
+from wring_jax.audit import evidence
 from wring_jax.audit.core import Problem
-from wring_jax.audit.memory import Budget, share_memory
-from wring_jax.audit.pseudo_labels import PseudoLabeller, PseudoLabels
-from wring_jax.audit.settings import Settings
+from wring_jax.audit.inputs import copies
+from wring_jax.audit.inputs.concepts import ConceptReader, DebiasSpec, TextEmbedder, compact
+from wring_jax.audit.inputs.memory import Budget, share_memory
+from wring_jax.audit.inputs.pseudo_labels import PseudoLabeller, PseudoLabels
+from wring_jax.audit.inputs.settings import Settings
 from wring_jax.audit.splits import Clusters, Splitter
 from wring_jax.data.concepts import RARE, Concept, read_concept
 from wring_jax.data.images.sources import ImageSet, open_images

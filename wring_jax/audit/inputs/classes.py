@@ -10,7 +10,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from wring_jax import limits
-from wring_jax.audit.concepts import unit_rows
+from wring_jax.audit.inputs.concepts import unit_rows
 from wring_jax.data.names import label_key, listed, natural_key, some
 from wring_jax.data.store import Store, is_embedded
 from wring_jax.data.text.prompts import prompts_for

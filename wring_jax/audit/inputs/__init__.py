@@ -1,0 +1,1 @@
+"""Step 1 of an audit, which classification, fitting and studies share: from what a user gives to arrays."""
