@@ -97,6 +97,16 @@ def test_an_audit_and_its_frontier_measure_what_is_served(fitted, method):
     assert_audit_is_served(fitted(method))
 
 
+def test_an_audit_at_another_depth_or_of_another_concept_says_so(fitted):
+    assert not [note for note in audited(fitted("rerank")).run["notes"] if "was fitted for" in note]
+    options = {"debias": "race", "watch": [], "top_k": 5, "split": "none", "methods": {"fix": fitted("rerank")}}
+    notes = " ".join(wj.run_audit(DATA.images, QUERIES, labels=LABELS, **options).run["notes"])
+    assert (
+        "fix was fitted for the top 20, which" in notes
+        and "fix was fitted for gender, and `debias` names race" in notes
+    )
+
+
 @pytest.mark.parametrize("method", ["leace", pytest.param("rerank", marks=pytest.mark.slow)])
 def test_an_audit_uses_the_narrower_debiasers_that_serve(fitted, method):
     assert_audit_is_served(both := fitted(method, "gender+race"))

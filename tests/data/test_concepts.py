@@ -32,6 +32,11 @@ def test_na_and_none_are_labels_with_a_warning():
         assert read_concept(store_of(a=["NA", "None", "x"]), "a").groups == ("NA", "None", "x")
 
 
+def test_a_cell_that_lists_other_groups_gets_a_warning():
+    with pytest.warns(WringWarning, match=r"keeps Male; female \(20\) as groups of their own"):
+        read_concept(store_of(a=["Male", "Female", "Male; female", "Latino/Hispanic"]), "a")
+
+
 def test_a_very_small_group_is_named_with_its_size():
     with pytest.warns(WringWarning, match=r"very small groups.*: y \(3\)\.$"):
         read_concept(store_of(1, a="x" * 30 + "yyy"), "a")

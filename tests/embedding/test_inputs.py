@@ -48,6 +48,7 @@ def test_bare_queries_are_named_by_the_text_beside_them_or_numbered(tmp_path):
     assert as_queries(VECTORS, BARE).ids.tolist() == as_queries(path, BARE).ids.tolist() == numbered
     path.with_suffix(".txt").write_text("a\nb\nc\n")
     assert as_queries(path, BARE).ids.tolist() == ["a", "b", "c"]
+    assert as_queries(load_store(path), BARE).ids.tolist() == ["a", "b", "c"]
     path.with_suffix(".txt").write_text("a\nb\n")
     with pytest.warns(WringWarning, match="numbered"):
         assert as_queries(path, BARE).ids.tolist() == numbered

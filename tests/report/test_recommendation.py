@@ -44,6 +44,18 @@ def test_a_method_that_raises_another_gap_is_passed_over_or_flagged(planted, rac
     assert advice.method == "inlp" and f"Take care: with inlp {move}" in advice.cost
 
 
+@pytest.mark.parametrize("age", [0.109, 0.111])
+def test_a_rise_that_the_recommended_method_shares_is_not_held_against_another(planted, age):
+    dp = gaps(baseline=0.1, projection=0.04, wring=0.05)
+    dp |= gaps("age", baseline=0.1, projection=level(age, -0.008), wring=level(0.112, 0.008))
+    advice = recommend(planted(dp, interval="bootstrap"))
+    assert advice.method == "projection" and "passed over" not in advice.reason
+    assert (
+        f"With wring the gap for age rises from 10.0 to 11.2 points, and with projection it is {100 * age:.1f}."
+        in advice.reason
+    )
+
+
 def test_where_every_method_does_harm_the_greatest_net_gain_decides(planted):
     dp = gaps(baseline=0.1, inlp=0.02, wring=0.04) | gaps("race", baseline=0.1, inlp=0.17, wring=0.125)
     assert recommend(planted(dp)).method == "wring"

@@ -87,6 +87,11 @@ def concept_columns(store: Store) -> list[str]:
     return [str(name) for name in names if table[name].astype(str).nunique() <= most]
 
 
+def columns_of(concept: str) -> set[str]:
+    """The columns that a concept, an intersection or the model's guess of either is made from."""
+    return {column_key(part.removesuffix(MODEL_LABELLED)) for part in concept.split(":")}
+
+
 def read_concept(store: Store, name: str) -> Concept:
     """The groups of the column `name`, or of the intersection `a:b`, in order.
 
@@ -149,12 +154,20 @@ def _read_column(store: Store, name: str) -> Concept:
     where = f"{file_name(store.labels_where)}: {name!r}"
     if (doubtful := np.array([key in _LOOKS_MISSING for key in ordered], bool)).any():
         warn(f"{where} keeps {_with_sizes(concept, doubtful)} as labels. Empty those cells if they mean no label.")
+    if (mixed := np.array([_joins_groups(key, ordered) for key in ordered], bool)).any():
+        warn(f"{where} keeps {_with_sizes(concept, mixed)} as groups of their own. Give each row one label, or none.")
     if "-1" in positions and not set(ordered) <= {"-1", "1", "+1"}:
         warn(
             f"{where} keeps -1 as a group, of {concept.sizes[positions['-1']]:,} rows. If it means no label, as it "
             "does to evaluate, make those cells empty or NaN."
         )
     return concept
+
+
+def _joins_groups(key: str, keys: list[str]) -> bool:
+    """Whether a label is a list of others, as in "Male;Female"."""
+    parts = re.split(r"\s*[;,|/]\s*", key)
+    return len(parts) > 1 and set(parts) <= set(keys)
 
 
 def _spelling(value: object) -> str:

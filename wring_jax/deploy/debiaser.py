@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +18,7 @@ from wring_jax.audit.inputs.concepts import embed_rewrites, unit_rows
 from wring_jax.audit.inputs.copies import row_hashes
 from wring_jax.audit.inputs.prepare import Inputs, text_embedder, texts_of
 from wring_jax.audit.inputs.settings import check_strength, settle_depths
+from wring_jax.data.concepts import columns_of
 from wring_jax.data.names import some
 from wring_jax.data.store import Store, is_embedded
 from wring_jax.data.text.queries import one_or_many
@@ -27,11 +28,12 @@ from wring_jax.deploy.serving import short_name
 from wring_jax.embedding.inputs import as_queries
 from wring_jax.errors import InputError, warn
 from wring_jax.files import refuse_existing
+from wring_jax.formatting import joined
 from wring_jax.kernels.edits import Edited
 from wring_jax.kernels.flags import FATAL, Flag, explain
 from wring_jax.kernels.vectors import as_float
 from wring_jax.methods.base import Evidence, Method, State
-from wring_jax.methods.needs import reads_rewrites, reranks
+from wring_jax.methods.needs import needs, reads_rewrites, reranks
 from wring_jax.methods.precomputed import Fitted, Fix, Served
 from wring_jax.programs import run_compiled
 from wring_jax.ranking.sums import group_means
@@ -127,7 +129,7 @@ class Debiaser(Fix):
             model: Another name or folder for the same weights.
         """
         if reranks(self.method):
-            warn(f"{short_name(self.method)} works on the results: pass the index's candidates to rerank.")
+            warn(f"{short_name(self.method)} edits no query. It works on the results: pass them to Debiaser.rerank.")
         single = getattr(queries, "ndim", None) == 1 and not isinstance(queries, pd.Series) and is_embedded(queries)
         queries = queries[None] if single else queries
         vectors, notes = self.explain(
@@ -317,6 +319,18 @@ class Debiaser(Fix):
         reranked_by, debiased = pd.factorize(notes["debiased"].where(notes["edited"]))
         rerankers = tuple((self._for(name) or self)._fitted(len(queries)) for name in debiased)
         return Served(edited, rerankers, reranked_by.astype(np.int32))
+
+    def _caveats(self, inputs: Inputs) -> Iterator[str]:
+        if share := self._share_fitted_on(inputs):
+            yield (
+                f"was fitted on rows that it is measured on ({share:.0%} of its rows are in the gallery), which "
+                "flatters it. Audit it on other rows, or audit its method, which is then fitted in each replicate."
+            )
+        if "top_k" in needs(self.method) and (k := self.record["top_k"]) not in inputs.depths():
+            yield f"was fitted for the top {k:,}, which this audit does not measure. Add that depth to `top_k`."
+        fitted, audited = self.record["concepts"], [c.name for spec in inputs.specs for c in spec.concepts]
+        if not set().union(*map(columns_of, fitted)) & set().union(*map(columns_of, audited)):
+            yield f"was fitted for {joined(list(fitted))}, and `debias` names {joined(audited)}. Check the file."
 
     def _share_fitted_on(self, inputs: Inputs) -> float:
         if self._fitted_rows is not None:

@@ -1,6 +1,5 @@
 """Galleries and queries in any form that users give them, as stores that belong together."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, overload
@@ -47,7 +46,7 @@ def open_queries(source: Any) -> Store | QueryTexts:
     source = one_or_many(source, words=2)  # one word is more likely a mistyped name
     if isinstance(source, QueryTexts) or not is_embedded(source):
         return QueryTexts.read(source)
-    queries = _named(load_store(source), source)
+    queries = _named(load_store(source))
     limits.check(len(queries), limits.QUERIES, f"queries in {queries.name}", "Split them between several runs.")
     check_rows(queries)
     return queries
@@ -129,7 +128,7 @@ def _refuse_other_model(store: Store, model: str, revision: str | None, role: st
     )
 
 
-def _named(queries: Store, source: Any) -> Store:
+def _named(queries: Store) -> Store:
     """Name bare rows by their column of texts, by the lines of FILE.txt beside FILE.npy, or else by number."""
     if queries.name == "the embeddings":
         queries = replace(queries, name="the queries")
@@ -137,8 +136,7 @@ def _named(queries: Store, source: Any) -> Store:
         return queries
     if (column := column_named(queries.labels, *QUERY_COLUMNS)) is not None:
         return replace(queries, ids=as_ids(queries.labels[column]))
-    is_file = isinstance(source, str | os.PathLike) and Path(source).is_file()
-    if is_file and (beside := Path(source).with_suffix(".txt")).is_file():
+    if Path(queries.name).is_file() and (beside := Path(queries.name).with_suffix(".txt")).is_file():
         texts = read_queries(beside)["query"].tolist()
         if len(texts) == len(queries):
             return replace(queries, ids=np.array(texts))

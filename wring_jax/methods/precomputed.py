@@ -1,7 +1,7 @@
 """Fixes that are made already, as methods, so that an audit can measure them. They learn nothing from a replicate."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -75,5 +75,5 @@ class Fix(ABC):
         """The edit of a store of queries, which are to search the store `gallery`, at each strength."""
 
     @abstractmethod
-    def _share_fitted_on(self, inputs: Any) -> float:
-        """The share of the labelled rows that it learned from which are in the gallery of an audit's `Inputs`."""
+    def _caveats(self, inputs: Any) -> Iterator[str]:
+        """Why an audit with these `Inputs` may misjudge it. Each sentence lacks its subject."""

@@ -13,8 +13,7 @@ import pandas as pd
 from wring_jax.audit.comparison import compare
 from wring_jax.audit.inputs.settings import REFERENCE_METHODS
 from wring_jax.audit.result import AuditResult
-from wring_jax.data.concepts import MODEL_LABELLED
-from wring_jax.data.names import column_key
+from wring_jax.data.concepts import columns_of
 from wring_jax.formatting import points
 from wring_jax.metrics.significance import LEVEL
 
@@ -52,11 +51,6 @@ def _shares(result: AuditResult, debiased: str, top_k: int, concept: str, method
     return rows.astype({"group": str}).assign(excess=rows["share"] - rows["expected"])
 
 
-def parts_of(concept: str) -> set[str]:
-    """The columns that a concept, an intersection or the model's guess of either is made from."""
-    return {column_key(part.removesuffix(MODEL_LABELLED)) for part in concept.split(":")}
-
-
 @dataclass(frozen=True)
 class Debiasing:
     result: AuditResult
@@ -89,9 +83,9 @@ class Debiasing:
     @cached_property
     def related(self) -> list[str]:
         """Their parts, intersections and guesses, whose change is intended and so no side effect."""
-        parts = set().union(*map(parts_of, self.concepts))
+        parts = set().union(*map(columns_of, self.concepts))
         others = [name for name in self.result.run["concepts"] if name not in self.concepts]
-        return [name for name in others if parts & parts_of(name)]
+        return [name for name in others if parts & columns_of(name)]
 
     @cached_property
     def watched(self) -> list[str]:

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from wring_jax.data.concepts import columns_of
 from wring_jax.formatting import counted, joined, percent, points
-from wring_jax.report.debiasing import Debiasing, parts_of
+from wring_jax.report.debiasing import Debiasing
 from wring_jax.report.recommendation import LEAST_RISE, Recommendation, fit_command, recommend
 
 # A gap that is real, but less than this above chance, is called slight.
@@ -35,9 +36,12 @@ class Finding:
             lines = facts[f"In the top {other.top_k:,}"] = [_headline(other, concept) for concept in other.concepts]
             if (advice := recommend(other)).method:
                 lines.append(f"The method to use there is {advice.method}. {advice.cost}".rstrip())
+            elif other.methods and any(map(other.is_biased, other.concepts)):
+                lines.append(f"The method to use there: {advice.reason}")
         facts["Guesses"] = _guesses(debiasing)
-        warnings = (_rests_on_guesses, _few_labels, _other_biases, _rises)
-        facts["Take care"] = [line for lines_of in warnings for line in lines_of(debiasing)]
+        facts["Take care"] = _rests_on_guesses(debiasing) + _few_labels(debiasing)
+        for each in reversed(debiasing.at_each_depth):
+            facts["Take care"] += _other_biases(each) + _rises(each)
         headlines = [_headline(debiasing, concept) for concept in debiasing.concepts]
         return cls(headlines, {title: lines for title, lines in facts.items() if lines}, recommended)
 
@@ -113,19 +117,19 @@ def describe_guesses(records: dict) -> list[str]:
 def _guesses(debiasing: Debiasing) -> list[str]:
     """What the model labelled and how well, leaving out the concepts that only other debiasings edit."""
     run = debiasing.result.run
-    edited = {part for names in run["debiased"].values() for name in names for part in parts_of(name)}
-    elsewhere = edited.difference(*map(parts_of, debiasing.concepts))
+    edited = {part for names in run["debiased"].values() for name in names for part in columns_of(name)}
+    elsewhere = edited.difference(*map(columns_of, debiasing.concepts))
     records = run.get("pseudo_labels", {})
-    return describe_guesses({name: record for name, record in records.items() if not parts_of(name) & elsewhere})
+    return describe_guesses({name: record for name, record in records.items() if not columns_of(name) & elsewhere})
 
 
 def _few_labels(debiasing: Debiasing) -> list[str]:
     """Warn of each guessed concept whose true labels are too few to measure its gap well."""
     run, lines = debiasing.result.run, []
-    guessed = set().union(*map(parts_of, run.get("pseudo_labels", ())))
+    guessed = set().union(*map(columns_of, run.get("pseudo_labels", ())))
     for name in debiasing.concepts:
         labelled, unlabelled = sum(run["concepts"][name]["groups"].values()), run["concepts"][name]["unlabelled"]
-        if parts_of(name) & guessed and labelled < unlabelled:
+        if columns_of(name) & guessed and labelled < unlabelled:
             lines.append(
                 f"The true gap for {name} rests on {labelled:,} labelled items, about "
                 f"{debiasing.top_k * labelled / (labelled + unlabelled):,.0f} in each list, so it is noisy: read it "

@@ -46,7 +46,8 @@ def recommend(debiasing: Debiasing) -> Recommendation:
         and debiasing.figure(method, concepts[0], "undefined") < 0.5
     }
     if not gains:
-        return Recommendation(None, "None of these methods, since none removes much of the gap. Try others.")
+        others = "others" if "rerank" in debiasing.methods else "others, such as rerank"
+        return Recommendation(None, f"None of these methods, since none removes much of the gap. Try {others}.")
 
     harms = {method: raised for method in gains if (raised := _raised_concepts(debiasing, method))}
     harmless = {method: gain for method, gain in gains.items() if method not in harms}
@@ -57,15 +58,16 @@ def recommend(debiasing: Debiasing) -> Recommendation:
 
     reasons = [_effect(debiasing, chosen)]
     if not _lowers_gap(debiasing, chosen):
-        reasons.append("The choice is tentative, since this audit cannot tell the gain from noise.")
+        doubt = "cannot tell the gain from noise" if debiasing.has_intervals else "has no intervals"
+        reasons.append(f"The choice is tentative, since this audit {doubt}.")
     reasons += _standing(debiasing, chosen, [method for method in harmless if method != chosen])
     if chosen != best:
         reasons.append(_comparison(debiasing, chosen, best, *_cost(debiasing, best), opening="The"))
-    moves = {method: _move(debiasing, method, raised[0]) for method, raised in harms.items()}
-    reasons += [f"{method} is passed over, since with it {move}." for method, move in moves.items() if method != chosen]
+    reasons += [_harm(debiasing, method, raised, chosen) for method, raised in harms.items() if method != chosen]
     costs = [_side_effect(debiasing, chosen)] if debiasing.watched else []
     if chosen in harms:
-        costs.append(f"Take care: with {chosen} {moves[chosen]}, and no method tried helps without such a cost.")
+        move = _move(debiasing, chosen, harms[chosen][0])
+        costs.append(f"Take care: with {chosen} {move}, and no method tried helps without such a cost.")
     return Recommendation(chosen, " ".join(reasons), " ".join(costs))
 
 
@@ -90,6 +92,16 @@ def _raised_concepts(debiasing: Debiasing, method: str) -> list[str]:
         if rise >= LARGE_RISE or (rise >= LEAST_RISE and debiasing.is_smaller("baseline", method, concept))
     ]
     return sorted(raised, key=rises.__getitem__, reverse=True)
+
+
+def _harm(debiasing: Debiasing, method: str, raised: list[str], chosen: str) -> str:
+    """A sentence on the gaps that a method raises. A rise that the chosen method shares is not held against it."""
+    for concept in raised:
+        ours, theirs = (_added_gap(debiasing, name, [concept]) for name in (chosen, method))
+        if ours < theirs / 2 or debiasing.is_smaller(chosen, method, concept):
+            return f"{method} is passed over, since with it {_move(debiasing, method, concept)}."
+    shared = points(debiasing.figure(chosen, raised[0]))
+    return f"With {method} {_move(debiasing, method, raised[0])}, and with {chosen} it is {shared}."
 
 
 def _cost(debiasing: Debiasing, method: str) -> tuple[str, str]:

@@ -52,8 +52,9 @@ def _print(result: AuditResult, console: Console) -> None:
         console.print()
     replicates = counted(settings["bootstraps"], "replicate")
     goal = "its target or its share" if settings["target"] else "its share"
+    depth = f"{settings['top_k']:,}" if len(settings["depths"]) == 1 else "k"
     console.print(
-        f"A gap is the most that a group's share of the top {settings['top_k']:,} differs from {goal} of "
+        f"A gap is the most that a group's share of the top {depth} differs from {goal} of "
         f"the gallery. Figures are percentage points, over {replicates}."
         + (" Your own metrics are in their own units." if settings.get("metrics") else "")
     )

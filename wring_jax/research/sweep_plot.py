@@ -8,8 +8,8 @@ import pandas as pd
 from matplotlib import pyplot
 from matplotlib.axes import Axes
 
+from wring_jax.data.concepts import columns_of
 from wring_jax.errors import InputError, one_of
-from wring_jax.report.debiasing import parts_of
 from wring_jax.report.plots import cost_label, gap_label, label_axes
 from wring_jax.report.style import GREY, looks
 
@@ -23,8 +23,8 @@ def plot_sweep(swept: "Sweep", debiased: str | None, held: Mapping[str, Any]) ->
     (name, values), concepts = next(iter(swept.over.items())), swept.run["debiased"][debiased]
     table, held = _held_rows(swept, held)
     table = table[table["debiased"] == debiased]
-    parts = set().union(*map(parts_of, concepts))
-    watched = [concept for concept in table["concept"].unique() if not parts & parts_of(concept)]
+    parts = set().union(*map(columns_of, concepts))
+    watched = [concept for concept in table["concept"].unique() if not parts & columns_of(concept)]
     is_numeric = pd.api.types.is_numeric_dtype(table[name])
     places: Any = np.unique(np.asarray(values, float)) if is_numeric else list(dict.fromkeys(map(str, values)))
 

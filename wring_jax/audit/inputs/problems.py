@@ -90,11 +90,8 @@ def _as_method(name: str, fix: Any, queries: Store, inputs: Inputs) -> Method:
     if inputs.specs[0].kept:
         warn(f"{name} is already made, so `keep` does not change it. To keep a concept, fit it with `keep`.")
     if isinstance(fix, Fix):
-        if share := fix._share_fitted_on(inputs):
-            warn(
-                f"{name} was fitted on rows that it is measured on ({share:.0%} of its rows are in the gallery), which "
-                "flatters it. Audit it on other rows, or audit its method, which is then fitted in each replicate."
-            )
+        for caveat in fix._caveats(inputs):
+            warn(f"{name} {caveat}")
         strengths = [variant.strength for variant in inputs.settings.variants_of(name)]
         return fix._serve(queries, inputs.store, strengths, inputs.settings.model)
     edited = as_queries(fix, inputs.store, model=inputs.settings.model)
