@@ -1,7 +1,9 @@
 """The pictures of a store's rows, found by the rule that joins labels."""
 
 import io
+import os
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -49,7 +51,9 @@ def thumbnails(
     except (InputError, OSError):
         return [None] * len(rows)
     places = _located[store][1]
-    made = {row: _thumbnail(images, places[row], size) for row in set(rows) if places[row] >= 0}
+    found = [row for row in set(rows) if places[row] >= 0]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        made = dict(zip(found, pool.map(lambda row: _thumbnail(images, places[row], size), found), strict=True))
     return [made.get(row) for row in rows]
 
 
