@@ -293,7 +293,9 @@ def count_lists(
         counted = count_groups(rows, concept.codes, len(concept.groups), dtype, portable)
         counts.append((counted, _target_shares(problem, split, concept)))
     common = count_common(rows, rows[0], len(problem.gallery), portable)
-    return counts, common.astype(dtype) / problem.length_at(rows.shape[-1]).astype(dtype)
+    length = problem.length_at(rows.shape[-1])
+    # XLA divides by a rounded reciprocal, which would give an unchanged list some turnover.
+    return counts, jnp.where(common == length, 1, common.astype(dtype) / length.astype(dtype))
 
 
 def _measure(problem: Problem, split: Split, ranking: Ranking) -> tuple[dict[str, Array], Array, Array, Array | None]:
