@@ -32,7 +32,7 @@ _LONGEST_BLOCK, _LONGEST_SLOW_BLOCK = 250, 50
 # The halves use the audit's own program, unless its blocks are this many times longer than they need.
 _WORTH_A_PROGRAM = 1.25
 # More working memory than this gains little.
-_ENOUGH_BYTES = 2_000_000_000
+_ENOUGH_BYTES = 1_600_000_000
 
 
 class Plan(NamedTuple):

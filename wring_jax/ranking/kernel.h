@@ -185,19 +185,28 @@ struct Tile {
     std::fill(std::copy(source + row, source + rows, out), out + kBlock, 0.0f);
   }
 
-  template <class Isa>
-  void score(Size block, const float* base, const float* steps, float* out) const {
+  // A block's scores for `kLists` lists of one query, which share the loads. List i's go to out[i * kTile].
+  template <class Isa, int kLists = 1>
+  void score(Size block, const float* base, const float* steps, Size steps_stride, float* out) const {
     using Vector = typename Isa::Vector;
-    constexpr int kVectors = kBlock * sizeof(float) / sizeof(Vector);
+    constexpr int kVectors = kBlock * sizeof(float) / sizeof(Vector), kInRegisters = std::min(kVectors, 8 / kLists);
     const float* source = base + start(block);
     if (start(block) + kBlock > rows) copy_block(base, start(block), out), source = out;
-    Vector sums[kVectors];
-    for (int v = 0; v < kVectors; v++) sums[v] = reinterpret_cast<const Vector*>(source)[v];
-    for (Size a = 0; a < rank; a++) {
-      const Vector* products = reinterpret_cast<const Vector*>(thin + (block * rank + a) * kBlock);
-      for (int v = 0; v < kVectors; v++) sums[v] += steps[a] * products[v];
+    for (int from = 0; from < kVectors; from += kInRegisters) {
+      Vector sums[kLists][kInRegisters];
+      for (int i = 0; i < kLists; i++) {
+        for (int v = 0; v < kInRegisters; v++) sums[i][v] = reinterpret_cast<const Vector*>(source)[from + v];
+      }
+      for (Size a = 0; a < rank; a++) {
+        const Vector* products = reinterpret_cast<const Vector*>(thin + (block * rank + a) * kBlock) + from;
+        for (int v = 0; v < kInRegisters; v++) {
+          for (int i = 0; i < kLists; i++) sums[i][v] += steps[i * steps_stride + a] * products[v];
+        }
+      }
+      for (int i = 0; i < kLists; i++) {
+        for (int v = 0; v < kInRegisters; v++) reinterpret_cast<Vector*>(out + i * kTile)[from + v] = sums[i][v];
+      }
     }
-    for (int v = 0; v < kVectors; v++) reinterpret_cast<Vector*>(out)[v] = sums[v];
   }
 };
 
@@ -239,7 +248,11 @@ class Selector {
           // The replicates take turns to fetch this query's next tile.
           const float* base = job_.base_of(first_replicate + r, first_query + q);
           if (row + 2 * kTile <= job_.rows) prefetch(base + row + kTile, r, kTile, replicates);
-          each_list(r, q, [&](Size b, Size c, Candidates& list) { scan(tiles[r], base, job_.steps_of(b, c), list); });
+          for (Size v = 0; v < variants; v += 2) {
+            const float* steps = job_.steps_of(first_replicate + r, v * job_.queries + first_query + q);
+            Candidates* lists = &lists_[(r * queries + q) * variants + v];
+            v + 1 < variants ? scan<2>(tiles[r], base, steps, lists) : scan<1>(tiles[r], base, steps, lists);
+          }
         }
       }
     }
@@ -304,7 +317,7 @@ class Selector {
     for (Size block = 0; block < blocks; block++) {
       float* scored = scores + block * kBlock;
       if (block + 6 < blocks) prefetch(base + sample_.start(block + 6), 0, kBlock, 1);
-      sample_.score<Isa>(block, base, steps, scored);
+      sample_.score<Isa>(block, base, steps, 0, scored);
       for (Size i = 0; i < kBlock; i++) highs[i] = scored[i] > highs[i] ? scored[i] : highs[i];
     }
     // The least of the lanes' best scores is under the threshold, unless much of the gallery is wanted.
@@ -325,14 +338,21 @@ class Selector {
     }
   }
 
-  // Add the tile's rows that score over the threshold. A full list keeps its best, and raises its threshold.
-  void scan(const Tile& tile, const float* base, const float* steps, Candidates& list) {
-    alignas(64) float scores[kTile];
-    uint64_t hits[kTile / kBlock];
+  // Score a tile for successive variants of one query.
+  template <int kLists>
+  void scan(const Tile& tile, const float* base, const float* steps, Candidates* lists) {
+    alignas(64) float scores[kLists * kTile];
+    uint64_t hits[kLists][kTile / kBlock];
     for (Size block = 0; block < tile.blocks; block++) {
-      tile.score<Isa>(block, base, steps, scores + block * kBlock);
-      hits[block] = Isa::above(scores + block * kBlock, list.threshold) & tile.drawn[block];
+      float* scored = scores + block * kBlock;
+      tile.score<Isa, kLists>(block, base, steps, job_.queries * job_.rank, scored);
+      for (int i = 0; i < kLists; i++) hits[i][block] = Isa::above(scored + i * kTile, lists[i].threshold) & tile.drawn[block];
     }
+    for (int i = 0; i < kLists; i++) collect(tile, scores + i * kTile, hits[i], lists[i]);
+  }
+
+  // Add the tile's rows that score over the threshold. A full list keeps its best, and raises its threshold.
+  void collect(const Tile& tile, const float* scores, const uint64_t* hits, Candidates& list) {
     uint16_t offsets[kTile + 4];
     Size found = 0;
     for (Size block = 0; block < tile.blocks; block++) {
@@ -358,7 +378,7 @@ class Selector {
   void scan_all(Size b, Size c, const Drawn& drawn, Candidates& list) {
     for (Size row = 0; row < job_.rows; row += kTile) {
       tile_.load(job_, b, drawn, row, kBlock, kTile / kBlock);
-      scan(tile_, job_.base_of(b, c), job_.steps_of(b, c), list);
+      scan<1>(tile_, job_.base_of(b, c), job_.steps_of(b, c), &list);
     }
   }
 
