@@ -34,7 +34,7 @@ def main() -> None:
         before = gaps(large)
         show_peak("wring, 100 replicates", run_audit(large, 100, *BUDGET))
         print(
-            f"    {(gaps(large) != before).any(axis=1).sum():,} of {len(before):,} results differ between the budgets"
+            f"    {((gaps(large) - before).abs() > 1e-6).any(axis=1).sum():,} of {len(before):,} results differ by a tie"
         )
         for method in ("leace", "quantile", "rerank"):
             show_peak(f"{method}, 2 replicates", run_audit(large, 2, "--methods", method, *BUDGET))

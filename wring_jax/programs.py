@@ -1,5 +1,7 @@
 """Compiled programs. Only the latest few are kept, since each holds tens of megabytes."""
 
+import ctypes
+import platform
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
@@ -37,12 +39,21 @@ def _jitted(function: Callable[..., Any], options: tuple[Any, ...], signature: A
     return jax.jit(program)
 
 
+def _trim_heap() -> None:
+    """glibc would keep the hundreds of megabytes that reading and compiling have freed."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def run_compiled(function: Callable[..., Any], *arguments: Any, most_bytes: int | None = None, **static: Any) -> Any:
     """`jax.jit(function)(*arguments, **static)`. It is refused if it plans over `most_bytes` of working memory."""
     leaves, structure = jax.tree.flatten(arguments)
     program = _jitted(function, tuple(static.items()), (structure, tuple(map(jax.typeof, leaves))))
     if most_bytes is not None:
-        plan = program.lower(*arguments).compile().memory_analysis()
+        lowered = program.lower(*arguments)
+        _trim_heap()
+        plan = lowered.compile().memory_analysis()
+        _trim_heap()
         needed = _UNPLANNED * (plan.temp_size_in_bytes + plan.output_size_in_bytes)
         if needed > most_bytes:
             raise InputError(
