@@ -33,9 +33,8 @@ def main() -> None:
 
         before = gaps(large)
         show_peak("wring, 100 replicates", run_audit(large, 100, *BUDGET))
-        print(
-            f"    {((gaps(large) - before).abs() > 1e-6).any(axis=1).sum():,} of {len(before):,} results differ by a tie"
-        )
+        changed = ((gaps(large) - before).abs() > 1e-6).any(axis=1).sum()
+        print(f"    {changed:,} of {len(before):,} results differ between the budgets by more than rounding")
         for method in ("leace", "quantile", "rerank"):
             show_peak(f"{method}, 2 replicates", run_audit(large, 2, "--methods", method, *BUDGET))
             inputs = [large / "gallery.npy", "--labels", large / "labels.csv", "--debias", "race", "--top-k", TOP_K]
