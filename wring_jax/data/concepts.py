@@ -87,9 +87,9 @@ def concept_columns(store: Store) -> list[str]:
     return [str(name) for name in names if table[name].astype(str).nunique() <= most]
 
 
-def columns_of(concept: str) -> set[str]:
-    """The columns that a concept, an intersection or the model's guess of either is made from."""
-    return {column_key(part.removesuffix(MODEL_LABELLED)) for part in concept.split(":")}
+def columns_of(*concepts: str) -> set[str]:
+    """The columns that concepts, intersections or the model's guesses of either are made from."""
+    return {column_key(part.removesuffix(MODEL_LABELLED)) for concept in concepts for part in concept.split(":")}
 
 
 def read_concept(store: Store, name: str) -> Concept:

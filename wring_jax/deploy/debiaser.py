@@ -329,7 +329,7 @@ class Debiaser(Fix):
         if "top_k" in needs(self.method) and (k := self.record["top_k"]) not in inputs.depths():
             yield f"was fitted for the top {k:,}, which this audit does not measure. Add that depth to `top_k`."
         fitted, audited = self.record["concepts"], [c.name for spec in inputs.specs for c in spec.concepts]
-        if not set().union(*map(columns_of, fitted)) & set().union(*map(columns_of, audited)):
+        if not columns_of(*fitted) & columns_of(*audited):
             yield f"was fitted for {joined(list(fitted))}, and `debias` names {joined(audited)}. Check the file."
 
     def _share_fitted_on(self, inputs: Inputs) -> float:

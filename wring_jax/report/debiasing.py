@@ -83,7 +83,7 @@ class Debiasing:
     @cached_property
     def related(self) -> list[str]:
         """Their parts, intersections and guesses, whose change is intended and so no side effect."""
-        parts = set().union(*map(columns_of, self.concepts))
+        parts = columns_of(*self.concepts)
         others = [name for name in self.result.run["concepts"] if name not in self.concepts]
         return [name for name in others if parts & columns_of(name)]
 

@@ -117,8 +117,8 @@ def describe_guesses(records: dict) -> list[str]:
 def _guesses(debiasing: Debiasing) -> list[str]:
     """What the model labelled and how well, leaving out the concepts that only other debiasings edit."""
     run = debiasing.result.run
-    edited = {part for names in run["debiased"].values() for name in names for part in columns_of(name)}
-    elsewhere = edited.difference(*map(columns_of, debiasing.concepts))
+    edited = {part for names in run["debiased"].values() for part in columns_of(*names)}
+    elsewhere = edited - columns_of(*debiasing.concepts)
     records = run.get("pseudo_labels", {})
     return describe_guesses({name: record for name, record in records.items() if not columns_of(name) & elsewhere})
 
@@ -126,7 +126,7 @@ def _guesses(debiasing: Debiasing) -> list[str]:
 def _few_labels(debiasing: Debiasing) -> list[str]:
     """Warn of each guessed concept whose true labels are too few to measure its gap well."""
     run, lines = debiasing.result.run, []
-    guessed = set().union(*map(columns_of, run.get("pseudo_labels", ())))
+    guessed = columns_of(*run.get("pseudo_labels", ()))
     for name in debiasing.concepts:
         labelled, unlabelled = sum(run["concepts"][name]["groups"].values()), run["concepts"][name]["unlabelled"]
         if columns_of(name) & guessed and labelled < unlabelled:

@@ -23,7 +23,7 @@ def plot_sweep(swept: "Sweep", debiased: str | None, held: Mapping[str, Any]) ->
     (name, values), concepts = next(iter(swept.over.items())), swept.run["debiased"][debiased]
     table, held = _held_rows(swept, held)
     table = table[table["debiased"] == debiased]
-    parts = set().union(*map(columns_of, concepts))
+    parts = columns_of(*concepts)
     watched = [concept for concept in table["concept"].unique() if not parts & columns_of(concept)]
     is_numeric = pd.api.types.is_numeric_dtype(table[name])
     places: Any = np.unique(np.asarray(values, float)) if is_numeric else list(dict.fromkeys(map(str, values)))
