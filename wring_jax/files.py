@@ -136,8 +136,10 @@ def atomic_write(path: Path) -> Iterator[Path]:
 
 def check_version(path: Path | str, kind: str, version: object, newest: int) -> None:
     """Refuse a stored file from a later release, or one with no version."""
-    if not isinstance(version, int) or isinstance(version, bool) or version < 1:
+    if version is None:
         raise InputError(f"{path} is not a wring_jax {kind}: it has no format version. Check the path.")
+    if not isinstance(version, int) or isinstance(version, bool) or version < 1:
+        raise InputError(f"{path} has the format version {version!r}. Write a whole number, such as {newest}.")
     if version > newest:
         raise InputError(
             f"{path} is a {kind} of format version {version}, and this release reads up to {newest}. Upgrade wring_jax."

@@ -177,6 +177,11 @@ def test_a_comparison_with_no_split_says_why_it_has_no_interval(audit, data):
     assert result.run["settings"]["interval"] == "none"
 
 
+def test_a_comparison_of_a_metric_that_was_not_measured_says_so(audit):
+    with pytest.warns(wj.WringWarning, match="no figure of precision"):
+        assert wj.compare(audit(), metric="precision")[TESTED].isna().all(axis=None)
+
+
 def test_a_saved_result_keeps_its_halves(result, tmp_path):
     result.save(tmp_path)
     loaded = wj.load_result(tmp_path)

@@ -46,6 +46,25 @@ def test_the_favoured_group_and_the_worst_query_are_named_only_where_there_is_bi
     assert f"In the top 50, retrieval is biased by {CONCEPT} (a gap of" in control.facts["Take care"][0]
 
 
+@pytest.mark.parametrize(
+    ("short", "words"),
+    [
+        (gaps(baseline=0.2, wring=0.15, rerank=0.04), "The method to use there is rerank."),
+        (gaps(baseline=0.2, wring=0.2, rerank=0.21), "The method to use there: None of these methods"),
+        (gaps(baseline=0.02, wring=0.01, rerank=0.02), "no evidence"),
+    ],
+)
+def test_each_depth_has_its_own_advice(planted, short, words):
+    long, short = planted(gaps(baseline=0.1, wring=0.03, rerank=0.08)).result, planted(short).result
+    both = {
+        name: pd.concat([getattr(short, name).assign(top_k=10), getattr(long, name)], ignore_index=True)
+        for name in ("results", "shuffles")
+    }
+    run = long.run | {"settings": long.run["settings"] | {"depths": [10, 50]}}
+    finding = Finding.of(Debiasing.each(replace(long, run=run, **both))[0])
+    assert finding.recommended.method == "wring" and words in finding.facts["In the top 10"][-1]
+
+
 def test_queries_that_lean_opposite_ways_are_counted(planted):
     debiasing = planted(gaps(baseline=0.2))
     shares = {"query_index": [0, 0, 1, 1, 2, 2], "group": list("ab") * 3, "share": [0.7, 0.3, 0.6, 0.4, 0.2, 0.8]}

@@ -265,6 +265,7 @@ def test_rows_can_be_chosen_and_labels_recoded(config):
         ({"top": "bootstraps = 0"}, "toy.toml: bootstraps is 0"),
         ({"top": "bootstraps = "}, "toy.toml is not valid TOML"),
         ({"top": "version = 2"}, "Upgrade wring_jax"),
+        ({"top": 'version = "1"'}, "format version '1'. Write a whole number"),
         ({"top": 'methods = "wrng"'}, "toy.toml: There is no method 'wrng'"),
         ({"top": 'methods = "fairerclip"'}, "cannot debias retrieval"),
         ({"top": 'directions = "image"'}, "directions.1 is 'image'"),

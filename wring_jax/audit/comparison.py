@@ -131,6 +131,11 @@ def compare(
         tables.append(named.assign(**{over: table["difference_count"]}, wins=_wins(pairs, kept_apart, metric)))
     if not tables:
         raise InputError("The result has only the baseline, so there is nothing to compare. Give a second result.")
+    if any(np.isnan(each._metrics.values[metric]).all() for each in (result, other or result)):
+        warn(
+            f"A result has no figure of {metric} to compare. It may be older than that metric, or lack its inputs, "
+            "such as the relevant rows for precision. Run it again with them."
+        )
     if over == "replicates" and min(each.run["settings"]["bootstraps"] for each in (result, other or result)) < 2:
         warn(
             "The result has one replicate, so a difference has no interval or p-value. Run the audit with `split` "
