@@ -131,21 +131,27 @@ def compare(
         tables.append(named.assign(**{over: table["difference_count"]}, wins=_wins(pairs, kept_apart, metric)))
     if not tables:
         raise InputError("The result has only the baseline, so there is nothing to compare. Give a second result.")
-    if any(np.isnan(each._metrics.values[metric]).all() for each in (result, other or result)):
+    _warn_of_missing_figures([result] if other is None else [result, other], metric, over)
+    table = pd.concat(tables, ignore_index=True)
+    return table.assign(p_value=holm(table["p_value"].to_numpy())) if correction else table
+
+
+def _warn_of_missing_figures(results: Sequence[Any], metric: str, over: str) -> None:
+    if any(np.isnan(result._metrics.values[metric]).all() for result in results):
         warn(
             f"A result has no figure of {metric} to compare. It may be older than that metric, or lack its inputs, "
             "such as the relevant rows for precision. Run it again with them."
         )
-    if over == "replicates" and min(each.run["settings"]["bootstraps"] for each in (result, other or result)) < 2:
+    if over == "queries":
+        return
+    settings = [result.run["settings"] for result in results]
+    if min(each["bootstraps"] for each in settings) < 2:
         warn(
             "The result has one replicate, so a difference has no interval or p-value. Run the audit with `split` "
             "holdout and several `bootstraps`, or compare with over='queries'."
         )
-    intervals = {Design.of(each.run["settings"]).interval for each in (result, other or result)}
-    if over == "replicates" and intervals == {"halves", "conservative"}:
+    if {Design.of(each).interval for each in settings} == {"halves", "conservative"}:
         warn_of_no_halves("Only one of the results has halves")
-    table = pd.concat(tables, ignore_index=True)
-    return table.assign(p_value=holm(table["p_value"].to_numpy())) if correction else table
 
 
 def _pairings(result: Any, other: Any, method: Any, against: Any) -> list[tuple[str, str]]:
