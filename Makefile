@@ -1,16 +1,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-BENCHMARKS ?= sweep vmapped research scale kernel theory encoder words explorer latency
+BENCHMARKS ?= sweep vmapped first device research scale kernel theory encoder words explorer latency
 
-KERNEL := $(or $(wildcard wring_jax/ranking/_kernel*.so),missing-kernel)
-KERNEL_SOURCES := $(wildcard wring_jax/ranking/*.cc wring_jax/ranking/*.h)
 # Each worker has a core, so a library's own threads would only spin against the other worker.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 # These run a second time with XLA's optimiser on, as users have it.
 OPTIMISED := tests/ranking tests/kernels tests/audit/test_agreement.py tests/audit/test_core.py
 
-.PHONY: install demo test test-slow sanitize lint docs bench missing-kernel
+.PHONY: install demo test test-slow lint docs bench
 
 install: $(VENV)/.base
 
@@ -23,9 +21,6 @@ test: $(VENV)/.test
 test-slow: $(VENV)/.test
 	$(PYTEST) -m slow $(ARGS)
 	XLA_FLAGS= $(PYTEST) -m 'not slow' $(OPTIMISED)
-
-sanitize: $(VENV)/.test
-	tests/ranking/sanitize $(BIN)/python
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -42,9 +37,7 @@ bench: $(VENV)/.test
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
-# The old kernel goes first, so that a build that fails cannot leave it in use.
-$(VENV)/.base: pyproject.toml setup.py $(KERNEL_SOURCES) $(KERNEL) | $(BIN)/pip
-	rm -f wring_jax/ranking/_kernel*.so
+$(VENV)/.base: pyproject.toml setup.py | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
 	$(BIN)/python -m compileall -q wring_jax
 	touch $@

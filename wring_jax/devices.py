@@ -1,13 +1,16 @@
 """Spreading a batch over this host's devices, and work over hosts, through JAX's own sharding."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from functools import cache
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from wring_jax.errors import HostLost
 
 Tree = TypeVar("Tree")
 
@@ -22,14 +25,6 @@ def padded(size: int) -> int:
     return size + -size % jax.local_device_count()
 
 
-def shareable(shape: tuple[int, ...], dtype: type) -> np.ndarray:
-    """An empty array, aligned so that a CPU device can use it without a copy."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.empty(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    return raw[start : start + size].view(dtype).reshape(shape)
-
-
 def split(tree: Any) -> Any:
     """Shard the first axis of every array over this host's devices."""
     return jax.device_put(tree, NamedSharding(_mesh(), PartitionSpec("batch")))
@@ -39,12 +34,19 @@ def replicated(tree: Any) -> Any:
     return jax.device_put(tree, NamedSharding(_mesh(), PartitionSpec()))
 
 
-def sharded(work: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """`work(whole, parts)`, with each device given its own part of the first axis of `parts`, and results joined."""
-    if jax.local_device_count() == 1:
-        return work
-    batch = PartitionSpec("batch")
-    return jax.shard_map(work, mesh=_mesh(), in_specs=(PartitionSpec(), batch), out_specs=batch, check_vma=False)
+def on_each_device(function: Callable[[Any], Tree], items: Sequence[Any]) -> list[Tree]:
+    """`function` of a few items at once, each on one of this host's devices."""
+    local, is_x64 = jax.local_devices(), jax.config.jax_enable_x64  # type: ignore[attr-defined]
+    if len(local) == 1:
+        return list(map(function, items))
+
+    def on_device(place: int) -> Tree:
+        with jax.default_device(local[place % len(local)]), jax.enable_x64(is_x64), jax.debug_nans(False):
+            return function(items[place])
+
+    with ThreadPoolExecutor(len(local)) as pool:
+        started = [pool.submit(copy_context().run, on_device, place) for place in range(len(items))]
+        return [each.result() for each in started]
 
 
 def is_mine(index: int) -> bool:
@@ -57,18 +59,30 @@ def is_leader() -> bool:
     return jax.process_index() == 0
 
 
+def exchange(content: bytes) -> list[bytes]:
+    """Every host's bytes, in the hosts' order."""
+    if jax.process_count() == 1:
+        return [content]
+    from jax.experimental.multihost_utils import process_allgather
+
+    try:
+        lengths = process_allgather(np.int32(len(content)))
+        gathered = process_allgather(np.frombuffer(content.ljust(lengths.max()), np.uint8))
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        raise HostLost(
+            f"Another host has stopped or cannot be reached ({str(error).splitlines()[0][:200]}). Start the same "
+            "command on every host again: finished work is kept."
+        ) from None
+    return [host[:length].tobytes() for host, length in zip(gathered, lengths, strict=True)]
+
+
 def from_each_host(tree: Tree) -> list[Tree]:
     """Every host's NumPy arrays, in the hosts' order. Their shapes and types must agree."""
     if jax.process_count() == 1:
         return [tree]
-    from jax.experimental.multihost_utils import process_allgather
+
+    def of_each_host(array: np.ndarray) -> list[np.ndarray]:
+        return [np.frombuffer(each, array.dtype).reshape(array.shape) for each in exchange(array.tobytes())]
 
     arrays, structure = jax.tree.flatten(tree)
-    # As bytes, since gathering would narrow 64-bit types.
-    gathered = process_allgather(np.frombuffer(b"".join(array.tobytes() for array in arrays), np.uint8))
-    ends = np.cumsum([array.nbytes for array in arrays])[:-1]
-
-    def restored(part: np.ndarray, like: np.ndarray) -> np.ndarray:
-        return np.frombuffer(part.tobytes(), like.dtype).reshape(like.shape)
-
-    return [jax.tree.unflatten(structure, map(restored, np.split(host, ends), arrays)) for host in gathered]
+    return [jax.tree.unflatten(structure, host) for host in zip(*map(of_each_host, arrays), strict=True)]

@@ -1,4 +1,4 @@
-"""The one error and the one warning that users see."""
+"""The errors and the one warning that users see."""
 
 import difflib
 import re
@@ -10,6 +10,10 @@ from contextvars import ContextVar
 
 class InputError(ValueError):
     """Something that the user can mend. The message names the file, the cause and the remedy."""
+
+
+class HostLost(RuntimeError):
+    """One of the hosts that share some work has stopped."""
 
 
 class WringWarning(UserWarning):

@@ -1,7 +1,5 @@
-"""Compiled programs. Only the latest few are kept, since each holds tens of megabytes."""
+"""Compiled programs. Only the latest are kept, so that a long-lived process stays bounded."""
 
-import ctypes
-import platform
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
@@ -9,14 +7,11 @@ from typing import Any
 import jax
 from jax.sharding import PartitionSpec, auto_axes, get_abstract_mesh, use_abstract_mesh
 
-from wring_jax.errors import InputError
-
-_KEPT = 16
-# Matrix products and factorisations take scratch memory that XLA's plan leaves out.
-_UNPLANNED = 1.25
+# An audit takes about ten. JAX itself would keep thousands, and each holds megabytes.
+_KEPT = 96
 
 
-def with_auto_axes(function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
+def with_auto_axes(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> Any:
     """Call `function` under jit. On a mesh with explicit axes, XLA chooses the shardings and results are replicated.
 
     Gathers, sorts and products of two sharded arrays have no one right sharding, so explicit axes refuse them.
@@ -39,25 +34,7 @@ def _jitted(function: Callable[..., Any], options: tuple[Any, ...], signature: A
     return jax.jit(program)
 
 
-def _trim_heap() -> None:
-    """glibc would keep the hundreds of megabytes that reading and compiling have freed."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
-
-
-def run_compiled(function: Callable[..., Any], *arguments: Any, most_bytes: int | None = None, **static: Any) -> Any:
-    """`jax.jit(function)(*arguments, **static)`. It is refused if it plans over `most_bytes` of working memory."""
+def run_compiled(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> Any:
+    """`jax.jit(function)(*arguments, **static)`."""
     leaves, structure = jax.tree.flatten(arguments)
-    program = _jitted(function, tuple(static.items()), (structure, tuple(map(jax.typeof, leaves))))
-    if most_bytes is not None:
-        lowered = program.lower(*arguments)
-        _trim_heap()
-        plan = lowered.compile().memory_analysis()
-        _trim_heap()
-        needed = _UNPLANNED * (plan.temp_size_in_bytes + plan.output_size_in_bytes)
-        if needed > most_bytes:
-            raise InputError(
-                f"The methods need {needed / 1e9:.2f} GB to work in, and the budget leaves {most_bytes / 1e9:.2f} GB. "
-                "Raise `memory`, or use fewer groups or dimensions."
-            )
-    return program(*arguments)
+    return _jitted(function, tuple(static.items()), (structure, tuple(map(jax.typeof, leaves))))(*arguments)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from wring_jax.audit.splits import warn_of_no_halves
+from wring_jax.audit.draw import warn_of_no_halves
 from wring_jax.audit.summary import Metrics, as_text, estimates, grid, group_means, paired_difference
 from wring_jax.data.names import listed
 from wring_jax.errors import InputError, choices, warn

@@ -1,7 +1,7 @@
 """`evaluate` and `replicate`: one replicate of an audit, as pure functions."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -9,25 +9,30 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from wring_jax.audit import evidence
-from wring_jax.audit.core import HostStates, Problem, count_lists, edit, edited_scores, rank_variants
+from wring_jax.audit import core
+from wring_jax.audit.core import Edits, Labels, Task
+from wring_jax.audit.evidence import SUPPLIED, Sources, Sums, directly
 from wring_jax.audit.splits import Split
 from wring_jax.data.concepts import Concept
 from wring_jax.errors import InputError
+from wring_jax.kernels.batching import Widths, chunked_call
 from wring_jax.kernels.flags import FATAL, Flag, flag_if
-from wring_jax.kernels.vectors import as_floats, dot, matmul, unit
-from wring_jax.methods import needs, registry
-from wring_jax.methods.base import Directions, Evidence, Method, State, unflagged
+from wring_jax.kernels.vectors import as_floats, dot, scaled_norm, unit
+from wring_jax.methods import registry
+from wring_jax.methods.base import Directions, Method, State, unflagged
 from wring_jax.methods.custom import name_of
 from wring_jax.methods.precomputed import Fix, Precomputed
-from wring_jax.metrics.retrieval import Parity, parity_of
+from wring_jax.methods.survey import TEXT, Shapes, Surveyed, survey, with_directions
+from wring_jax.metrics.retrieval import Parity
 from wring_jax.metrics.scores import check_depth, checked_groups, in_range, undefined_unless
 from wring_jax.programs import run_compiled
-from wring_jax.ranking.batching import chunked_call
-from wring_jax.ranking.top_rows import permutation
+from wring_jax.ranking.gallery import Gallery, Side
+from wring_jax.ranking.scores import MOST_RANK
+from wring_jax.ranking.select import Top, top_scores, width_for
+from wring_jax.ranking.threshold import ABSENT, WORD, top_mask
 
-# Under vmap, as many replicates are worked on at once as fit in this.
-_WORKING_BYTES, _WIDEST = 800_000_000, 50
+# Under vmap, as many replicates are worked on at once as fit in this many numbers.
+_WORKING_NUMBERS, _WIDEST = 200_000_000, 100
 
 
 class Evaluation(NamedTuple):
@@ -155,7 +160,7 @@ def _as_method(method: Any, queries: Any, directions: Directions, strength: Any)
         return method._serve_vectors(jnp.asarray(queries), strength)
     if method is None or isinstance(method, jax.Array | np.ndarray):
         return Precomputed(unflagged(jnp.asarray(queries if method is None else method, queries.dtype)))
-    return needs.with_directions(registry.get(method), directions)
+    return with_directions(registry.get(method), directions)
 
 
 def _problem(
@@ -171,8 +176,7 @@ def _problem(
     target: Any,
     directions: Directions,
     strength: Any,
-) -> Problem:
-    """The arguments, checked. The rows and queries keep their lengths, and the key has yet to be split."""
+) -> "_Problem":
     rows, queries = as_floats(*(getattr(each, "embeddings", each) for each in (gallery, queries)))
     if rows.ndim != 2 or queries.shape[1:] != rows.shape[1:]:
         raise InputError(f"gallery has shape {rows.shape} and queries {queries.shape}. Pass (rows, dim) for each.")
@@ -188,96 +192,140 @@ def _problem(
     concepts = [(groups, num_groups, goal), *((*concept, None) for concept in (watch or {}).values())]
     measured = tuple(Concept.unnamed(checked_groups(codes, len(rows), n), n, shares) for codes, n, shares in concepts)
 
-    typed_key = key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
-    sources = evidence.Sources(measured[:1], Evidence(sizes=(num_groups,), top_k=top_k, key=typed_key))
-    chosen = evidence.traced(
-        _as_method(method, queries, directions, strength), sources, len(queries), rows.shape, rows.dtype
-    )
-    if needs.reads_text(chosen) or chosen.fits_on_host:
+    chosen, dim = _as_method(method, queries, directions, strength), rows.shape[1]
+    shapes = Shapes((num_groups,), dim, rows=len(rows), queries=len(queries), top_k=top_k, dtype=rows.dtype)
+    surveyed = survey(chosen, shapes)
+    if surveyed.reads & TEXT or surveyed.on_host:
         raise InputError(f"{name_of(chosen)} needs text or the host, so only run_audit can run it.")
-    if searched == len(rows) and needs.reads_labels(chosen):
+    if searched == len(rows) and surveyed.reads_labels:
         raise InputError(f"{name_of(chosen)} learns from labels, and reference leaves it no rows. Raise it.")
-    needs.check_for_retrieval(chosen, name_of(chosen))
     if strength is None and isinstance(method, Fix):
         strength = jnp.asarray(method._strength, rows.dtype)
-    return Problem(
-        gallery=rows,
-        queries=queries,
-        methods=(chosen,),
-        strengths=(None if strength is None else strength[None],),
-        sources=sources,
-        measured=measured,
-        depths=(top_k,),
-        searched=searched,
-    )
+    typed_key = key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
+    return _Problem(surveyed, rows, queries, measured, typed_key, strength, int(top_k), searched)
 
 
-def _shared_arrays(problem: Problem) -> tuple[Any, ...]:
-    return problem.gallery, problem.queries, [concept.codes for concept in problem.measured]
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _Problem:
+    """The arguments, checked. The rows and queries keep their lengths. The first concept is the debiased one."""
+
+    surveyed: Surveyed
+    rows: Float[Array, "rows dim"]
+    queries: Float[Array, "queries dim"]
+    measured: tuple[Concept, ...]
+    key: PRNGKeyArray
+    strength: Float[Array, ""] | None
+    top_k: int = field(metadata={"static": True})
+    searched: int = field(metadata={"static": True})
+
+    @property
+    def shared(self) -> tuple[Any, ...]:
+        """The large arrays, which are seldom vmapped."""
+        return self.rows, self.queries, [concept.codes for concept in self.measured]
 
 
 def _prepared(shared: tuple[Any, ...]) -> tuple[Any, ...]:
-    """What all keys share: unit rows and queries, the scores, the codes, and whether every row is sound."""
+    """What all keys share: the gallery, what is supplied to methods, the codes, and whether every row is sound."""
     # A gallery that the caller closes over is a constant, on which XLA would do slow arithmetic while compiling.
     rows, queries, codes = jax.lax.optimization_barrier(shared)
     squares, queries = dot(rows, rows), unit(queries)
-
-    def rescaled_with_care() -> tuple[Array, Array]:
-        return unit(rows), jnp.all(dot(unit(rows), unit(rows)) > 0)
-
-    # `unit` allows for squares that overflow, which costs a second copy of the gallery.
+    # `scaled_norm` allows for squares that overflow, which costs another pass over the gallery.
     is_usual = jnp.all((squares > 1e-20) & (squares < 1e30))
-    rows, is_sound = jax.lax.cond(is_usual, lambda: (rows / jnp.sqrt(squares)[:, None], is_usual), rescaled_with_care)
-    return rows, queries, matmul(queries, rows.T), codes, is_sound
+    lengths = jax.lax.cond(is_usual, lambda: jnp.sqrt(squares), lambda: scaled_norm(rows))
+    gallery = Gallery(rows, 1 / lengths)
+    supplied = {"queries": queries, "gallery": gallery.unit(), "scores": gallery.scores(queries)}
+    return gallery, supplied, codes, jnp.all((lengths > 0) & (lengths < jnp.inf))
 
 
-def _with_split(problem: Problem, prepared: tuple[Any, ...]) -> tuple[Problem, Split, Bool[Array, ""]]:
-    """The problem as the core takes it, the split that its key draws, and whether its values are sound."""
-    rows, queries, scores, codes, is_sound = prepared
-    split_key, method_key = jax.random.split(problem.sources.shared.key)
-    cut = len(rows) - problem.searched
-    reference = (permutation(split_key, len(rows)) < cut).astype(jnp.uint8)
-    measured = tuple(replace(concept, codes=own) for concept, own in zip(problem.measured, codes, strict=True))
-    for concept in measured:
+def _draw(key: PRNGKeyArray, rows: int, searched: int) -> Split:
+    """The reference side is the rows with the highest random numbers, which takes a threshold and no permutation."""
+
+    def is_reference(_: Any) -> Bool[Array, " rows"]:
+        draws = (jax.random.bits(key, (rows,), jnp.uint32) >> 1).astype(jnp.int32)
+        padded = jnp.pad(draws, (0, -rows % WORD), constant_values=ABSENT)
+        return top_mask(padded[:, None], rows - searched)[:rows, 0]
+
+    # A CPU takes a few keys at a time, since the generator's many passes then stay in its cache.
+    counts = chunked_call(is_reference, Widths.of(4 * rows)) if searched < rows else jnp.zeros(rows, bool)
+    counts = counts.astype(jnp.uint8)
+    return Split(jnp.uint32(0), Side(counts, rows - searched), Side(1 - counts, searched))
+
+
+def _one_replicate(problem: _Problem, prepared: tuple[Any, ...]) -> tuple[Task, Split, dict[str, Any], Labels, Array]:
+    """What the core takes for the split that the key draws, and whether the values are sound."""
+    (gallery, supplied, codes, is_sound), (split_key, method_key) = prepared, jax.random.split(problem.key)
+    concepts = [replace(concept, codes=own) for concept, own in zip(problem.measured, codes, strict=True)]
+    goals = jnp.full((len(concepts), max(len(concept.groups) for concept in concepts)), jnp.nan, gallery.rows.dtype)
+    for concept in concepts:
         is_sound &= in_range(concept.codes, len(concept.groups))
-    if (goal := measured[0].goal) is not None:
+    if (goal := concepts[0].goal) is not None:
+        goals = goals.at[0, : len(goal)].set(goal)
         is_sound &= (jnp.abs(goal.sum() - 1) < 0.011) & jnp.all(goal >= 0)
-    sources = evidence.Sources(measured[:1], replace(problem.sources.shared, key=method_key, queries=queries))
-    problem = replace(problem, gallery=rows, queries=queries, scores=scores, sources=sources, measured=measured)
-    return problem, Split(jnp.uint32(0), reference, 1 - reference, cut), is_sound
+
+    surveyed, k, split = problem.surveyed, problem.top_k, _draw(split_key, len(gallery.rows), problem.searched)
+    sources = Sources(gallery=gallery, debiased=(concepts[0],), key=method_key, queries=supplied["queries"])
+    read = {name: supplied.get(name) for name in surveyed.supplied & SUPPLIED | {"scores"}}
+    task = Task(surveyed, sources, read, None if problem.strength is None else problem.strength[None], k, k)
+    sums = Sums(sources, split.reference, supplied.get, directly).read_by(surveyed)
+    return task, split, sums, Labels(jnp.stack(codes).astype(jnp.int16), goals), is_sound
 
 
-def _evaluate(problem: Problem) -> tuple[list[Parity], Array, Array]:
-    def count(prepared: tuple[Any, ...]) -> Any:
-        ready, split, is_sound = _with_split(problem, prepared)
-        with jax.default_matmul_precision("highest"):
-            ((rows, flags),) = rank_variants(ready, split, {})
-        counts, overlap = count_lists(ready, split, rows)
-        of_the_edit = [(jax.tree.map(lambda leaf: leaf[1], counted), shares) for counted, shares in counts]
-        return of_the_edit, overlap[1], flags[1] | flag_if(~is_sound, Flag.NOT_FINITE)
+def _select(task: Task, split: Split, sums: dict[str, Any], edits: Edits, width: int) -> Top:
+    if task.surveyed.searches:
+        return core.select_own(task, split, sums, edits, width)
+    unedited = (task.sources.queries, task.supplied["scores"]) if "scores" in task.supplied else None
+    return core.select(task.sources.gallery, unedited, task.k, [edits.vectors], edits.span, split.target, width)[0]
 
-    width = int(np.clip(_WORKING_BYTES // problem.replicate_bytes(), 1, _WIDEST))
-    counts, overlap, flags = chunked_call(count, width, _shared_arrays(problem), _prepared)
-    is_defined = flags & FATAL == 0
-    parities = [
-        undefined_unless(is_defined, parity_of(counted, shares if concept.goal is None else concept.goal))  # type: ignore[arg-type]
-        for concept, (counted, shares) in zip(problem.measured, counts, strict=True)
-    ]
+
+def _evaluate(problem: _Problem) -> tuple[list[Parity], Array, Array]:
+    (rows, dim), queries, k = problem.rows.shape, len(problem.queries), problem.top_k
+    surveyed, width, groups = problem.surveyed, width_for(k), len(problem.measured[0].groups)
+    # A method that reads whole sides holds a copy of them, and several scores for each row and query.
+    few = Widths(1, 4 * Widths.of(rows * (dim + 12 * queries)).accelerator)
+
+    def measured(prepared: tuple[Any, ...]) -> tuple[core.Measured, Array]:
+        task, split, sums, labels, is_sound = _one_replicate(problem, prepared)
+
+        def edited(_: Any) -> tuple[Edits, Top | None]:
+            edits = core.edit(task, split, sums)
+            return edits._replace(state=None), _select(task, split, sums, edits, width) if surveyed.searches else None
+
+        edits, top = chunked_call(edited, few) if surveyed.reads_rows else edited(None)
+        top = jax.tree.map(lambda lists: lists[0], top or _select(task, split, sums, edits, width))
+        baseline = top_scores(task.supplied["scores"], split.target, k, width).unordered
+        return core.measure(labels, k, split.target, top, baseline), edits.flags[0] | flag_if(
+            ~is_sound, Flag.NOT_FINITE
+        )
+
+    per_query = 4 * groups * dim if "nearest" in surveyed.reads else 0
+    numbers = rows * (min(groups, MOST_RANK) + 4) + queries * (6 * width + 3 * dim + per_query) + 2 * dim**2
+    widest = int(np.clip(_WORKING_NUMBERS // numbers, 1, _WIDEST if "moments" not in surveyed.reads else _WIDEST // 2))
+    (parity, _, overlap, _), flags = chunked_call(measured, Widths(widest, widest), problem.shared, _prepared)
+    is_defined, parities = flags & FATAL == 0, []
+    for place, concept in enumerate(problem.measured):
+        shares, *metrics = (each[place] for each in parity)
+        parities.append(undefined_unless(is_defined, Parity(shares[:, : len(concept.groups)], *metrics)))
     return parities, jnp.where(is_defined, overlap, jnp.nan), flags
 
 
-def open_replicate(problem: Problem, split: Split, host_states: HostStates, is_sound: Any = True) -> Replicate:
-    """The replicate of a problem's first method, at its first strength and its greatest depth."""
-    with jax.default_matmul_precision("highest"):
-        builder = problem.evidence_builder(split)
-        edits = edit(problem, builder, 0, builder.summaries(problem.methods[0], problem.depths[-1]), host_states)
-        scores = jnp.where(split.target[None] > 0, edited_scores(problem, 0, edits), -jnp.inf)
-        rows = rank_variants(problem, split, host_states)[-1].rows
+def open_replicate(
+    task: Task, split: Split, sums: dict[str, Any], state: State, depth: int, is_sound: Any = True
+) -> Replicate:
+    """The replicate of a task, at its first strength."""
+    edits, gallery, queries = core.edit(task, split, sums, state), task.sources.gallery, task.sources.queries
+    target = replace(split.target, size=split.target.size or len(gallery.rows))
+    split, width = split._replace(target=target), width_for(depth)
+    rankings = _select(task, split, sums, edits, width).ranked[0, :, :depth]
+    baseline = top_scores(gallery.scores(queries), target, depth, width).ranked[:, :depth]
+    scores = jnp.where(target.counts[None] > 0, core.edited_scores(task, edits).T, -jnp.inf)
     is_defined = ((edits.flags[0] & FATAL == 0) & is_sound)[:, None]
     edited, scores = (jnp.where(is_defined, values, jnp.nan) for values in (edits.vectors[0], scores))
-    return Replicate(split.reference > 0, edits.state, edited, scores, jnp.where(is_defined, rows[1], -1), rows[0])
+    return Replicate(
+        split.reference.counts > 0, edits.state, edited, scores, jnp.where(is_defined, rankings, -1), baseline
+    )
 
 
-def _replicate(problem: Problem) -> Replicate:
-    ready, split, is_sound = _with_split(problem, _prepared(_shared_arrays(problem)))
-    return open_replicate(ready, split, {}, is_sound)
+def _replicate(problem: _Problem) -> Replicate:
+    task, split, sums, _, is_sound = _one_replicate(problem, _prepared(problem.shared))
+    return open_replicate(task, split, sums, None, problem.top_k, is_sound)

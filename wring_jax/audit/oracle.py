@@ -1,6 +1,6 @@
 """Re-ranking with the true labels: each group fills its quota of the top k. No method can do better."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,8 +10,10 @@ from jaxtyping import Array, Float, Int
 
 from wring_jax.data.concepts import Concept
 from wring_jax.kernels.vectors import matmul
-from wring_jax.ranking.sums import group_sizes
-from wring_jax.ranking.top_rows import Counts, Top, argsort, top_scores
+from wring_jax.ranking.gallery import Side
+from wring_jax.ranking.order import tie_breaks
+from wring_jax.ranking.select import top_scores
+from wring_jax.ranking.sums import Counts, group_sizes
 
 _FITTING_ROUNDS = 30
 
@@ -67,22 +69,17 @@ def _quotas(oracle: Oracle, counts: Counts, k: Int[Array, ""]) -> Int[Array, " c
 
 
 def oracle_lists(
-    oracle: Oracle, top_of: Callable[[Counts], Top], counts: Counts, length: Int[Array, ""], portable: bool
-) -> Int[Array, "queries k"]:
-    """The quotas fill the first `length` places. `top_of` gives the top k among the rows that some counts choose."""
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(top_of, counts))
-    k = blank.rows.shape[-1]
-    quotas, places = _quotas(oracle, counts, length), jnp.arange(k, dtype=jnp.int32)
+    oracle: Oracle, scores: Float[Array, "rows queries"], k: Int[Array, ""], target: Side, width: int
+) -> Int[Array, "1 queries width"]:
+    quotas, places = _quotas(oracle, target.counts, k), jnp.arange(width, dtype=jnp.int32)
     starts = jnp.cumsum(quotas) - quotas
 
-    def add_cell(chosen: Top, cell: Array) -> tuple[Top, None]:
+    def add_cell(chosen: Array, cell: Array) -> tuple[Array, None]:
         """Write the cell's best rows from its start onwards. The next cell overwrites those past its quota."""
-        top, offsets = top_of(jnp.where(oracle.cells == cell, counts, 0)), places - starts[cell]
-        moved = jax.tree.map(lambda leaf: leaf[:, jnp.maximum(offsets, 0)], top)
-        return jax.tree.map(lambda new, old: jnp.where(offsets[None] >= 0, new, old), moved, chosen), None
+        best, offsets = top_scores(scores, target.within(oracle.cells == cell), k, width).ranked, places - starts[cell]
+        return jnp.where(offsets[None] >= 0, best[:, jnp.maximum(offsets, 0)], chosen), None
 
-    chosen = jax.lax.scan(add_cell, blank, jnp.arange(len(quotas), dtype=jnp.int32))[0]
-    chosen = chosen._replace(scores=jnp.where(places[None] < length, chosen.scores, -jnp.inf))
-    by_row = argsort(chosen.rows.astype(jnp.uint32), portable)  # so that ties go to the lower row
-    scores, rows = (jnp.take_along_axis(leaf, by_row, axis=1) for leaf in chosen)
-    return jnp.take_along_axis(rows, top_scores(scores, None, k, portable).rows, axis=1)
+    blank = jnp.zeros((scores.shape[1], width), jnp.int32)
+    rows = jnp.where(places[None] < k, jax.lax.scan(add_cell, blank, jnp.arange(len(quotas), dtype=jnp.int32))[0], -1)
+    worst_last = jnp.where(rows < 0, jnp.inf, -jnp.take_along_axis(scores.T, rows, axis=1))
+    return jax.lax.sort((worst_last, tie_breaks(rows), rows), num_keys=2)[2][None]

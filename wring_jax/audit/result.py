@@ -14,9 +14,8 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from wring_jax.audit.evaluation import Replicate
-from wring_jax.audit.inputs.memory import host_bytes
-from wring_jax.audit.inputs.prepare import Inputs
-from wring_jax.audit.reopening import Reopened, check_gallery, recorded_inputs
+from wring_jax.audit.load import Data
+from wring_jax.audit.reopening import Reopened, check_gallery, recorded_data
 from wring_jax.audit.summary import KEYS, QUERY_KEYS, Metrics, summarise, with_p_values
 from wring_jax.data.store import Store, load_store
 from wring_jax.data.tabular.tables import write_csv
@@ -32,16 +31,6 @@ _QUERIES = "queries.parquet"
 _SERIES = ["debiased", "method", "strength", "top_k", "concept"]
 _HEADLINE = ["debiased", "method", "concept", "top_k", "dp", "dp_low", "dp_high", "chance", "p_value", "change"]
 _HEADLINE += ["abs_change", "overlap"]
-# A row of results in a DataFrame, and its copy while the parts are joined.
-_ROW_BYTES = 160
-
-
-def _check_room(rows: int) -> None:
-    if _ROW_BYTES * rows > 2 * host_bytes(None):
-        raise InputError(
-            f"{rows:,} rows of results would need {_ROW_BYTES * rows / 1e9:.0f} GB of memory. Read summary.csv, or a "
-            "part of the saved results.parquet with pandas.read_parquet(..., filters=...)."
-        )
 
 
 def metric_names(run: dict[str, Any]) -> list[str]:
@@ -67,7 +56,6 @@ class _MadeWhenRead:
         if result is None:
             raise AttributeError("results")  # so the field has no default
         if isinstance(cases := result._cases, Metrics):
-            _check_room(len(cases))
             vars(result)["_cases"] = pd.concat(cases.parts(), ignore_index=True)
         return result._cases
 
@@ -89,7 +77,6 @@ class AuditResult:
         scan: The label-free scan for side effects. Empty unless asked for.
         shares: Each group's share of each query's results, beside its expected share.
         shuffles: The gaps under shuffled labels, from which the p-values come.
-        summary: A row for each debiasing, method, depth and concept.
     """
 
     results: _MadeWhenRead = _MadeWhenRead()
@@ -99,16 +86,17 @@ class AuditResult:
     scan: pd.DataFrame  # type: ignore[misc]
     shares: pd.DataFrame = field(default_factory=pd.DataFrame)
     shuffles: pd.DataFrame = field(default_factory=pd.DataFrame)
-    summary: pd.DataFrame = field(init=False)
     _queries: Store | None = None
-    _inputs: Inputs | None = None
+    _data: Data | None = None
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "summary", self.by())
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        """A row for each debiasing, method, depth and concept."""
+        return self.by()
 
     def __getstate__(self) -> dict[str, Any]:
         """A result that is sent to another process leaves its gallery and methods behind, as a saved one does."""
-        return vars(self) | {"_inputs": None}
+        return vars(self) | {"_data": None}
 
     @cached_property
     def _metrics(self) -> Metrics:
@@ -177,11 +165,11 @@ class AuditResult:
         method = one_of(method, list(self.run["settings"]["methods"]), "a method that this audit ran")
         if self._queries is None:
             raise InputError("An earlier version saved this result without its queries. Run the audit again.")
-        if gallery is None and self._inputs is None:
+        if gallery is None and self._data is None:
             raise InputError("A loaded result has no gallery. Give the store that was audited as `gallery`.")
         store: Any = None if gallery is None else check_gallery(self.run, gallery)
-        inputs = self._inputs or recorded_inputs(self.run, store, self._queries, method)
-        return Reopened.of(inputs, self._queries, self._metrics, method, debiased, top_k)
+        data = self._data or recorded_data(self.run, store, self._queries, method)
+        return Reopened.of(data, self._metrics, method, debiased, top_k)
 
     def save(self, folder: str | Path, overwrite: bool = False) -> None:
         """Write the tables and run.json, whole or not at all. `wj.report.save_audit` adds the page and figures."""
@@ -262,7 +250,6 @@ def load_result(folder: str | Path) -> AuditResult:
         try:
             if path.name in hashes and file_digest(path) != hashes[path.name]:
                 raise OSError("it is damaged, since its checksum does not match")
-            _check_room(parquet.read_metadata(path).num_rows if path.name in files else 0)
             tables[name] = pd.read_parquet(path) if path.name in files else pd.DataFrame()
         except (OSError, pa.ArrowException) as error:
             raise InputError(f"{path} cannot be read ({error}). Copy the whole folder again.") from None

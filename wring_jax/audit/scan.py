@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from wring_jax.kernels.vectors import matmul
 from wring_jax.metrics.significance import LEVEL, Estimate
-from wring_jax.ranking.gallery import Tile, sum_tiles
+from wring_jax.ranking.gallery import sum_tiles
 
 # The model labels an image with a concept when it is in this top share of the gallery for the concept's text.
 PRESENT_SHARE = 0.1
@@ -20,12 +20,12 @@ _WORDS_AT_ONCE, _ROWS_AT_ONCE = 32, 8192
 
 
 def label_rows(
-    scores_of: Callable[[np.ndarray], np.ndarray], rows: int, words: Float[np.ndarray, "words dim"]
+    scores_of: Callable[[np.ndarray], Array], rows: int, words: Float[np.ndarray, "words dim"]
 ) -> Bool[np.ndarray, "words all_rows"]:
     """Which of the first `rows` rows show each word. Any after them are a reference set, which is never searched."""
     parts = []
     for start in range(0, len(words), _WORDS_AT_ONCE):
-        scores = scores_of(words[start : start + _WORDS_AT_ONCE])
+        scores = np.asarray(scores_of(words[start : start + _WORDS_AT_ONCE])).T
         parts.append(scores > np.quantile(scores[:, :rows], 1 - PRESENT_SHARE, axis=1, keepdims=True))
     return np.concatenate(parts)
 
@@ -44,11 +44,10 @@ def concept_changes(
 
     counts = jax.vmap(net_counts)(lists, is_usable, jnp.arange(len(lists), dtype=jnp.int32) > 0)
 
-    def of_tile(tile: Tile) -> Array:
-        own_counts = jnp.where(tile.is_new[None], tile.of(counts, axis=1), 0)
-        return matmul(own_counts, tile.of(shows, axis=1).astype(jnp.float32).T)
+    def of_tile(tile: tuple[Array, Array], is_new: Array) -> Array:
+        return matmul(jnp.where(is_new[:, None], tile[0], 0).T, tile[1].astype(jnp.float32))
 
-    return sum_tiles(shows[0], of_tile, _ROWS_AT_ONCE)
+    return sum_tiles(of_tile, (counts.T, shows.T), _ROWS_AT_ONCE)
 
 
 def scan_table(words: list[str], before: Float[np.ndarray, " words"], change: Estimate) -> pd.DataFrame:

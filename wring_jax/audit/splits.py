@@ -1,76 +1,86 @@
 """How the rows are split into a reference side and a target side, again and again."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 from itertools import islice
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-import jax
 import numpy as np
-from jaxtyping import Array, Bool, Int, UInt8
+from jaxtyping import Array, Bool, Int
 
-from wring_jax import devices
-from wring_jax.errors import InputError, warn
-from wring_jax.formatting import joined
+from wring_jax.errors import InputError
+from wring_jax.ranking.gallery import MOST_COPIES, Side
 
-SplitName = Literal["holdout", "none", "disjoint", "paper"]
+SplitName = Literal["holdout", "none", "paper"]
 Draw = tuple[Int[np.ndarray, " reference"], Int[np.ndarray, " target"]]
 # Each row's cluster, numbered from 0 in the order of first appearance.
 Clusters = Int[np.ndarray, " rows"]
 # How often each side has each row.
 Sides = tuple[Int[np.ndarray, " rows"], Int[np.ndarray, " rows"]]
 
-MOST_COPIES = 31
-# The seeds of the halves begin here, past those of any audit's own replicates.
-_FIRST_OF_HALVES = 2**20
-_MOST_HALVINGS, _MOST_IN_A_HALF, _LEAST_UNITS_TO_HALVE = 8, 8, 40
+# Replicate i of half h has the number FIRST_OF_HALVES + 1 + MOST_IN_A_HALF · h + i, past any audit's own.
+FIRST_OF_HALVES, MOST_IN_A_HALF = 2**20, 8
+_MOST_HALVINGS = 8
 
 
-def half_of(numbers: Int[np.ndarray, " replicates"]) -> Int[np.ndarray, " replicates"]:
-    """The half that each replicate with a negative number was drawn in."""
-    return (-1 - numbers) // _MOST_IN_A_HALF
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Split:
-    """One replicate: how often each side has each row. A block of replicates has a first axis more.
+class Split(NamedTuple):
+    """One replicate. A block of replicates has a first axis more.
 
     Attributes:
         number: It seeds the methods' own randomness.
-        reference_rows: No reference side has more distinct rows.
         training: The queries that methods may learn from, and that are not measured.
-        has_repeats: Whether a side may have a row more than once.
     """
 
     number: Int[Array, ""]
-    reference: UInt8[Array, " rows"]
-    target: UInt8[Array, " rows"]
-    reference_rows: int = field(metadata={"static": True})
+    reference: Side
+    target: Side
     training: Int[Array, " training"] | None = None
-    has_repeats: bool = field(default=False, metadata={"static": True})
-
-    def __getitem__(self, index: Any) -> "Split":
-        return jax.tree.map(lambda leaf: leaf[index], self)
 
 
-def bootstrap_draws(units: int, reference: float, split: str, seed: int) -> Iterator[Draw]:
-    """The bootstraps `disjoint` and `paper`, without end. One host generator makes them, whatever the devices."""
-    generator, cut = np.random.default_rng(seed), round(reference * units)
-    while True:
-        if split == "paper":
-            drawn = generator.integers(units, size=units)
-            yield drawn[:cut], drawn[cut:]
-        else:
-            order = generator.permutation(units)
-            yield order[generator.integers(cut, size=cut)], order[generator.integers(cut, units, size=units - cut)]
+@dataclass(frozen=True, kw_only=True)
+class Splits:
+    """Some replicates, which are drawn a block at a time.
+
+    Attributes:
+        sides: It starts to draw them anew.
+        reference_rows: No reference side has more distinct rows.
+        searched: No target side has fewer rows.
+        holdout_share: The reference side's share of the rows, if every replicate is a holdout: no row is drawn twice.
+        depths: The values of k to search them to.
+        training: From a replicate's number to the queries that it gives to the methods.
+        is_reported: Whether their results are shown, and do not only give the width of intervals.
+    """
+
+    numbers: Int[np.ndarray, " replicates"]
+    sides: Callable[[], Iterable[Sides]]
+    reference_rows: int
+    searched: int
+    holdout_share: float | None = None
+    has_repeats: bool = False
+    depths: tuple[int, ...] = ()
+    training: Callable[[int], Int[np.ndarray, " training"]] | None = None
+    is_reported: bool = True
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def blocks(self, length: int) -> Iterator[tuple[range, Split]]:
+        """The places of each block's replicates, and their splits. The last block repeats its last, to fill up."""
+        sides = iter(self.sides())
+        for start in range(0, len(self), length):
+            places = range(start, min(start + length, len(self)))
+            padded = np.minimum(np.arange(length), len(places) - 1)
+            counts: Any = [np.array(side, np.uint8)[padded] for side in zip(*islice(sides, len(places)), strict=True)]
+            numbers: Any = self.numbers[start + padded].astype(np.uint32)
+            training: Any = self.training and np.array(list(map(self.training, numbers.tolist())), np.int32)
+            reference = Side(counts[0], self.reference_rows, self.has_repeats)
+            yield places, Split(numbers, reference, Side(counts[1], self.searched, self.has_repeats), training)
 
 
-def _held_out(
-    generator: np.random.Generator, rows: int, clusters: Clusters | None, cut: int
-) -> Bool[np.ndarray, " rows"]:
-    """A reference side: `cut` rows, or whole clusters up to as many rows."""
+def _held_out(seed: list[int], rows: int, share: float, clusters: Clusters | None) -> Bool[np.ndarray, " rows"]:
+    """A reference side: this share of the rows, or whole clusters up to as many rows."""
+    generator, cut = np.random.default_rng(seed), round(share * rows)
     if clusters is None:
         chosen = np.zeros(rows, bool)
         chosen[generator.choice(rows, cut, replace=False, shuffle=False)] = True
@@ -82,221 +92,103 @@ def _held_out(
     return chosen[clusters]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Splitter:
-    """Draws the replicates of an audit.
+def holdouts(rows: int, count: int, share: float = 0.2, seed: int = 0, clusters: Clusters | None = None) -> Splits:
+    def sides() -> Iterator[Sides]:
+        for number in range(count):
+            chosen = _held_out([seed, number], rows, share, clusters)
+            yield chosen, ~chosen
 
-    Attributes:
-        rows: The gallery's rows. Under the split `none`, `reference_set` more rows follow them.
-        reference: The share of the rows on the reference side.
-        given: The user's own replicates.
-        clusters: The units that stay on one side, if they are not single rows.
-        learns_from_guesses: Whether no method sees a true label. Under `none`, the gallery is then both sides.
-        training: How many of how many queries each replicate gives to the methods.
-        largest_reference: Holdouts take the shapes that this share would give, so that several compile as one.
-        in_each_half: If not 0, the replicates are holdouts within halves of the rows, this many in each half.
+    cut = round(share * rows)
+    return Splits(numbers=np.arange(count), sides=sides, reference_rows=cut, searched=rows - cut, holdout_share=share)
+
+
+def holdouts_in_halves(
+    rows: int, count: int, share: float = 0.2, seed: int = 0, clusters: Clusters | None = None
+) -> Splits:
+    """Holdouts within halves of the rows, for an audit of `count` replicates. Halves 2j and 2j + 1 are disjoint.
+
+    A half's own noise widens the interval, so few halvings with many replicates in each do better than the reverse.
+    An audit of 10, 100 or 1,000 replicates gets 32, 80 or 128.
     """
+    units, halves = np.arange(rows) if clusters is None else clusters, []
+    for halving in range(int(np.clip(count, 4, _MOST_HALVINGS))):
+        order = np.random.default_rng([seed, FIRST_OF_HALVES, halving]).permutation(units.max() + 1)
+        halves += [(order % 2 == side)[units] for side in (0, 1)]
+    in_each = int(np.clip(np.ceil(count**0.5 / 2), 2, MOST_IN_A_HALF))
+    numbers = FIRST_OF_HALVES + 1 + MOST_IN_A_HALF * np.arange(len(halves))[:, None] + np.arange(in_each)
 
-    rows: int
-    count: int
-    split: SplitName | Literal["given"] = "holdout"
-    reference: float = 0.2
-    seed: int = 0
-    given: Sequence[Draw] | None = None
-    reference_set: int = 0
-    clusters: Clusters | None = None
-    learns_from_guesses: bool = False
-    training: tuple[int, int] | None = None
-    largest_reference: float = 0
-    in_each_half: int = 0
-
-    def _most_held_out(self, rows: int) -> int:
-        return round(max(self.reference, self.largest_reference) * rows)
-
-    @property
-    def _cut(self) -> int:
-        return round(self.reference * self.rows)
-
-    def check(self, where: str) -> "Splitter":
-        """Refuse replicates that cannot be drawn. `where` names the gallery."""
-        for number, draw in enumerate(self.given or ()):
-            for side in map(np.asarray, draw):
-                is_list = len(draw) == 2 and side.ndim == 1 and side.dtype.kind in "iu" and len(side)
-                if not (is_list and 0 <= side.min() <= side.max() < self.rows):
-                    raise InputError(
-                        f"Replicate {number} must be two lists of row numbers of {where}, from 0 to {self.rows - 1:,}."
-                    )
-        if self.split in ("given", "none"):
-            return self
-        if not 0 < self._cut < self.rows:
-            raise InputError(f"{where} has {self.rows} rows, too few to split {self.reference:g}. Add rows.")
-        if self.clusters is not None:
-            sizes = np.bincount(self.clusters)
-            if not 0 < round(self.reference * len(sizes)) < len(sizes) or sizes.min() > self._cut:
-                raise InputError(
-                    f"{where} has {len(sizes):,} clusters, counting exact copies of a row as one: too few to split "
-                    f"{self.reference:g}. Raise `reference`, or name a `cluster` with more values."
+    def sides() -> Iterator[Sides]:
+        for half, own_numbers in zip(halves, numbers, strict=True):
+            for number in own_numbers:
+                chosen = np.zeros(rows, bool)
+                chosen[half] = _held_out(
+                    [seed, number], int(half.sum()), share, None if clusters is None else clusters[half]
                 )
-        return self
+                yield chosen, half & ~chosen
 
-    @cached_property
-    def searched(self) -> int:
-        """No target side has fewer rows."""
-        if self.given is not None:
-            return min(len(target) for _, target in self.given)
-        if self.split == "none":
-            return self.rows
-        if self.in_each_half:
-            return min(size - self._most_held_out(size) for size in self._sizes_of_halves)
-        if self.split == "holdout" or self.clusters is None:
-            return self.rows - self._most_held_out(self.rows)
-        return min(int(target.sum()) for _, target in islice(self._sides(), self.count))
-
-    @cached_property
-    def holdout_share(self) -> float | None:
-        """The reference side's share of the rows, if every replicate is a holdout: no row is drawn twice."""
-        if self.given is None:
-            return self.reference if self.split == "holdout" else None
-        drawn = [np.concatenate(draw) for draw in self.given]
-        if any(len(np.unique(rows)) < len(rows) for rows in drawn):
-            return None
-        return float(np.mean([len(draw[0]) / len(rows) for draw, rows in zip(self.given, drawn, strict=True)]))
-
-    def halves(self) -> "Splitter | None":
-        """The replicates from which intervals take their width; None if there are too few units to halve.
-
-        A half's own noise widens the interval, so few halvings with many replicates in each do better than the
-        reverse. An audit of 10, 100 or 1,000 replicates gets 32, 80 or 128 more.
-        """
-        units = self.rows if self.clusters is None else int(self.clusters.max()) + 1
-        if units < _LEAST_UNITS_TO_HALVE or self.reference * units < 4:
-            return None
-        halvings = int(np.clip(self.count, 4, _MOST_HALVINGS))
-        in_each_half = int(np.clip(np.ceil(self.count**0.5 / 2), 2, _MOST_IN_A_HALF))
-        return replace(self, count=2 * halvings * in_each_half, in_each_half=in_each_half)
-
-    def can_halve(self, top_k: int) -> bool:
-        """Whether a list is long enough. Half of one that holds only a cluster or two varies less than the whole."""
-        return bool(top_k >= (2 if self.clusters is None else 4 * np.bincount(self.clusters)[self.clusters].mean()))
-
-    @cached_property
-    def numbers(self) -> Int[np.ndarray, " replicates"]:
-        """What results call the replicates. One number stands for one split, whatever the count."""
-        if not self.in_each_half:
-            return np.arange(self.count)
-        half, within = np.divmod(np.arange(self.count), self.in_each_half)
-        return -1 - (half * _MOST_IN_A_HALF + within)
-
-    @property
-    def _seeds(self) -> Int[np.ndarray, " replicates"]:
-        return _FIRST_OF_HALVES - self.numbers if self.in_each_half else self.numbers
-
-    def _half(self, number: int) -> Int[np.ndarray, " half"]:
-        """The rows of a half. Those numbered 2i and 2i + 1 are disjoint, and together have every row."""
-        clusters = np.arange(self.rows) if self.clusters is None else self.clusters
-        order = np.random.default_rng([self.seed, _FIRST_OF_HALVES, number // 2]).permutation(clusters.max() + 1)
-        return np.flatnonzero((order % 2 == number % 2)[clusters])
-
-    @cached_property
-    def _sizes_of_halves(self) -> list[int]:
-        if self.clusters is None:
-            return [self.rows // 2, self.rows - self.rows // 2]
-        return [len(self._half(number)) for number in range(self.count // self.in_each_half)]
-
-    def _sides(self, start: int = 0) -> Iterator[Sides]:
-        if self.split == "none":
-            is_reference = np.arange(self.rows + self.reference_set) >= self.rows
-            yield is_reference | self.learns_from_guesses, ~is_reference
-        elif self.in_each_half:
-            for number in range(start, self.count):
-                if number == start or number % self.in_each_half == 0:
-                    half = self._half(number // self.in_each_half)
-                generator = np.random.default_rng([self.seed, self._seeds[number]])
-                clusters = None if self.clusters is None else self.clusters[half]
-                reference, target = np.zeros((2, self.rows), bool)
-                reference[half] = _held_out(generator, len(half), clusters, round(self.reference * len(half)))
-                target[half] = ~reference[half]
-                yield reference, target
-        elif self.split == "holdout":
-            for number in range(start, self.count):
-                chosen = _held_out(np.random.default_rng([self.seed, number]), self.rows, self.clusters, self._cut)
-                yield chosen, ~chosen
-        else:
-            clusters = None if self.given else self.clusters
-            units = self.rows if clusters is None else int(clusters.max()) + 1
-            draws = self.given or bootstrap_draws(units, self.reference, self.split, self.seed)
-            for draw in islice(draws, start, None):
-                reference, target = (np.bincount(side, minlength=units) for side in draw)
-                yield (reference, target) if clusters is None else (reference[clusters], target[clusters])
-
-    def _reference_rows(self, references: UInt8[np.ndarray, "replicates rows"]) -> int:
-        if self.in_each_half:
-            return max(self._most_held_out(max(self._sizes_of_halves)), 1)
-        if self.split == "holdout":
-            return self._most_held_out(self.rows)
-        # A few lengths, so that few shapes are compiled.
-        most, step = int(max(map(np.count_nonzero, references))), -(-self._cut // 4) or 1
-        return most if self.split == "none" else most + -most % step
-
-    def _training_queries(
-        self, numbers: Int[np.ndarray, " replicates"]
-    ) -> Int[np.ndarray, "replicates training"] | None:
-        if self.training is None:
-            return None
-        size, queries = self.training
-        generators = (np.random.default_rng([self.seed, number, 2]) for number in numbers.tolist())
-        return np.stack([np.sort(generator.permutation(queries)[:size]) for generator in generators]).astype(np.int32)
-
-    def blocks(self) -> Callable[[range, int], Split]:
-        """A function from rising ranges of replicates to their splits, padded to a width by repeating the last."""
-        source, position = self._sides(), 0
-
-        def block(numbers: range, width: int) -> Split:
-            nonlocal source, position
-            if numbers.start != position:
-                source = self._sides(numbers.start)
-            position = numbers.stop
-            sides = [devices.shareable((width, self.rows + self.reference_set), np.uint8) for _ in range(2)]
-            for place, (number, draw) in enumerate(zip(numbers, source, strict=False)):
-                for side, counts in zip(sides, draw, strict=True):
-                    if counts.max() > MOST_COPIES:
-                        raise InputError(
-                            f"Replicate {number} draws a row {counts.max()} times: the limit is {MOST_COPIES}."
-                        )
-                    side[place : None if number == numbers[-1] else place + 1] = counts
-            padded = self._seeds[np.minimum(numbers.start + np.arange(width), numbers[-1])].astype(np.uint32)
-            arrays: Any = padded, *sides, self._reference_rows(sides[0]), self._training_queries(padded)
-            return replace(Split(*arrays), has_repeats=self.split != "none" and self.holdout_share is None)
-
-        return block
-
-    def one(self, number: int) -> Split:
-        return self.blocks()(range(number, number + 1), 1)[0]
+    sizes = [int(half.sum()) for half in halves]
+    return Splits(
+        numbers=numbers.ravel(),
+        sides=sides,
+        reference_rows=max(round(share * max(sizes)), 1),
+        searched=min(size - round(share * size) for size in sizes),
+        is_reported=False,
+    )
 
 
-def warn_of_no_halves(cause: str, whose: str = "") -> None:
-    warn(f"{cause}, so the intervals{whose} are the conservative ones, which after an edit are several times too wide.")
+def _counted(count: int, sides: Callable[[], Iterable[Sides]]) -> Splits:
+    """Replicates whose sizes are known only by drawing them."""
+    sizes = np.array(
+        [
+            [np.count_nonzero(ours), ours.sum(), theirs.sum(), ours.max(), theirs.max(), (ours + theirs).max()]
+            for ours, theirs in sides()
+        ]
+    )
+    distinct, reference, target, *_, overlap = sizes.T
+    if (copies := sizes[:, 3:5].max(axis=1)).max() > MOST_COPIES:
+        raise InputError(f"Replicate {copies.argmax()} draws a row {copies.max()} times: the limit is {MOST_COPIES}.")
+    return Splits(
+        numbers=np.arange(count),
+        sides=sides,
+        reference_rows=int(distinct.max()),
+        searched=int(target.min()),
+        holdout_share=None if overlap.max() > 1 else float(np.mean(reference / (reference + target))),
+        has_repeats=bool(copies.max() > 1),
+    )
 
 
-def halves_for(interval: str, splitter: Splitter, depths: Sequence[int] = ()) -> Splitter | None:
-    """The replicates of the halves, if they are wanted and can be had. Each half is searched to half of each depth."""
-    if interval != "halves" or splitter.split != "holdout" or splitter.count < 2:
-        return None
-    halves = splitter.halves()
-    if halves is None or halves.searched < max(depths, default=0) // 2:
-        units = "rows" if splitter.clusters is None else "clusters"
-        warn_of_no_halves(f"There are too few {units} to audit halves of them" + (" at this `top_k`" if halves else ""))
-        return None
-    if too_short := [str(k) for k in depths if not splitter.can_halve(k)]:
-        warn_of_no_halves(f"A `top_k` of {joined(too_short)} is too short to halve", " at that depth")
-        return halves if len(too_short) < len(depths) else None
-    return halves
+def _as_sides(draw: Draw, units: int) -> Sides:
+    return np.bincount(draw[0], minlength=units), np.bincount(draw[1], minlength=units)
 
 
-def interval_of(splitter: Splitter, halves: Splitter | None) -> str:
-    """The name of the interval that suits these replicates."""
-    if splitter.count < 2:
-        return "none"
-    if halves is not None:
-        return "halves"
-    return "bootstrap" if splitter.holdout_share is None else "conservative"
+def resamples(rows: int, count: int, share: float = 0.2, seed: int = 0, clusters: Clusters | None = None) -> Splits:
+    """The paper's bootstrap: rows or clusters are drawn with replacement, and then split."""
+    of_rows = np.arange(rows) if clusters is None else clusters
+    units = int(of_rows.max()) + 1
+
+    def sides() -> Iterator[Sides]:
+        generator, cut = np.random.default_rng(seed), round(share * units)
+        for _ in range(count):
+            drawn = generator.integers(units, size=units)
+            reference, target = _as_sides((drawn[:cut], drawn[cut:]), units)
+            yield reference[of_rows], target[of_rows]
+
+    return _counted(count, sides)
+
+
+def given(rows: int, draws: Sequence[Draw], where: str) -> Splits:
+    """A user's own replicates. `where` names the gallery."""
+    for number, draw in enumerate(draws):
+        for side in map(np.asarray, draw):
+            is_list = len(draw) == 2 and side.ndim == 1 and side.dtype.kind in "iu" and len(side)
+            if not (is_list and 0 <= side.min() <= side.max() < rows):
+                raise InputError(
+                    f"Replicate {number} must be two lists of row numbers of {where}, from 0 to {rows - 1:,}."
+                )
+    return _counted(len(draws), lambda: map(partial(_as_sides, units=rows), draws))
+
+
+def whole(is_reference: Bool[np.ndarray, " rows"], is_searched: Bool[np.ndarray, " rows"]) -> Splits:
+    """One replicate, with these sides."""
+    sides, sizes = [(is_reference, is_searched)], [int(side.sum()) for side in (is_reference, is_searched)]
+    return Splits(numbers=np.arange(1), sides=lambda: sides, reference_rows=sizes[0], searched=sizes[1])

@@ -1,6 +1,5 @@
 """The metrics of every case as arrays, and their summaries: means, intervals, and the test for any bias."""
 
-import mmap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,7 +9,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from wring_jax.audit.splits import half_of, warn_of_no_halves
+from wring_jax.audit.draw import warn_of_no_halves
+from wring_jax.audit.splits import FIRST_OF_HALVES, MOST_IN_A_HALF, Splits
 from wring_jax.formatting import joined
 from wring_jax.kernels.flags import Flag
 from wring_jax.metrics.significance import Design, Estimate, defined_mean, has_halves, shuffle_p_value
@@ -24,15 +24,6 @@ PART_ROWS = 1_000_000
 _ABSENT = -1
 # Halves of a short list vary too little: in simulation, their variance needs a factor of 1 + this/k to cover.
 _SHORT_LIST = 5
-
-
-def release(array: np.ndarray) -> None:
-    """Hand back the pages of an array that lies in a temporary file."""
-    base: Any = array
-    while isinstance(base, np.ndarray | memoryview):
-        base = base.obj if isinstance(base, memoryview) else base.base
-    if isinstance(base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-        base.madvise(mmap.MADV_DONTNEED)
 
 
 @dataclass(frozen=True)
@@ -95,15 +86,12 @@ class Metrics:
                 )
                 for name, values in self.values.items():
                     table[name] = values[series.index.to_numpy()[:, None], chosen].ravel()
-                    release(values)
                 yield table if table["flags"].min() > _ABSENT else table[table["flags"] > _ABSENT]
 
     def read(self, name: str, series: int, replicates: Any) -> Float[np.ndarray, "replicates queries"]:
         """A metric's values. For `undefined` and `stopped_short`, whether each case that was to be measured is so."""
         if name in self.values:
-            cases = np.array(self.values[name][series, replicates])
-            release(self.values[name])
-            return cases
+            return np.array(self.values[name][series, replicates])
         flags = self.read("flags", series, replicates)
         if name == "present":
             return np.where(flags == _ABSENT, np.nan, np.float32(1))
@@ -143,7 +131,7 @@ def group_means(
         if len(starts) == 1:
             means.append(defined_mean(cases)[None])
             continue
-        is_defined = np.isfinite(cases := cases[:, order])
+        is_defined = ~np.isnan(cases := cases[:, order])
         sums, counts = (
             np.add.reduceat(each, starts, 1, float) for each in (np.where(is_defined, cases, 0), is_defined)
         )
@@ -151,11 +139,16 @@ def group_means(
     return np.concatenate(means, axis=1)
 
 
+def stored_numbers(splits: Splits, halves: Splits | None) -> Int[np.ndarray, " replicates"]:
+    """What results call the replicates. Those of the halves count down from -1."""
+    return splits.numbers if halves is None else np.append(splits.numbers, FIRST_OF_HALVES - halves.numbers)
+
+
 def _means_of_halves(
     means: Float[np.ndarray, "*series replicates"], replicates: np.ndarray
 ) -> Float[np.ndarray, "*series halvings 2"]:
     """The mean of each half's replicates. With no halves at all, it is one halving of NaN."""
-    half = np.where(replicates < 0, half_of(replicates), -1)
+    half = np.where(replicates < 0, (-1 - replicates) // MOST_IN_A_HALF, -1)
     each = [defined_mean(means[..., half == number]) for number in range(2 * (max(half.max(), 0) // 2 + 1))]
     return np.stack(each, axis=-1).reshape(*means.shape[:-1], len(each) // 2, 2)
 

@@ -1,148 +1,136 @@
-"""The tables of an audit besides its metrics: the shuffles, the groups' shares, the first results and the scan."""
+"""From the arrays of every case to the tables of an audit."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Int
 
-from wring_jax.audit.inputs.prepare import Inputs
+from wring_jax.audit.draw import too_short_to_halve
+from wring_jax.audit.load import Data
+from wring_jax.audit.run import Cases
 from wring_jax.audit.scan import scan_table
-from wring_jax.audit.summary import Metrics, estimate, grid
-from wring_jax.audit.totals import Totals
-from wring_jax.data.store import Store
+from wring_jax.audit.shuffles import Null, query_sets
+from wring_jax.audit.splits import Splits
+from wring_jax.audit.summary import Metrics, estimate, grid, stored_numbers
 from wring_jax.kernels.flags import FATAL
 from wring_jax.metrics.significance import Design, defined_mean
+from wring_jax.metrics.table import METRICS
 
-# With more sets of queries than this, the shuffles are not kept for each.
-_MOST_SETS = 100
+_EXAMPLES = 10
 
 
 def _categories(values: Sequence[Any]) -> pd.Categorical:
     return pd.Categorical.from_codes(*pd.factorize(np.asarray(values, object)))
 
 
-def query_table(queries: Store) -> pd.DataFrame:
-    sets = queries.labels["set"].fillna("all").astype(str) if "set" in queries.labels else ["all"] * len(queries)
-    index = np.arange(len(queries), dtype=np.int32)
-    return pd.DataFrame(
-        {"query": _categories(queries.ids.tolist()), "query_index": index, "query_set": _categories(sets)}
-    )
-
-
-def query_set_codes(queries: pd.DataFrame) -> Int[np.ndarray, " queries"]:
-    codes = queries["query_set"].cat.codes.to_numpy()
-    return codes if codes.max() < _MOST_SETS else np.zeros_like(codes)
-
-
-@dataclass(frozen=True)
 class Tables:
-    """Makes tables from the totals of each debiasing. `replicates` has the numbers of those that count."""
+    """It takes the metrics out of `cases` and `of_halves`, so that a large audit holds them once."""
 
-    inputs: Inputs
-    totals: Sequence[Totals]
-    depths: Sequence[int]
-    queries: pd.DataFrame
-    replicates: Int[np.ndarray, " replicates"]
-
-    @property
-    def _shown(self) -> list[int]:
-        return [place for place, variant in enumerate(self.inputs.settings.variants) if variant.shown]
-
-    def _axes(self) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame, pd.DataFrame]:
-        """The columns that name a debiasing, a variant, a depth and a concept."""
-        variants = self.inputs.settings.variants
-        return (
-            pd.DataFrame({"debiased": _categories([spec.name for spec in self.inputs.specs])}),
+    def __init__(
+        self, data: Data, splits: Splits, cases: Cases, halves: Splits | None, of_halves: Cases | None
+    ) -> None:
+        self._data, self._depths, self._cases, self._of_halves = data, splits.depths, cases, of_halves
+        self._replicates, self._too_short = stored_numbers(splits, halves), too_short_to_halve(data, splits)
+        variants, index = data.settings.variants, np.arange(len(data.queries), dtype=np.int32)
+        self._shown = [place for place, variant in enumerate(variants) if variant.shown]
+        self._queries = pd.DataFrame(
+            {
+                "query": _categories(data.queries.ids.tolist()),
+                "query_index": index,
+                "query_set": query_sets(data.queries)[0],
+            }
+        )
+        # The columns that name a debiasing, a variant, a depth and a concept.
+        self._axes = (
+            pd.DataFrame({"debiased": _categories([spec.name for spec in data.specs])}),
             pd.DataFrame(
                 {"method": _categories([v.method for v in variants]), "strength": [v.strength for v in variants]}
             ),
-            pd.DataFrame({"top_k": np.array(self.depths, np.int32)}),
-            pd.DataFrame({"concept": _categories([concept.name for concept in self.inputs.measured])}),
+            pd.DataFrame({"top_k": np.array(splits.depths, np.int32)}),
+            pd.DataFrame({"concept": _categories([concept.name for concept in data.measured])}),
         )
+        self._flags = np.concatenate([each["flags"] for each in (cases, of_halves) if each])
 
-    def _sums(self, name: str) -> np.ndarray:
-        return np.stack([totals.sums[name] for totals in self.totals])
+    def _taken(self, name: str) -> np.ndarray:
+        """An array of the audit's replicates and then of the halves'. A depth too short to halve has NaN in those."""
+        if self._of_halves is None:
+            return self._cases.pop(name)
+        of_halves = self._of_halves.pop(name)
+        of_halves[:, :, :, np.isin(self._depths, self._too_short)] = np.nan
+        return np.concatenate([self._cases.pop(name), of_halves])
 
-    def metrics(self, cases: dict[str, np.ndarray]) -> tuple[Metrics, Metrics]:
-        """The metrics of the variants that are shown, and of all. `cases` has a first axis for the debiasings."""
-        series, count = grid(*self._axes()), len(self.replicates)
-        values = {name: each.reshape(len(series), -1, len(self.queries))[:, :count] for name, each in cases.items()}
-        with np.errstate(invalid="ignore"):
-            chance = (self._sums("chance") / self._sums("shuffles")).astype(np.float32).swapaxes(3, 4)
-        flags = values.pop("flags")
-        values |= {"chance": np.broadcast_to(chance.reshape(len(series), 1, -1), flags.shape), "flags": flags}
-        every = Metrics(series, self.replicates, self.queries, values)
-        variant = np.unravel_index(series.index, cases["flags"].shape[:4])[1]
-        return every.where(np.isin(variant, self._shown)), every
+    def metrics(self, null: Null) -> tuple[Metrics, Metrics]:
+        """The metrics of the variants that are shown, and of all."""
+        series, axes = grid(*self._axes), [len(axis) for axis in self._axes]
+        values = {name: self._taken(name) for name in (*METRICS, *(self._data.settings.metrics or ()))}
+        shape = values["dp"].shape
+        values["chance"] = np.broadcast_to(np.float32(null.chance), shape)
+        values["flags"] = np.broadcast_to(self._flags[..., None, :], shape)
+        values = {name: each.reshape(shape[0], len(series), -1).swapaxes(0, 1) for name, each in values.items()}
+        every = Metrics(series, self._replicates, self._queries, values)
+        return every.where(np.isin(np.unravel_index(series.index, axes)[1], self._shown)), every
 
-    def shuffles(self) -> pd.DataFrame:
+    def shuffles(self, null: Null) -> pd.DataFrame:
         """Each shuffle's mean `dp` over all queries (no `query_set`) and over each set, and its largest."""
-        names = self.queries["query_set"].cat.categories
-        sets = pd.Categorical.from_codes(np.arange(-1, len(names) if 1 < len(names) <= _MOST_SETS else 0), names)
-        sums, counts = (
-            np.concatenate([each.sum(axis=4, keepdims=True), each], axis=4)[..., : len(sets), :]
-            for each in (self._sums("null_sum"), self._sums("null_count"))
-        )
-        means = sums / np.where(counts > 0, counts, np.nan)
-        largest = np.where((sets.codes < 0)[:, None], self._sums("null_max")[..., None, :], np.nan)
-        numbers = pd.DataFrame({"shuffle": np.arange(means.shape[-1], dtype=np.int32)})
-        table = grid(*self._axes(), pd.DataFrame({"query_set": sets}), numbers)
-        return table.assign(dp=np.float32(means.ravel()), max_dp=np.float32(largest.ravel()))
+        codes = np.arange(null.means.shape[-2]) - 1
+        sets = pd.DataFrame({"query_set": pd.Categorical.from_codes(codes, self._queries["query_set"].cat.categories)})
+        largest = np.where((codes < 0)[:, None], null.largest[..., None, :], np.nan)
+        table = grid(*self._axes, sets, pd.DataFrame({"shuffle": np.arange(null.means.shape[-1], dtype=np.int32)}))
+        return table.assign(dp=np.float32(null.means.ravel()), max_dp=np.float32(largest.ravel()))
 
     def shares(self) -> pd.DataFrame:
         """Each group's share of each query's results, and its expected share, averaged over the replicates."""
-        measured, (debiased, variants, depths, concepts) = self.inputs.measured, self._axes()
-        sizes = [len(concept.groups) for concept in measured]
-        of_targets = np.split(self.totals[0].sums["expected"] / self.totals[0].replicates, np.cumsum(sizes)[:-1])
-        expected = [shares if c.goal is None else c.goal for c, shares in zip(measured, of_targets, strict=True)]
+        measured, (debiased, variants, depths, concepts) = self._data.measured, self._axes
+        sizes = np.array([len(concept.groups) for concept in measured])
+        is_group = np.arange(sizes.max()) < sizes[:, None]
         groups = concepts.loc[np.repeat(concepts.index, sizes)].assign(
             group=_categories([group for concept in measured for group in concept.groups]),
-            expected=np.concatenate(expected, dtype=np.float32),
+            expected=np.float32(np.nan_to_num(self._cases["expected"]).mean(axis=0, dtype=float)[is_group]),
         )
         with np.errstate(invalid="ignore"):
-            shares = (self._sums("shares") / self._sums("measured"))[:, self._shown]
-        table = grid(debiased, variants.loc[self._shown, ["method"]], depths, self.queries, groups)
-        return table.assign(share=np.float32(shares.ravel()))
+            shares = self._cases["share_sums"].sum(axis=0) / self._cases["share_counts"].sum(axis=0)
+        table = grid(debiased, variants.loc[self._shown, ["method"]], depths, self._queries, groups)
+        return table.assign(share=np.float32(np.moveaxis(shares[:, self._shown], -1, 3)[..., is_group].ravel()))
 
     def examples(self) -> pd.DataFrame:
         """The first distinct results of each query in the first replicate, with their debiased groups."""
-        tables, measured = [], {concept.name: concept for concept in self.inputs.measured}
-        methods = np.array([variant.method for variant in self.inputs.settings.variants], object)[self._shown]
-        for spec, totals in zip(self.inputs.specs, self.totals, strict=True):
-            listed = totals.sums["examples"][self._shown]
-            is_usable = totals.cases["flags"][self._shown, :, 0, 0] & FATAL == 0
-            variant, depth, query, rank = np.nonzero((listed > 0) & is_usable[..., None])
-            rows = listed[variant, depth, query, rank] - 1
+        data, tables = self._data, []
+        measured, methods = {c.name: c for c in data.measured}, np.asarray(self._axes[1]["method"], object)[self._shown]
+        for spec, lists, flags in zip(data.specs, self._cases["lists"][0], self._flags[0], strict=True):
+            lists, found = lists[self._shown], []
+            for variant, depth, query in np.argwhere(flags[self._shown] & FATAL == 0):
+                first = pd.unique(lists[variant, depth, : self._depths[depth], query])[:_EXAMPLES]
+                found += [(variant, depth, query, rank, row) for rank, row in enumerate(first, 1)]
+            variant, depth, query, rank, rows = np.array(found, int).reshape(-1, 5).T
             concepts = [measured[concept.name] for concept in spec.concepts]
             groups = [np.array([*concept.groups, "no label"], object)[concept.codes[rows]] for concept in concepts]
             columns = {
                 "debiased": spec.name,
                 "method": methods[variant],
-                "top_k": np.array(self.depths, np.int32)[depth],
-                "query": np.asarray(self.queries["query"], object)[query],
+                "top_k": np.array(self._depths, np.int32)[depth],
+                "query": np.asarray(self._queries["query"], object)[query],
                 "query_index": query,
-                "rank": rank + 1,
-                "row": rows,
-                "id": np.asarray(self.inputs.store.ids[rows], object),
+                "rank": rank,
+                "row": rows.astype(np.int32),
+                "id": np.asarray(data.store.ids[rows], object),
                 "group": [", ".join(names) for names in zip(*groups, strict=True)],
             }
             tables.append(pd.DataFrame(columns))
         return pd.concat(tables, ignore_index=True)
 
-    def scan(self, words: list[str], design: Design) -> pd.DataFrame:
+    def scan(self, design: Design) -> pd.DataFrame:
         """The intervals and p-values have Bonferroni's correction over the words."""
-        tables, count = {}, len(self.replicates)
-        for spec, totals in zip(self.inputs.specs, self.totals, strict=True):
-            usable = np.sum(totals.cases["flags"][:, :, 0, :count] & FATAL == 0, axis=-1, keepdims=True)
-            means = (totals.sums["scan"][:, :, :count] / np.where(usable > 0, usable, np.nan)).swapaxes(2, 3)
-            for variant, (depth, k) in product(self._shown[1:], enumerate(self.depths)):
-                before = defined_mean(means[0, depth][:, self.replicates >= 0])
-                change = estimate(means[variant, depth], self.replicates, design, max(len(words), 2), k)
-                tables[spec.name, self.inputs.settings.variants[variant].method, k] = scan_table(words, before, change)
-        if not tables:
+        if self._data.words is None or len(self._shown) < 2:
             return pd.DataFrame()
+        words, variants, tables = list(map(str, self._data.words.ids)), self._data.settings.variants, {}
+        usable = np.sum(self._flags & FATAL == 0, axis=-1, keepdims=True)
+        means = np.moveaxis(self._taken("scan").sum(axis=-1) / np.where(usable > 0, usable, np.nan), 0, -1)
+        for (place, spec), variant, (depth, k) in product(
+            enumerate(self._data.specs), self._shown[1:], enumerate(self._depths)
+        ):
+            before = defined_mean(means[place, 0, depth][:, self._replicates >= 0])
+            change = estimate(means[place, variant, depth], self._replicates, design, max(len(words), 2), k)
+            tables[spec.name, variants[variant].method, k] = scan_table(words, before, change)
         return pd.concat(tables, names=["debiased", "method", "top_k"]).reset_index([0, 1, 2]).reset_index(drop=True)

@@ -1,1 +1,1 @@
-"""The audit of zero-shot classification. It shares its request, evidence and provenance with that of retrieval."""
+"""The audit of zero-shot classification. It is the retrieval audit's loop and edits, with another measure."""

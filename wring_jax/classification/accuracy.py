@@ -1,37 +1,36 @@
 """`classify`: zero-shot accuracy by group, before and after debiasing."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from collections.abc import Mapping, Sequence
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from jaxtyping import Array, Int
 
-from wring_jax import limits
-from wring_jax.audit import provenance
-from wring_jax.audit.inputs.classes import class_vectors
-from wring_jax.audit.inputs.concepts import ConceptReader
-from wring_jax.audit.inputs.prepare import prepare
-from wring_jax.audit.inputs.settings import Interval, Methods, Names, Settings
-from wring_jax.audit.splits import Split, SplitName, Splitter, halves_for, interval_of
-from wring_jax.audit.summary import report_fallbacks
+from wring_jax.audit import core
+from wring_jax.audit.api import auditing
+from wring_jax.audit.block import Block
+from wring_jax.audit.draw import draw, draw_halves
+from wring_jax.audit.inputs.hashes import concept_record
+from wring_jax.audit.inputs.settings import Methods, Names, Settings
+from wring_jax.audit.load import Data
+from wring_jax.audit.loop import Arrays, in_blocks
+from wring_jax.audit.plan import block_length, steps
+from wring_jax.audit.record import checkpoint_for, run_record
+from wring_jax.audit.splits import Split, SplitName, Splits
+from wring_jax.audit.summary import report_fallbacks, stored_numbers
 from wring_jax.classification.results import FORMAT_VERSION, Classification
-from wring_jax.classification.scoring import Scorer
+from wring_jax.classification.task import load_task
 from wring_jax.data.concepts import Concept
-from wring_jax.data.store import is_embedded, load_store
 from wring_jax.encoders import Model
-from wring_jax.errors import InputError, collect_warnings, warn
-from wring_jax.files import digest
+from wring_jax.errors import InputError, warn
 from wring_jax.kernels.flags import FATAL, explain
-from wring_jax.methods.base import Directions, Method
-from wring_jax.methods.needs import reranks
+from wring_jax.methods.base import Directions, State
 from wring_jax.metrics.classification import group_accuracy
-from wring_jax.progress import progress_bar
-
-_BLOCK = 10
 
 
 def classify(
@@ -50,7 +49,6 @@ def classify(
     bootstraps: int = 100,
     reference: float = 0.2,
     split: SplitName = "holdout",
-    interval: Interval = "halves",
     cluster: str | None = None,
     reference_set: Any = None,
     seed: int = 0,
@@ -81,93 +79,67 @@ def classify(
     >>> result.summary["method"].tolist()
     ['baseline', 'projection', 'wring']
     """
-    arguments = locals()
-    with jax.set_mesh(None), collect_warnings() as notes:
-        settings = Settings.of(arguments)
-        _check_methods(settings)
-        embedded = load_store(classes) if is_embedded(classes) and not isinstance(classes, Mapping) else None
-        inputs = prepare(gallery, settings, embedded)
-        truth = ConceptReader(inputs.store, 0).concept(task)
-        if any(np.array_equal(concept.codes, truth.codes) for spec in inputs.specs for concept in spec.concepts):
-            raise InputError(f"{truth.name} is both the task and debiased. Debias another concept.")
-        measured = [concept for concept in inputs.measured if not np.array_equal(concept.codes, truth.codes)]
-        cells = len(truth.groups) * sum(len(concept.groups) for concept in measured)
-        size = len(inputs.specs) * len(settings.variants) * settings.bootstraps * cells
-        limits.check(size, limits.RESULT_ROWS, "rows of results", "Use fewer replicates, methods or concepts.")
-        vectors, texts = class_vectors(inputs.store, truth.name, truth.groups, classes, inputs.model, progress)
-        (top_k,) = inputs.depths()
-        scorers = [Scorer(inputs, spec, settings.chosen, vectors, texts, top_k, truth) for spec in inputs.specs]
-
-        splitter = inputs.splitter
-        halves = halves_for(interval, splitter)
-        run = {"format_version": FORMAT_VERSION, **provenance.run_record(inputs, scorers[0].methods, texts is not None)}
-        run["settings"]["interval"] = interval_of(splitter, halves)
-        run["concepts"] = {concept.name: run["concepts"][concept.name] for concept in measured}
-        run["task"] = {"name": truth.name, **provenance.concept_record(truth), "prompts": texts}
-        run["inputs"] = {
-            "gallery": provenance.input_record(gallery, inputs.store.embeddings),
-            "classes": digest(vectors),
-        }
-        run["identity"] = provenance.identity_of(inputs, run, [scorer.problem for scorer in scorers])
-
-        total = len(scorers) * len(settings.variants) * (splitter.count + (halves.count if halves else 0))
-        with progress_bar("Classifying", total, progress) as advance:
-            saved = provenance.Checkpoints(checkpoints, run["identity"])
-            count = partial(_count_replicates, scorers, truth, measured, saved, advance)
-            counts = count(splitter)
-            _report_undefined(counts)
-            of_halves = None if halves is None else _results(count(halves), halves, measured)
-        result = Classification(_results(counts, splitter, measured), _groups(counts, truth, measured), run, of_halves)
+    settings = Settings.of(locals())
+    with auditing() as notes:
+        data = load_task(gallery, task, classes, settings)
+        splits, truth = draw(data), cast(Concept, data.task)
+        halves = draw_halves(data, splits)
+        counts = _count(data, splits)
+        _report_undefined(counts)
+        numbers, of_halves = stored_numbers(splits, halves), None
+        if halves is not None:
+            of_halves = _results(_count(data, halves), numbers[len(splits) :], data.measured)
+        run = {"format_version": FORMAT_VERSION, **run_record(data, splits, halves), "notes": notes}
+        run["task"] = {"name": truth.name, **concept_record(truth), "prompts": data.sentences}
+        tables = _results(counts, splits.numbers, data.measured), _groups(counts, truth, data.measured)
+        result = Classification(*tables, run, of_halves)
         run["without_halves"] = [] if halves is None else report_fallbacks(result._metrics, "worst_group")
-    run["notes"] = notes
     return result
-
-
-def _check_methods(settings: Settings) -> None:
-    unfit = [name for name, method in settings.chosen.items() if not isinstance(method, Method) or reranks(method)]
-    if settings.has_oracle or unfit:
-        name = "The oracle" if settings.has_oracle else unfit[0]
-        raise InputError(f"{name} works on search results, so it cannot classify. Leave it out of the methods.")
 
 
 # For each debiasing and method: every replicate's flags, and for each concept the correct and total rows of each cell.
 Counts = Mapping[tuple[str, str], Mapping[str, np.ndarray]]
 
 
-def _count_replicates(
-    scorers: Sequence[Scorer],
-    truth: Concept,
-    measured: Sequence[Concept],
-    saved: provenance.Checkpoints,
-    advance: Callable[[float], None],
-    splitter: Splitter,
-) -> Counts:
-    pieces: dict[tuple[str, str], list[dict[str, np.ndarray]]] = {}
-    draw_block = splitter.blocks()
-    for start in range(0, splitter.count, _BLOCK):
-        numbers = range(start, min(start + _BLOCK, splitter.count))
-        splits = cache(partial(draw_block, numbers, min(_BLOCK, splitter.count)))
-        for place, (scorer, name) in enumerate(product(scorers, ["baseline", *scorers[0].methods])):
-            make = partial(_count_block, scorer, name, splits, len(numbers), truth, measured)
-            piece = saved.get(f"{place}-{splitter.numbers[start]}", make)
-            pieces.setdefault((scorer.spec.name, name), []).append(piece)
-            advance(len(numbers))
-    return {key: jax.tree.map(lambda *parts: np.concatenate(parts), *each) for key, each in pieces.items()}
+def _nearest_classes(task: core.Task, split: Split, sums: dict[str, Any], state: State) -> tuple[Array, Array]:
+    edits = core.edit(task, split, sums, state)
+    return jax.lax.argmax(core.edited_scores(task, edits), 1, jnp.int32), edits.flags[0]
 
 
-def _count_block(
-    scorer: Scorer,
-    method: str,
-    splits: Callable[[], Split],
-    replicates: int,
-    truth: Concept,
-    measured: Sequence[Concept],
-) -> dict[str, np.ndarray]:
-    predicted, flags = scorer.scores(method, splits(), nearest=True)
-    weights = np.asarray(splits().target)[:replicates, : len(truth.codes)]
-    correct = weights * (predicted[:replicates, : len(truth.codes)] == truth.codes)
-    piece = {"flags": np.bitwise_or.reduce(flags[:replicates], axis=1)}
-    for index, concept in enumerate(measured):
+def _count(data: Data, splits: Splits) -> Counts:
+    """The audit's loop, with another measure."""
+    plans, unedited = (
+        [steps(data, spec, splits) for spec in data.specs],
+        np.argmax(np.asarray(data.scores(data.vectors)), 1),
+    )
+
+    def work(places: range, split: Split) -> Arrays:
+        weights, pieces = np.asarray(split.target.counts)[: len(places)], []
+        for spec, plan in zip(data.specs, plans, strict=True):
+            block = Block(data, spec, split, len(places))
+            pieces.append(_correct(data, weights, unedited[None], np.zeros((len(places), 1), np.int32)))
+            for step in plan:
+                predicted, flags = block.each(_nearest_classes, block.task(step.surveyed, [1], step.depths[-1]))
+                pieces.append(_correct(data, weights, predicted[: len(places)], flags[: len(places)]))
+        return {name: np.stack([piece[name] for piece in pieces], axis=1) for name in pieces[0]}
+
+    title = "Classifying" if data.settings.progress else None
+    counts = in_blocks(work, splits, block_length(data, splits), checkpoint_for(data, splits, plans), title)
+    keys = product((spec.name for spec in data.specs), ["baseline", *data.methods])
+    return {key: {name: each[:, place] for name, each in counts.items()} for place, key in enumerate(keys)}
+
+
+def _correct(
+    data: Data,
+    weights: Int[np.ndarray, "replicates rows"],
+    predicted: Int[np.ndarray, "#replicates rows"],
+    flags: Int[np.ndarray, "replicates classes"],
+) -> Arrays:
+    truth, rows = cast(Concept, data.task), len(data.store)
+    weights = weights[:, :rows]
+    correct = weights * (predicted[:, :rows] == truth.codes)
+    piece = {"flags": np.bitwise_or.reduce(flags, axis=1)}
+    for index, concept in enumerate(data.measured):
         is_labelled, size = (concept.codes >= 0) & (truth.codes >= 0), len(truth.groups) * len(concept.groups)
         cells = np.where(is_labelled, truth.codes * len(concept.groups) + concept.codes, size)
         sums = [
@@ -177,10 +149,10 @@ def _count_block(
     return piece
 
 
-def _results(counts: Counts, splitter: Splitter, measured: Sequence[Concept]) -> pd.DataFrame:
+def _results(counts: Counts, numbers: np.ndarray, measured: Sequence[Concept]) -> pd.DataFrame:
     tables = []
     for ((debiased, method), piece), (index, concept) in product(counts.items(), enumerate(measured)):
-        keys = {"debiased": debiased, "method": method, "concept": concept.name, "replicate": splitter.numbers}
+        keys = {"debiased": debiased, "method": method, "concept": concept.name, "replicate": numbers}
         accuracy = group_accuracy(*piece[str(index)].swapaxes(0, 1))._asdict()
         metrics = {name: np.where(piece["flags"] & FATAL, np.nan, values) for name, values in accuracy.items()}
         tables.append(pd.DataFrame({**keys, **metrics, "flags": piece["flags"]}))

@@ -4,14 +4,14 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 import typer
 
 from wring_jax.cli import options
-from wring_jax.cli.startup import share_one_heap, start_jax
+from wring_jax.cli.startup import start_jax
 from wring_jax.errors import InputError, hide_warnings
-from wring_jax.files import cache_folder, refuse_existing
+from wring_jax.files import refuse_existing
 
 _CHECKPOINTS = ".checkpoints"
 _BREACH = 3
@@ -42,7 +42,6 @@ def command(
     bootstraps: options.Bootstraps = 100,
     reference: options.Reference = 0.2,
     split: options.Split = "holdout",
-    interval: options.Interval = "halves",
     cluster: options.Cluster = None,
     reference_set: options.ReferenceSet = None,
     seed: options.Seed = 0,
@@ -68,8 +67,6 @@ def command(
     show_images: Annotated[bool, typer.Option("--show-images", help="Put the top images in the report.")] = False,
     images: Annotated[str | None, typer.Option(help="Show the top images, taking them from this source.")] = None,
     model: options.Model = None,
-    engine: Annotated[str | None, typer.Option(help="pruned: the native kernel, on a CPU. dense: plain JAX.")] = None,
-    memory: options.Memory = None,
     skip_corrupt: options.SkipCorrupt = False,
     distributed: options.Distributed = False,
     overwrite: options.Overwrite = False,
@@ -79,14 +76,10 @@ def command(
     if since is not None and since.resolve() == out.resolve():
         raise InputError(f"{out} is both --since and --out, so a failed run would become the standard. Change --out.")
     _check_writable(out)
-    if memory is not None:
-        share_one_heap()
     start_jax(distributed)
     from wring_jax import devices
     from wring_jax.audit.api import run_audit
-    from wring_jax.audit.inputs.settings import OWN_STRENGTH
-    from wring_jax.audit.provenance import Checkpoints
-    from wring_jax.audit.traces import keeping_traces
+    from wring_jax.audit.loop import clear_checkpoints
     from wring_jax.embedding.inputs import as_gallery
     from wring_jax.report import print_summary, save_audit
     from wring_jax.report.gate import Gate
@@ -97,7 +90,6 @@ def command(
     choices: dict[str, Any] = {
         "directions": directions,
         "split": split,
-        "interval": interval,
         "cluster": cluster,
         "reference_set": reference_set,
     }
@@ -112,41 +104,38 @@ def command(
         named = options.comma_list(*debias, *watch or (), *keep or ())
         named += [text.partition("=")[0] for text in (*(target or ()), *(pseudo_label or ()))]
         _check_measured(limited, named, watch is None, gallery, labels, reading)
-    with keeping_traces(cache_folder("traced")):
-        result = run_audit(
-            gallery,
-            queries,
-            debias=options.comma_list(*debias),
-            labels=labels,
-            watch=None if watch is None else options.comma_list(*watch),
-            methods=[
-                *options.comma_list(*methods or ([] if debiaser else ["projection,wring"])),
-                *map(_fix, debiaser or ()),
-            ],
-            top_k=top_k,
-            bootstraps=bootstraps,
-            reference=reference,
-            seed=seed,
-            strength=OWN_STRENGTH if strength is None else strength,
-            frontier=frontier,
-            keep=options.comma_list(*keep or ()),
-            target=target,
-            min_group=min_group,
-            prompts=prompts,
-            pseudo_label=pseudo_label,
-            scan=vocabulary or scan,
-            engine=cast(Any, engine),
-            memory=memory,
-            checkpoints=out / _CHECKPOINTS,
-            progress=devices.is_leader(),
-            **choices,
-            **reading,
-        )
+    result = run_audit(
+        gallery,
+        queries,
+        debias=options.comma_list(*debias),
+        labels=labels,
+        watch=None if watch is None else options.comma_list(*watch),
+        methods=[
+            *options.comma_list(*methods or ([] if debiaser else ["projection,wring"])),
+            *map(_fix, debiaser or ()),
+        ],
+        top_k=top_k,
+        bootstraps=bootstraps,
+        reference=reference,
+        seed=seed,
+        strength=strength,
+        frontier=frontier,
+        keep=options.comma_list(*keep or ()),
+        target=target,
+        min_group=min_group,
+        prompts=prompts,
+        pseudo_label=pseudo_label,
+        scan=vocabulary or scan,
+        checkpoints=out / _CHECKPOINTS,
+        progress=devices.is_leader(),
+        **choices,
+        **reading,
+    )
     if not devices.is_leader():
         return
     shown = as_gallery(gallery, labels, **reading) if show_images or images else None
     save_audit(result, out, gallery=shown, images=images, overwrite=overwrite)
-    Checkpoints(out / _CHECKPOINTS, result.run["identity"]).clear()
+    clear_checkpoints(out / _CHECKPOINTS, result.run["identity"])
     if matched := result.run["matched"]:
         print(matched)
     print_summary(result)
@@ -173,7 +162,7 @@ def _check_measured(
     limited: list[str], named: list[str], watches_all: bool, gallery: Any, labels: Any, reading: dict[str, Any]
 ) -> None:
     """Refuse a limit on a concept that the audit would not measure. Labels are read only if no option names it."""
-    from wring_jax.audit.inputs.prepare import read_gallery
+    from wring_jax.audit.inputs.labelled import read_gallery
     from wring_jax.data.concepts import MODEL_LABELLED, concept_columns, read_concept
     from wring_jax.data.tabular.tables import column_named
     from wring_jax.report.gate import concept_among

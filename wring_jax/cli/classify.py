@@ -34,7 +34,6 @@ def command(
     bootstraps: options.Bootstraps = 100,
     reference: options.Reference = 0.2,
     split: options.Split = "holdout",
-    interval: options.Interval = "halves",
     cluster: options.Cluster = None,
     reference_set: options.ReferenceSet = None,
     seed: options.Seed = 0,
@@ -55,7 +54,7 @@ def command(
         raise InputError(f"--pseudo-label is {wrong[0]!r}. Write a concept and its groups, as in age=young,old.")
     refuse_existing([out / name for name in _FILES * bool(task) + ("labels.csv",) * bool(pseudo_label)], overwrite)
     start_jax()
-    from wring_jax.audit.provenance import Checkpoints
+    from wring_jax.audit.loop import clear_checkpoints
     from wring_jax.classification import zero_shot
     from wring_jax.classification.accuracy import classify
     from wring_jax.data.tabular.tables import write_csv
@@ -79,7 +78,6 @@ def command(
         choices: dict[str, Any] = {
             "directions": directions,
             "split": split,
-            "interval": interval,
             "cluster": cluster,
             "reference_set": reference_set,
         }
@@ -101,7 +99,7 @@ def command(
             **choices,
         )
         result.save(out, overwrite)
-        Checkpoints(out / _CHECKPOINTS, result.run["identity"]).clear()
+        clear_checkpoints(out / _CHECKPOINTS, result.run["identity"])
         print(result)
     if pseudo_label:
         with atomic_write(out / "labels.csv") as path:

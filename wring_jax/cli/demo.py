@@ -8,7 +8,7 @@ import typer
 
 from wring_jax.cli import options
 from wring_jax.cli.startup import start_jax
-from wring_jax.files import cache_folder, refuse_existing
+from wring_jax.files import refuse_existing
 
 
 def command(
@@ -21,7 +21,6 @@ def command(
     refuse_existing([out / name for name in ("summary.csv", "results.parquet", "run.json", "report.html")], overwrite)
     start_jax()
     from wring_jax.audit.api import run_audit
-    from wring_jax.audit.traces import keeping_traces
     from wring_jax.data import demo
     from wring_jax.report import print_summary, save_audit
 
@@ -33,17 +32,16 @@ def command(
         gallery, queries, vocabulary = (pipeline.embed(source, progress=True) for source in sources)
     else:
         gallery, queries, vocabulary = demo.demo_gallery(), demo.demo_queries(), demo.demo_vocabulary()
-    with keeping_traces(cache_folder("traced")):
-        result = run_audit(
-            gallery,
-            queries,
-            debias="background",
-            top_k=100,
-            bootstraps=50,
-            frontier=True,
-            scan=vocabulary,
-            progress=True,
-        )
+    result = run_audit(
+        gallery,
+        queries,
+        debias="background",
+        top_k=100,
+        bootstraps=50,
+        frontier=True,
+        scan=vocabulary,
+        progress=True,
+    )
     result.run["demo"] = True
     save_audit(result, out, gallery=gallery, overwrite=overwrite)
     print_summary(result)

@@ -5,7 +5,7 @@ from typing import Annotated, cast
 import typer
 
 from wring_jax.cli import options
-from wring_jax.cli.startup import share_one_heap, start_jax
+from wring_jax.cli.startup import start_jax
 from wring_jax.files import refuse_existing
 
 
@@ -29,14 +29,11 @@ def command(
     words: options.Words = None,
     seed: options.Seed = 0,
     model: options.Model = None,
-    memory: options.Memory = None,
     skip_corrupt: options.SkipCorrupt = False,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Fit a debiaser on a gallery and save it, for `wring apply` or `wring export`."""
     refuse_existing([out], overwrite)
-    if memory is not None:
-        share_one_heap()
     start_jax()
     from wring_jax.deploy.fitting import fit
     from wring_jax.methods.base import Directions
@@ -61,7 +58,6 @@ def command(
         words=options.group_words(words),
         seed=seed,
         model=model,
-        memory=memory,
         skip_corrupt=skip_corrupt,
         progress=True,
     )

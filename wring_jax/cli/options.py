@@ -44,15 +44,11 @@ Watch = Annotated[
 ]
 Bootstraps = Annotated[int, typer.Option(help="Number of replicates.")]
 Reference = Annotated[float, typer.Option(help="Share of rows whose labels the methods may use.")]
-Split = Annotated[str, typer.Option(help="holdout; none (the whole gallery, once); or a bootstrap, disjoint or paper.")]
-Interval = Annotated[
-    str, typer.Option(help="halves: from audits of halves of the rows. conservative: quicker, and far wider.")
-]
+Split = Annotated[str, typer.Option(help="holdout; none (the whole gallery, once); or paper, a bootstrap.")]
 Cluster = Annotated[str | None, typer.Option(help="Column that names the independent unit: a person, a product.")]
 ReferenceSet = Annotated[
     str | None, typer.Option(help="With --split none: a labelled store for methods to learn from.")
 ]
-Memory = Annotated[str | None, typer.Option(help="The host's memory budget, such as 4GB. Default: half the machine's.")]
 Prompts = Annotated[Path | None, typer.Option(help="Table of your own prompts, with the columns group and prompt.")]
 PseudoLabel = Annotated[
     list[str] | None,

@@ -1,8 +1,6 @@
 """JAX settings for a command. The library itself changes none."""
 
-import ctypes
 import os
-import platform
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -10,16 +8,9 @@ from pathlib import Path
 from wring_jax.errors import InputError
 from wring_jax.files import cache_folder
 
-_M_ARENA_MAX = -8
 _CACHE_WARNING = re.compile(
     r"Error (?P<action>reading|writing) persistent compilation cache entry for '(?P<name>.*?)':"
 )
-
-
-def share_one_heap() -> None:
-    """glibc gives each thread a heap that keeps what the thread frees: about 300 MB over a sweep."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def handle_cache_warning(message: str) -> bool:

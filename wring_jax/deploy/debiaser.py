@@ -16,7 +16,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, UInt64
 
 from wring_jax.audit.inputs.concepts import embed_rewrites, unit_rows
 from wring_jax.audit.inputs.copies import row_hashes
-from wring_jax.audit.inputs.prepare import Inputs, text_embedder, texts_of
+from wring_jax.audit.inputs.labelled import Labelled, text_embedder, texts_of
 from wring_jax.audit.inputs.settings import check_strength, settle_depths
 from wring_jax.data.concepts import columns_of
 from wring_jax.data.names import some
@@ -32,11 +32,12 @@ from wring_jax.formatting import joined
 from wring_jax.kernels.edits import Edited
 from wring_jax.kernels.flags import FATAL, Flag, explain
 from wring_jax.kernels.vectors import as_float
-from wring_jax.methods.base import Evidence, Method, State
-from wring_jax.methods.needs import needs, reads_rewrites, reranks
+from wring_jax.methods.base import Method, State
+from wring_jax.methods.custom import is_custom
+from wring_jax.methods.evidence import Evidence
 from wring_jax.methods.precomputed import Fitted, Fix, Served
+from wring_jax.methods.survey import reranks
 from wring_jax.programs import run_compiled
-from wring_jax.ranking.sums import group_means
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ class Debiaser(Fix):
             raise InputError(
                 f"A debiaser is called on vectors of {self.record['dimensions']} dimensions. For text, use apply."
             )
-        if reads_rewrites(self.method):
+        if self.record["phrases"]:
             raise InputError(f"{short_name(self.method)} rewrites each query's text. Use apply, with the texts.")
         vectors = as_float(queries)
         fitted = self._fitted(math.prod(vectors.shape[:-1]), vectors.dtype)
@@ -96,7 +97,13 @@ class Debiaser(Fix):
     def _fitted(self, queries: int, dtype: Any = np.float32, **changes: Any) -> Fitted:
         """The method, its state and its evidence, ready to edit this many queries."""
         evidence = replace(self._evidence, key=jax.random.key(np.uint32(self.record["seed"] % 2**32)), **changes)
-        return serving.traced(Fitted(self.method, self._state, evidence), queries, dtype)
+        fitted = Fitted(self.method, self._state, evidence)
+        # A user's method is traced for each use, since it may read weights that have changed.
+        return (
+            fitted._replace(method=serving.surveyed(fitted, queries, dtype).method)
+            if is_custom(self.method)
+            else fitted
+        )
 
     def _partial_strength(self, strength: Any, dtype: Any) -> Float[Array, ""] | None:
         """The strength, by default the fitted one; or None for the whole edit, which then needs no `weaken`."""
@@ -200,7 +207,7 @@ class Debiaser(Fix):
         fitted, level, parts = self._fitted(size), self._partial_strength(strength, np.float32), []
         for start in range(0, count, size):
             batch, padded = slice(start, start + size), np.minimum(np.arange(size), count - start - 1)
-            if reads_rewrites(self.method):
+            if self.record["phrases"]:
                 embed = text_embedder(self._placeholder, model, False)
                 rewrites = embed_rewrites(embed, texts and texts[batch], self.record["phrases"])
                 fitted = fitted._replace(evidence=replace(fitted.evidence, rewrites=rewrites[padded]))
@@ -320,29 +327,29 @@ class Debiaser(Fix):
         rerankers = tuple((self._for(name) or self)._fitted(len(queries)) for name in debiased)
         return Served(edited, rerankers, reranked_by.astype(np.int32))
 
-    def _caveats(self, inputs: Inputs) -> Iterator[str]:
-        if share := self._share_fitted_on(inputs):
+    def _caveats(self, labelled: Labelled, depths: Sequence[int]) -> Iterator[str]:
+        if share := self._share_fitted_on(labelled):
             yield (
                 f"was fitted on rows that it is measured on ({share:.0%} of its rows are in the gallery), which "
                 "flatters it. Audit it on other rows, or audit its method, which is then fitted in each replicate."
             )
-        if "top_k" in needs(self.method) and (k := self.record["top_k"]) not in inputs.depths():
+        if (k := self.record["top_k"]) not in depths and "top_k" in serving.surveyed(self._fitted(1), 1).reads:
             yield f"was fitted for the top {k:,}, which this audit does not measure. Add that depth to `top_k`."
-        fitted, audited = self.record["concepts"], [c.name for spec in inputs.specs for c in spec.concepts]
+        fitted, audited = self.record["concepts"], [c.name for spec in labelled.specs for c in spec.concepts]
         if not columns_of(*fitted) & columns_of(*audited):
             yield f"was fitted for {joined(list(fitted))}, and `debias` names {joined(audited)}. Check the file."
 
-    def _share_fitted_on(self, inputs: Inputs) -> float:
+    def _share_fitted_on(self, labelled: Labelled) -> float:
         if self._fitted_rows is not None:
-            hashes, rows = np.unique(self._fitted_rows), np.arange(len(inputs.store))
-            return float(np.isin(hashes, row_hashes(inputs.host_rows, rows)).mean()) if len(hashes) else 0.0
+            hashes, rows = np.unique(self._fitted_rows), np.arange(len(labelled.store))
+            return (
+                float(np.isin(hashes, row_hashes(np.asarray(labelled.rows.rows), rows)).mean()) if len(hashes) else 0.0
+            )
         # A file of version 1 has no hashes, but the same rows give the same means.
         (name, groups), *_ = self.record["concepts"].items()
-        for concept in inputs.measured:
+        for concept in labelled.concepts_to_measure():
             if concept.name == name and len(concept.groups) == len(groups):
-                arrays = inputs.gallery, inputs.as_measured(concept).codes
-                means, _ = run_compiled(group_means, *arrays, np.ones(inputs.shape[0], np.uint8), groups=len(groups))
-                return float(np.allclose(means, self._evidence.means[: len(groups)], atol=1e-5))
+                return float(np.allclose(labelled.means(concept), self._evidence.means[: len(groups)], atol=1e-5))
         return 0.0
 
     @cached_property

@@ -13,7 +13,8 @@ from safetensors.numpy import save
 from wring_jax.errors import InputError
 from wring_jax.files import arrays_digest, atomic_write, check_version
 from wring_jax.methods import custom, pytree, registry
-from wring_jax.methods.base import Evidence, Method, Reference, Searched, State
+from wring_jax.methods.base import Method, State
+from wring_jax.methods.evidence import Evidence, Reference, Searched
 
 FORMAT_VERSION = 3
 
@@ -105,7 +106,11 @@ def _decoded(record: dict[str, Any], arrays: Arrays, path: str | Path) -> Conten
     # A file must never cause an import, so only registered names are looked up.
     kind = registry.kind_named(layout.get("class") or record["method"].partition(":")[0], path)
     if "settings" in layout:
-        method = pytree.build(kind, _from_json(layout["settings"], arrays))
+        settings = _from_json(layout["settings"], arrays)
+        # Files of version 3 and before may list what the method reads, which is no setting.
+        method = pytree.build(
+            kind, {name: settings[name] for name in settings if name not in ("fit_needs", "edit_needs")}
+        )
         method = pytree.with_plain_numbers(method, keep_weights=True)
     else:
         method = registry.get(record["method"])

@@ -9,19 +9,21 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float, Int
 
-from wring_jax.audit.evidence import nearest_directions, scores_of
+from wring_jax.audit.evidence import anchor_scores, nearest_directions
 from wring_jax.data.concepts import Concept
 from wring_jax.data.store import Store
 from wring_jax.errors import InputError
 from wring_jax.kernels.edits import Edited
 from wring_jax.kernels.flags import FATAL
 from wring_jax.kernels.vectors import dot, scaled_norm, unit
-from wring_jax.methods import custom, registry
-from wring_jax.methods.base import Evidence, Method
+from wring_jax.methods import registry
+from wring_jax.methods.base import Method
+from wring_jax.methods.evidence import Evidence
 from wring_jax.methods.groups import spans
-from wring_jax.methods.needs import directions_of, reads_rewrites
 from wring_jax.methods.precomputed import Fitted
 from wring_jax.methods.running import run_edit, run_rerank
+from wring_jax.methods.survey import Surveyed, directions_of, survey_fitted
+from wring_jax.ranking.gallery import Gallery, Side
 
 
 def short_name(method: Method) -> str:
@@ -36,19 +38,14 @@ def placeholder_gallery(record: dict[str, Any]) -> Store:
     )
 
 
-def traced(fitted: Fitted, queries: int, dtype: Any = np.float32) -> Fitted:
-    """A user's method is traced for each use, since it may read weights that have changed."""
+def surveyed(fitted: Fitted, queries: int, dtype: Any = np.float32) -> Surveyed:
+    """What a debiaser's method reads, and for a user's its identity."""
     method, state, evidence = fitted
-    if not custom.is_custom(method):
-        return fitted
     dim = evidence.means.shape[-1]
-    vectors: Any = jax.ShapeDtypeStruct((queries, dim), dtype)
     for_each_query = jax.ShapeDtypeStruct((queries, sum(evidence.sizes), dim), dtype)
-    if directions_of(method) in ("nearest", "query-text"):
-        evidence = replace(evidence, directions=for_each_query)
-    if reads_rewrites(method):
-        evidence = replace(evidence, rewrites=for_each_query)
-    return fitted._replace(method=custom.traced_when_fitted(method, state, vectors, evidence))
+    directions = for_each_query if directions_of(method) in ("nearest", "query-text") else evidence.directions
+    evidence = replace(evidence, directions=directions, rewrites=for_each_query)
+    return survey_fitted(method, state, evidence, jax.ShapeDtypeStruct((queries, dim), dtype))
 
 
 def edit_vectors(fitted: Fitted, vectors: Float[Array, "*batch dim"], strength: Float[Array, ""] | None) -> Edited:
@@ -67,7 +64,7 @@ def edit_unit_queries(
     with jax.default_matmul_precision("highest"):
         if directions_of(method) == "query-text":
             evidence = replace(evidence, directions=evidence.rewrites)
-        elif directions_of(method) == "nearest":
+        elif directions_of(method) == "nearest" and evidence.reference is not None:
             evidence = replace(evidence, directions=_nearest(method, evidence, queries))
         edited = run_edit(method, state, queries, evidence, None if strength is None else strength[None])
         vectors, flags = edited.vectors[0], edited.flags[0]
@@ -84,8 +81,9 @@ def _nearest(method: Method, evidence: Evidence, queries: Array) -> Float[Array,
         Concept.unnamed(jnp.where(members[:, span].any(axis=1), members[:, span].argmax(axis=1), -1), groups)
         for span, groups in zip(spans(evidence.sizes), evidence.sizes, strict=True)
     )
-    scores = scores_of(rows, method.anchors(queries, evidence))
-    return nearest_directions(method, rows, scores, concepts, weights.astype(jnp.uint8))
+    gallery, side = Gallery(rows, jnp.ones_like(weights)), Side(weights.astype(jnp.uint8), len(rows))
+    scores = anchor_scores(method, gallery, queries, evidence)
+    return nearest_directions(gallery, scores, concepts, side, method.neighbour_count(max(evidence.sizes)))
 
 
 def without_padding(rows: Float[np.ndarray, "candidates dim"]) -> Float[np.ndarray, "fewer dim"]:

@@ -16,14 +16,13 @@ from wring_jax.explorer.jobs import shared_cache
 from wring_jax.explorer.search import Search
 from wring_jax.methods import registry
 from wring_jax.methods.base import Method
-from wring_jax.methods.needs import needs, reads_text
+from wring_jax.methods.survey import TEXT, Shapes, survey
 from wring_jax.report.pictures import data_address
 
 
 def _works_on_queries(method: Method) -> bool:
-    """False for a method that needs classes, or whose edit of the images cannot be moved to the query."""
-    edits_query = not method.edits_images or type(method).as_query is not Method.as_query
-    return edits_query and "classes" not in needs(method)
+    """False for a method whose edit of the images cannot be moved to the query."""
+    return not method.edits_images or type(method).as_query is not Method.as_query
 
 
 class Collection:
@@ -85,8 +84,8 @@ class Collection:
         return Store([text], vector[None], pd.DataFrame(), kind="text", name="the query")  # type: ignore[arg-type]
 
     def debiaser(self, column: str, method: str) -> Debiaser:
-        chosen = registry.get(method)
-        if reads_text(chosen):
+        shapes = Shapes((len(self.search.debiased[column].groups),), self.search.store.embeddings.shape[1])
+        if survey(registry.get(method), shapes).reads & TEXT:
             self._require_model(method, "Choose another method or source of directions")
         return self._fitted(column, method)
 

@@ -17,7 +17,8 @@ from wring_jax.deploy.debiaser import Debiaser
 from wring_jax.errors import InputError, collect_warnings
 from wring_jax.metrics.retrieval import largest_gap
 from wring_jax.programs import run_compiled
-from wring_jax.ranking.top_rows import top_scores
+from wring_jax.ranking.gallery import Side
+from wring_jax.ranking.select import top_scores
 
 # An audit's usual share of reference rows, which decides whether rare groups are pooled.
 _REFERENCE = 0.2
@@ -134,7 +135,7 @@ class Search:
 
     def _top_rows(self, query: np.ndarray, k: int) -> Int[np.ndarray, " k"]:
         scores = (self.store.embeddings @ np.asarray(query, np.float32) / self._lengths).astype(np.float32)
-        return np.asarray(run_compiled(top_scores, scores[None], None, k=k).rows)[0]
+        return np.asarray(run_compiled(top_scores, scores[:, None], Side.whole(len(scores)), k, width=k).ranked)[0]
 
 
 def _shares(concept: Concept, before: Int[np.ndarray, " k"], after: Int[np.ndarray, " k"]) -> Shares:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from wring_jax.kernels.batching import Widths, map_in_batches
 from wring_jax.kernels.vectors import dot, matmul, take
 
 _NEWTON_STEPS = 8
@@ -65,7 +66,7 @@ def limited_pull(
     """The balancing pull, cut to what costs no more than `loss` (see `reach`), and the shares that it gives.
 
     In a large gallery each query is first solved on its best rows. That stands if the other rows would make up under
-    the share `tolerance` of its smooth top k. With None, every row is always used.
+    the share `tolerance` of its smooth top k. With None, or a traced k, every row is always used.
     """
 
     def finish(problem: Problem, pull: Array) -> tuple[Array, Array]:
@@ -75,12 +76,14 @@ def limited_pull(
     def in_full(problem: Problem, goal: Array) -> tuple[Array, Array]:
         return finish(problem, balance(problem, goal, k, width)[0])
 
-    length = max(_DEPTH * k, _SHORTEST)
-    if tolerance is None or len(problem.weights) < _SAVING * length:
+    length = max(_DEPTH * k, _SHORTEST) if isinstance(k, int) and tolerance is not None else 0
+    if not length or len(problem.weights) < _SAVING * length:
         return in_full(problem, goal)
 
-    def one(query: tuple[Array, Array]) -> tuple[Array, Array]:
-        scores, goal = query[0], query[1][None]
+    every_score, every_goal = problem.scores.T, goal
+
+    def one(query: Array) -> tuple[Array, Array]:
+        scores, goal = every_score[query], every_goal[query][None]
         whole = problem._replace(scores=scores[:, None])
         rows, listed = _best_rows(scores, problem.weights > 0, length)
         short = Problem(*(take(field, rows) for field in whole))
@@ -90,7 +93,7 @@ def limited_pull(
         stands = (dot(jnp.where(listed, 0, problem.weights), inside) < tolerance * k) & (short.weights.sum() >= k)
         return jax.lax.cond(stands, lambda: finish(short, pull), lambda: in_full(whole, goal))
 
-    pull, shares = jax.lax.map(one, (problem.scores.T, goal))
+    pull, shares = map_in_batches(one, len(goal), Widths(1, Widths.of(16 * len(problem.weights)).accelerator))
     return pull[:, 0], shares[:, 0]
 
 

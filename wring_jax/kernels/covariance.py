@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float
 from wring_jax.kernels.subspace import cutoff, orthonormalise
 from wring_jax.kernels.vectors import matmul, unit
 
-_BLOCK = 192
+_BLOCK, _PIVOT = 192, 24
 
 
 def centred(rows: Float[Array, "rows dim"], weights: Float[Array, " rows"]) -> Float[Array, "rows dim"]:
@@ -61,6 +61,28 @@ def shrunk(spread: Float[Array, "dim dim"], shrinkage: Float[Array, ""] | float)
 
 
 @jax.jit
+def inverse(matrix: Float[Array, "dim dim"]) -> Float[Array, "dim dim"]:
+    """The inverse of a positive definite matrix, by Gauss-Jordan elimination of a few rows at a time.
+
+    LAPACK would factor the whole on OpenBLAS's threads. Those spin while they wait, and beside XLA's on a busy machine
+    that made a fit many times slower. It leaves a pivot as small as this to one thread.
+    """
+    dim = len(matrix)
+    size, pivot_identity = dim + -dim % _PIVOT, jnp.eye(_PIVOT, dtype=matrix.dtype)
+
+    def sweep(matrix: Array, start: Array) -> tuple[Array, None]:
+        rows = jax.lax.dynamic_slice_in_dim(matrix, start, _PIVOT)
+        pivot = jax.lax.dynamic_slice_in_dim(rows, start, _PIVOT, axis=1)
+        inverted = jax.scipy.linalg.cho_solve(jax.scipy.linalg.cho_factor(pivot), pivot_identity)
+        solved = jax.lax.dynamic_update_slice_in_dim(matmul(inverted, rows), -inverted, start, axis=1)
+        matrix = jax.lax.dynamic_update_slice_in_dim(matrix - matmul(rows.T, solved), solved, start, axis=0)
+        return jax.lax.dynamic_update_slice_in_dim(matrix, solved.T, start, axis=1), None
+
+    padded = jnp.eye(size, dtype=matrix.dtype).at[:dim, :dim].set(matrix)
+    return -jax.lax.scan(sweep, padded, jnp.arange(0, size, _PIVOT, dtype=jnp.int32))[0][:dim, :dim]
+
+
+@jax.jit
 def solve(
     matrix: Float[Array, "dim dim"], rows: Float[Array, "rows dim"], maybe_singular: Bool[Array, ""] | bool
 ) -> Float[Array, "rows dim"]:
@@ -68,7 +90,7 @@ def solve(
     return jax.lax.cond(
         maybe_singular,
         lambda: matmul(rows, jnp.linalg.pinv(matrix, rtol=4 * float(jnp.finfo(rows.dtype).eps), hermitian=True)),
-        lambda: jax.scipy.linalg.cho_solve(jax.scipy.linalg.cho_factor(matrix), rows.T).T,
+        lambda: matmul(rows, inverse(matrix)),
     )
 
 

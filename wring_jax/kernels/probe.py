@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from wring_jax.kernels.covariance import scatter, scores_of, shrunk, whitener
+from wring_jax.kernels.covariance import inverse, scatter, scores_of, shrunk, whitener
 from wring_jax.kernels.subspace import contrasts
-from wring_jax.kernels.vectors import matmul
+from wring_jax.kernels.vectors import dot, matmul
 
 _STEPS = 80
 _PENALTY = 0.3
@@ -65,14 +65,14 @@ def fit_probe(
     side's rows, Sherman and Morrison's formula gives the scores with each row left out, and a logistic regression turns
     those into probabilities. These fall to the groups' overall shares when the rows say nothing about their labels.
     """
-    lower = jnp.linalg.cholesky(shrunk(moments.covariance, moments.shrinkage))
+    precision = inverse(shrunk(moments.covariance, moments.shrinkage))
     deviations = rows - moments.mean[None]
-    distances = jnp.sum(jax.scipy.linalg.solve_triangular(lower, deviations.T, lower=True) ** 2, axis=0) * weights
+    distances = dot(matmul(deviations, precision), deviations) * weights
     remaining = jnp.maximum(1 - (1 - moments.shrinkage) * distances / size, 1e-3)[:, None]
     slopes, intercepts = [], []
     for span in spans(sizes):
         concept, drawn = (span.stop - span.start,), jnp.maximum(counts[span], 1)
-        discriminants = jax.scipy.linalg.cho_solve((lower, True), contrasts(means[span], concept).T).T
+        discriminants = matmul(contrasts(means[span], concept), precision)
         own_part = contrasts((members[:, span] / drawn[None]).T, concept).T
         left_out = (scores_of(deviations, discriminants) - own_part * distances[:, None]) / remaining
         # Repeats of a row teach nothing new.

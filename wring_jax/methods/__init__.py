@@ -1,8 +1,9 @@
 """Debiasing methods behind one interface. docs/adding-a-method.md shows how to write one."""
 
 from wring_jax.kernels.edits import Edited
-from wring_jax.methods.base import Evidence, Method, Reference, Searched, unflagged
+from wring_jax.methods.base import Method, unflagged
 from wring_jax.methods.bend_vlm import BendVLM
+from wring_jax.methods.evidence import Evidence, Reference, Searched
 from wring_jax.methods.fairerclip import FairerCLIP
 from wring_jax.methods.inlp import INLP
 from wring_jax.methods.leace import Leace

@@ -1,102 +1,19 @@
-"""The one interface of every debiasing method, and all that a method may know."""
+"""The one interface of every debiasing method."""
 
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
 
-import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int
 
 from wring_jax.kernels.edits import Edited
-from wring_jax.kernels.probe import Probe
 from wring_jax.kernels.vectors import norm, unit
 from wring_jax.methods import pytree
+from wring_jax.methods.evidence import Evidence
 
 # Any pytree of arrays with fixed shapes.
 State = Any
 Directions = Literal["mean", "nearest", "text", "query-text"]
-Need = Literal[
-    "means",
-    "directions",
-    "reference",
-    "gallery",
-    "prompts",
-    "words",
-    "rewrites",
-    "classes",
-    "class_prompts",
-    "top_k",
-    "queries",
-    "moments",
-]
-
-
-class Reference(NamedTuple):
-    """The labelled side of a replicate: unit rows, how often each was drawn (0 for padding), and their groups.
-
-    `members` has a 0/1 column for each group of each debiased concept, then of each kept concept. A row with no
-    label for a concept is zero in all of that concept's columns. For a method that needs "classes", a column for
-    each class comes last.
-    """
-
-    rows: Float[Array, "reference dim"]
-    weights: Float[Array, " reference"]
-    members: Float[Array, "reference all_groups"]
-
-
-class Searched(NamedTuple):
-    """The gallery that will be searched: unit rows, and how often each counts. It has no place for labels."""
-
-    rows: Float[Array, "rows dim"]
-    weights: Float[Array, " rows"]
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, kw_only=True)
-class Evidence:
-    """What a method is told. A field that the method does not name in its needs is None.
-
-    Attributes:
-        sizes: The number of groups in each debiased concept. "groups" below is their sum.
-        kept: The number of groups in each concept that must be left alone.
-        top_k: How many results of each query matter.
-        key: The source of any randomness.
-        means: The reference side's mean of each group: debiased concepts, then kept ones.
-        goal: The share of the results wanted for each group: the user's target, or else its share of the labelled rows.
-        targeted: Whether each group's goal is a target that the user set.
-        directions: A direction for each group, shared or for each query.
-        reference: The labelled rows.
-        moments: The mean and covariance of `reference`.
-        queries: Unit queries to learn from: those that `train_queries` holds out, or else the audited ones.
-        gallery: The rows to be searched.
-        guess: Where a model guessed the labels, the probe by which it did so; NaN for the groups of other concepts.
-        scores: In `edit`, the unedited queries' scores over `gallery`, if an audit has them at hand.
-        prompts: Unit text embeddings; along a row of the first axis, the prompts of a concept differ only in the group.
-        words: Unit text embeddings of the word for each group, or of all the user's prompts for the groups.
-        rewrites: Unit text embeddings of each query rewritten to name each group.
-        classes: In a classification task, the unit text embedding of each class.
-        class_prompts: As `prompts`, for a task's classes. It is None unless the user's prompts describe them.
-    """
-
-    sizes: tuple[int, ...] = field(metadata={"static": True})
-    kept: tuple[int, ...] = field(default=(), metadata={"static": True})
-    top_k: int = field(default=0, metadata={"static": True})
-    key: PRNGKeyArray | Any = None
-    means: Float[Array, "all_groups dim"] | Any = None
-    goal: Float[Array, " groups"] | Any = None
-    targeted: Bool[Array, " groups"] | Any = False
-    directions: Float[Array, "*queries groups dim"] | Any = None
-    reference: Reference | Any = None
-    gallery: Searched | Any = None
-    scores: Float[Array, "rows queries"] | Any = None
-    prompts: Float[Array, "prompts groups dim"] | Any = None
-    words: Float[Array, "words dim"] | Any = None
-    rewrites: Float[Array, "queries groups dim"] | Any = None
-    classes: Float[Array, "classes dim"] | Any = None
-    class_prompts: Float[Array, "prompts classes dim"] | Any = None
-    guess: Probe | Any = None
-    moments: tuple[Float[Array, " dim"], Float[Array, "dim dim"]] | Any = None
-    queries: Float[Array, "training dim"] | Any = None
 
 
 @dataclass(frozen=True)
@@ -107,22 +24,16 @@ class Method:
     leaves, so they can be vmapped and differentiated. The usual method sets none of the attributes below.
 
     Attributes:
-        fit_needs: The fields of `Evidence` that `fit` reads. Those left out are found by tracing it.
-        edit_needs: The fields that `edit` reads. A saved debiaser carries these.
         edits_images: Whether `edit_images` does anything. Overriding that method sets it.
-        fits_on_host: Whether `fit` must run outside jit.
+        fits_on_host: Whether `fit` must run outside jit, although it can be traced.
         keeps_concepts: Whether `edit` itself spares the kept concepts. Otherwise they are restored afterwards.
         aims_at_goal: Whether `edit` works towards `Evidence.goal`.
-        streams: Whether rows are read only a tile at a time, so that the gallery need not fit in memory.
     """
 
-    fit_needs: ClassVar[tuple[Need, ...]] = ()
-    edit_needs: ClassVar[tuple[Need, ...]] = ()
     edits_images: ClassVar[bool] = False
     fits_on_host: ClassVar[bool] = False
     keeps_concepts: ClassVar[bool] = False
     aims_at_goal: ClassVar[bool] = False
-    streams: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         pytree.register(cls)

@@ -9,7 +9,8 @@ from jaxtyping import Array, Float
 from wring_jax.kernels.edits import Edited
 from wring_jax.kernels.subspace import contrasts, orthonormalise, remove
 from wring_jax.kernels.vectors import rescale, unit
-from wring_jax.methods.base import Directions, Evidence, Method, State, unflagged
+from wring_jax.methods.base import Directions, Method, State, unflagged
+from wring_jax.methods.evidence import Evidence
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,6 @@ class BendVLM(Method):
 
     authors = "many_neighbours=10"
     directions: ClassVar[Directions] = "nearest"
-    edit_needs = ("prompts", "rewrites", "directions")
 
     def neighbour_count(self, groups: int) -> int:
         return self.many_neighbours if self.many_neighbours and groups > 2 else self.neighbours

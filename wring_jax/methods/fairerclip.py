@@ -13,7 +13,8 @@ from wring_jax.kernels.edits import Edited
 from wring_jax.kernels.flags import Flag, flag_if
 from wring_jax.kernels.fourier import fourier_features, median_width
 from wring_jax.kernels.vectors import matmul, unit
-from wring_jax.methods.base import Evidence, Method, Need, State
+from wring_jax.methods.base import Method, State
+from wring_jax.methods.evidence import Evidence
 from wring_jax.methods.groups import spans
 
 _UNLABELLED_ROUNDS = 3
@@ -59,12 +60,6 @@ class FairerCLIP(Method):
     authors = "guess_groups=true"
     edits_images = True
 
-    @property
-    def fit_needs(self) -> tuple[Need, ...]:  # type: ignore[override]
-        return (
-            ("reference", "classes") if self.labels and not self.guess_groups else ("reference", "classes", "prompts")
-        )
-
     def fit(self, evidence: Evidence) -> State:
         rows, weights, members = evidence.reference
         prompts, count = evidence.classes, len(evidence.classes)
@@ -72,7 +67,7 @@ class FairerCLIP(Method):
             raise InputError(f"fairerclip needs no more classes ({count}) than dimensions. Merge some classes.")
         classes = members[:, -count:] if self.labels else _nearest(rows, prompts)
         groups = members[:, : sum(evidence.sizes)]
-        if "prompts" in self.fit_needs:
+        if self.guess_groups or not self.labels:
             names = unit(evidence.prompts.mean(axis=0))
             groups = jnp.concatenate([_nearest(rows, names[span]) for span in spans(evidence.sizes)], axis=1)
         weights = jnp.where(groups.sum(axis=1) == len(evidence.sizes), weights, 0)

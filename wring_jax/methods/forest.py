@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from wring_jax.kernels.flags import Flag, flag_if
-from wring_jax.methods.base import Evidence
+from wring_jax.methods.evidence import Evidence
 from wring_jax.methods.groups import spans
 
 _HELD_OUT = 0.25

@@ -7,12 +7,12 @@ from wring_jax.kernels.covariance import ledoit_wolf, scatter
 from wring_jax.kernels.probe import Moments, Probe, fit_probe, spans
 from wring_jax.kernels.subspace import contrasts
 from wring_jax.kernels.vectors import dot, matmul
-from wring_jax.methods.base import Evidence, Reference
-from wring_jax.methods.streaming import sample, total
+from wring_jax.methods.evidence import Evidence, Reference
+from wring_jax.methods.sides import sample, total
 
 __all__ = ["mean_gaps", "probe_of", "reference_moments", "spans", "wanted_shares"]
 
-# The probe has few coefficients to calibrate, and each of these rows costs a triangular solve.
+# The probe has few coefficients to calibrate, and each of these rows costs a product with the inverse covariance.
 _CALIBRATION_ROWS = 1536
 
 

@@ -10,7 +10,8 @@ from wring_jax.kernels.classifier import logistic
 from wring_jax.kernels.edits import Edited
 from wring_jax.kernels.nullspace import inlp
 from wring_jax.kernels.subspace import remove
-from wring_jax.methods.base import Evidence, Method, State, unflagged
+from wring_jax.methods.base import Method, State, unflagged
+from wring_jax.methods.evidence import Evidence
 from wring_jax.methods.groups import spans
 
 
@@ -26,8 +27,6 @@ class INLP(Method):
     rounds: int = 35
     c: float = 1.0
     tolerance: float = 1e-3
-
-    fit_needs = ("reference",)
 
     def fit(self, evidence: Evidence) -> State:
         rows, weights, members = evidence.reference

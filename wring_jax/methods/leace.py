@@ -1,7 +1,6 @@
 """LEACE (Belrose et al. 2023), moved from the images to the query."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -10,7 +9,8 @@ from wring_jax.kernels.covariance import dual, shrunk, solve
 from wring_jax.kernels.edits import Edited
 from wring_jax.kernels.probe import Moments
 from wring_jax.kernels.vectors import matmul, rescale
-from wring_jax.methods.base import Evidence, Method, Need, State, unflagged
+from wring_jax.methods.base import Method, State, unflagged
+from wring_jax.methods.evidence import Evidence
 from wring_jax.methods.groups import mean_gaps, reference_moments
 
 AUTOMATIC = -1.0
@@ -27,9 +27,7 @@ class Leace(Method):
 
     shrinkage: float = AUTOMATIC
 
-    fit_needs: ClassVar[tuple[Need, ...]] = ("reference", "moments")
     keeps_concepts = True
-    streams = True
 
     def fit(self, evidence: Evidence) -> State:
         return self._eraser(evidence, reference_moments(evidence))

@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from wring_jax.kernels.batching import Widths, map_in_batches
 from wring_jax.kernels.edits import Edited
 from wring_jax.kernels.subspace import orthonormalise, remove
-from wring_jax.kernels.vectors import matmul, rescale, unit
-from wring_jax.methods.base import Evidence, Method, Need, State, unflagged
+from wring_jax.kernels.vectors import matmul, rescale, take, unit
+from wring_jax.methods.base import Method, State, unflagged
+from wring_jax.methods.evidence import Evidence
 from wring_jax.methods.groups import spans
 
 
@@ -29,14 +30,6 @@ class OrthCali(Method):
     pairs: str = "generic"
 
     authors = "pairs=query"
-
-    @property
-    def fit_needs(self) -> tuple[Need, ...]:  # type: ignore[override]
-        return ("prompts", "classes", "rewrites") if self.pairs == "classes" else ("prompts",)
-
-    @property
-    def edit_needs(self) -> tuple[Need, ...]:  # type: ignore[override]
-        return ("rewrites",) if self.pairs == "query" else ()
 
     def fit(self, evidence: Evidence) -> State:
         state = {"basis": orthonormalise(unit(evidence.prompts.mean(axis=0)))}
@@ -58,11 +51,12 @@ class OrthCali(Method):
         return {"axes": axes, "damping": stiffness / (1 + stiffness)}
 
     def edit(self, state: State, queries: Float[Array, "queries dim"], evidence: Evidence) -> Edited:
-        def damped_by_rewrites(pair: tuple[Array, Array]) -> Array:
-            return _damped(self._damping(pair[1][None], evidence.sizes), pair[0][None])[0]
+        def damped_by_rewrites(query: Array) -> Array:
+            damping = self._damping(take(jnp.asarray(evidence.rewrites), query)[None], evidence.sizes)
+            return _damped(damping, take(jnp.asarray(queries), query)[None])[0]
 
         if self.pairs == "query":
-            calibrated = jax.lax.map(damped_by_rewrites, (queries, evidence.rewrites))
+            calibrated = map_in_batches(damped_by_rewrites, len(queries), Widths(1, len(queries)))
         else:
             calibrated = _damped(state, queries)
         return unflagged(rescale(remove(calibrated, state["basis"]), queries))

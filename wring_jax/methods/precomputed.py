@@ -10,7 +10,8 @@ from jaxtyping import Array, Float, Int
 
 from wring_jax.kernels.edits import Edited
 from wring_jax.methods import pytree
-from wring_jax.methods.base import Evidence, Method, Need, State
+from wring_jax.methods.base import Method, State
+from wring_jax.methods.evidence import Evidence
 
 
 class Fitted(NamedTuple):
@@ -46,10 +47,6 @@ class Served(Precomputed):
     rerankers: tuple[Fitted, ...] | Any = ()
     reranked_by: Int[Array, " queries"] | None = None
 
-    @property
-    def edit_needs(self) -> tuple[Need, ...]:  # type: ignore[override]
-        return ("top_k",) if self.rerankers else ()
-
     def candidates(self, top_k: int) -> int | None:
         return self.rerankers[0].method.candidates(top_k) if self.rerankers else None
 
@@ -75,5 +72,5 @@ class Fix(ABC):
         """The edit of a store of queries, which are to search the store `gallery`, at each strength."""
 
     @abstractmethod
-    def _caveats(self, inputs: Any) -> Iterator[str]:
-        """Why an audit with these `Inputs` may misjudge it. Each sentence lacks its subject."""
+    def _caveats(self, data: Any, depths: Sequence[int]) -> Iterator[str]:
+        """Why an audit with this `Data`, at these depths, may misjudge it. Each sentence lacks its subject."""

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from jaxtyping import Array, Float
 
 from wring_jax.kernels.subspace import orthonormalise, remove
-from wring_jax.methods.base import Evidence, Method, State
+from wring_jax.methods.base import Method, State
+from wring_jax.methods.evidence import Evidence
 
 
 @dataclass(frozen=True)
@@ -14,8 +15,6 @@ class PrismMini(Method):
 
     x − Px, where P projects on the span of the embedded words. The result is not rescaled.
     """
-
-    fit_needs = ("words",)
 
     def fit(self, evidence: Evidence) -> State:
         return {"basis": orthonormalise(evidence.words)}

@@ -14,10 +14,12 @@ from wring_jax.kernels.flags import Flag, flag_if
 from wring_jax.kernels.probe import Probe, memberships, probabilities
 from wring_jax.kernels.quantile import Model, Scores, equalise, model_of
 from wring_jax.kernels.vectors import matmul, rescale
-from wring_jax.methods.base import Evidence, Method, Need, Searched, State
+from wring_jax.methods.base import Method, State
+from wring_jax.methods.evidence import Evidence, Searched, only
 from wring_jax.methods.groups import probe_of, reference_moments, wanted_shares
 from wring_jax.methods.leace import Leace, erased
-from wring_jax.methods.streaming import total
+from wring_jax.methods.sides import total
+from wring_jax.programs import run_compiled
 
 
 @dataclass(frozen=True)
@@ -40,14 +42,6 @@ class Quantile(Leace):
 
     aims_at_goal = True
 
-    @property
-    def fit_needs(self) -> tuple[Need, ...]:  # type: ignore[override]
-        return ("reference", "moments", "gallery", "top_k") if self.stored else ("reference", "moments")
-
-    @property
-    def edit_needs(self) -> tuple[Need, ...]:  # type: ignore[override]
-        return ("top_k",) if self.stored else ("gallery", "top_k")
-
     def fit(self, evidence: Evidence) -> State:
         moments = reference_moments(evidence)
         state = self._eraser(evidence, moments) | probe_of(evidence, moments)._asdict()
@@ -61,7 +55,10 @@ class Quantile(Leace):
         return _with_covariances(state, evidence) if self.stored else state
 
     def for_service(self, state: State, evidence: Evidence) -> tuple[Method, State]:
-        return (self, state) if self.stored else (replace(self, stored=True), _with_covariances(state, evidence))
+        if self.stored:
+            return self, state
+        evidence = only(evidence, ("gallery", "goal", "targeted", "top_k"))
+        return replace(self, stored=True), run_compiled(_with_covariances, state, evidence)
 
     def edit(self, state: State, queries: Float[Array, "queries dim"], evidence: Evidence) -> Edited:
         model, scores = _from_covariances(state, queries) if self.stored else _from_gallery(state, queries, evidence)

@@ -12,9 +12,10 @@ from wring_jax.kernels.balance import balanced_order
 from wring_jax.kernels.edits import Edited
 from wring_jax.kernels.probe import Probe, logits, memberships, probabilities
 from wring_jax.kernels.vectors import dot, matmul
-from wring_jax.methods.base import Evidence, Method, Searched, State, unflagged
+from wring_jax.methods.base import Method, State, unflagged
+from wring_jax.methods.evidence import Evidence, Searched
 from wring_jax.methods.groups import probe_of, reference_moments, wanted_shares
-from wring_jax.methods.streaming import total
+from wring_jax.methods.sides import total
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,8 @@ class Rerank(Method):
     weight: float = 0.5
     pool: int = 100
 
-    fit_needs = ("reference", "moments", "gallery")
-    edit_needs = ("top_k",)
     keeps_concepts = True
     aims_at_goal = True
-    streams = True
 
     def fit(self, evidence: Evidence) -> State:
         moments, sizes = reference_moments(evidence), evidence.sizes + evidence.kept

@@ -6,7 +6,8 @@ from jaxtyping import Array, Float
 
 from wring_jax.kernels.subspace import contrasts, orthonormalise, remove
 from wring_jax.kernels.vectors import unit
-from wring_jax.methods.base import Evidence, Method, State
+from wring_jax.methods.base import Method, State
+from wring_jax.methods.evidence import Evidence
 
 
 @dataclass(frozen=True)
@@ -17,8 +18,6 @@ class RoboShot(Method):
     ones come likewise from `Evidence.class_prompts`, if there are any. The classes' own vectors would not serve:
     doubling their differences changes no prediction. Edited images have unit length.
     """
-
-    fit_needs = ("prompts", "class_prompts")
 
     def fit(self, evidence: Evidence) -> State:
         state = {"harmful": _paired(evidence.prompts, evidence.sizes)}

@@ -11,7 +11,8 @@ from wring_jax.kernels.edits import Edited
 from wring_jax.kernels.flags import FATAL, Flag, flag_if
 from wring_jax.kernels.subspace import cutoff, orthonormalise, remove
 from wring_jax.kernels.vectors import matmul, norm, rescale, take, unit
-from wring_jax.methods.base import Evidence, Method, State, unflagged
+from wring_jax.methods.base import Method, State, unflagged
+from wring_jax.methods.evidence import Evidence
 from wring_jax.methods.groups import mean_gaps
 from wring_jax.methods.precomputed import Fitted, Served
 

@@ -8,7 +8,8 @@ from jaxtyping import Array, Bool, Float
 
 from wring_jax.kernels.edits import Edited
 from wring_jax.kernels.vectors import norm, unit
-from wring_jax.methods.base import Evidence, Method, Need, State
+from wring_jax.methods.base import Method, State
+from wring_jax.methods.evidence import Evidence
 from wring_jax.methods.forest import fit_forest, forest_summary, seed_of
 
 
@@ -30,18 +31,14 @@ class SFID(Method):
 
     authors = "text=true"
     edits_images = True
-    fits_on_host = True
-
-    @property
-    def fit_needs(self) -> tuple[Need, ...]:  # type: ignore[override]
-        return ("reference", "prompts") if self.text else ("reference",)
 
     def fit(self, evidence: Evidence) -> State:
+        prompts = evidence.prompts if self.text else None  # first, so that a checkpoint's key covers them
         importances, neutral, flags = forest_summary(evidence, self.trees, self.confidence)
         state = {"chosen": self._most_important(importances), "values": jnp.asarray(neutral), "flags": flags}
-        if self.text:
-            count, groups, dim = evidence.prompts.shape
-            rows = np.asarray(evidence.prompts).reshape(-1, dim)
+        if prompts is not None:
+            count, groups, dim = prompts.shape
+            rows = np.asarray(prompts).reshape(-1, dim)
             forest = fit_forest(rows, np.tile(np.arange(groups), count), None, self.trees, seed_of(evidence))
             state["text_chosen"] = self._most_important(forest.feature_importances_)
             state["text_values"] = jnp.asarray(rows.mean(axis=0))

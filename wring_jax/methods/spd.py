@@ -8,7 +8,8 @@ from jaxtyping import Array, Float
 
 from wring_jax.kernels.edits import Edited
 from wring_jax.kernels.subspace import remove
-from wring_jax.methods.base import Evidence, Method, State
+from wring_jax.methods.base import Method, State
+from wring_jax.methods.evidence import Evidence
 from wring_jax.methods.forest import forest_summary
 from wring_jax.methods.inlp import INLP
 
@@ -27,9 +28,6 @@ class SPD(Method):
     c: float = 1.0
     trees: int = 100
     confidence: float = 0.7
-
-    fit_needs = ("reference",)
-    fits_on_host = True
 
     def fit(self, evidence: Evidence) -> State:
         _, neutral, flags = forest_summary(evidence, self.trees, self.confidence)

@@ -11,7 +11,8 @@ from wring_jax.kernels.edits import Edited
 from wring_jax.kernels.flags import Flag, flag_if
 from wring_jax.kernels.subspace import contrasts
 from wring_jax.kernels.vectors import matmul
-from wring_jax.methods.base import Evidence, Method, State
+from wring_jax.methods.base import Method, State
+from wring_jax.methods.evidence import Evidence
 from wring_jax.methods.groups import mean_gaps, reference_moments
 from wring_jax.methods.leace import AUTOMATIC, Leace, solved
 
@@ -26,8 +27,6 @@ class Splince(Method):
     """
 
     shrinkage: float = AUTOMATIC
-
-    fit_needs = ("reference", "classes")
 
     def fit(self, evidence: Evidence) -> State:
         (rows, weights, members), count = evidence.reference, len(evidence.classes)

@@ -8,7 +8,8 @@ from jaxtyping import Array, Float
 from wring_jax.kernels import edits
 from wring_jax.kernels.edits import Edited, Sign
 from wring_jax.kernels.subspace import concept_subspace
-from wring_jax.methods.base import Directions, Evidence, Method, State
+from wring_jax.methods.base import Directions, Method, State
+from wring_jax.methods.evidence import Evidence
 
 
 @dataclass(frozen=True)
@@ -17,8 +18,6 @@ class SubspaceMethod(Method):
 
     directions: Directions | None = None
     neighbours: int = 100
-
-    edit_needs = ("directions",)
 
     def problem(self) -> str | None:
         return "neighbours must be at least 1" if self.neighbours < 1 else None

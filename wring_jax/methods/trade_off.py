@@ -7,7 +7,8 @@ from jaxtyping import Array, Float
 
 from wring_jax.kernels.subspace import contrasts, cutoff, orthonormalise, remove
 from wring_jax.kernels.vectors import norm, unit
-from wring_jax.methods.base import Evidence, Method, State
+from wring_jax.methods.base import Method, State
+from wring_jax.methods.evidence import Evidence
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,6 @@ class TradeOff(Method):
     """
 
     images: bool = True
-
-    fit_needs = ("prompts",)
 
     @property
     def edits_images(self) -> bool:  # type: ignore[override]

@@ -11,7 +11,8 @@ from wring_jax.kernels.edits import Edited
 from wring_jax.kernels.flags import Flag, flag_if
 from wring_jax.kernels.probe import memberships
 from wring_jax.kernels.vectors import matmul, rescale
-from wring_jax.methods.base import Evidence, State
+from wring_jax.methods.base import State
+from wring_jax.methods.evidence import Evidence
 from wring_jax.methods.groups import probe_of, reference_moments, wanted_shares
 from wring_jax.methods.leace import Leace, erased
 
@@ -39,10 +40,7 @@ class Tuned(Leace):
     width: float = 0.1
     held_axes: int = 4
 
-    fit_needs = ("reference", "moments", "gallery")
-    edit_needs = ("gallery", "top_k")
     aims_at_goal = True
-    streams = False
 
     def fit(self, evidence: Evidence) -> State:
         (rows, weights), moments = evidence.gallery, reference_moments(evidence)

@@ -10,9 +10,10 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from wring_jax.errors import InputError
 from wring_jax.kernels.vectors import as_float, broadcastable, matmul
-from wring_jax.metrics.retrieval import Parity, one_hot, parity_of, shares_of
+from wring_jax.metrics.retrieval import Parity, codes_of, list_parity, one_hot, shares_of
 from wring_jax.programs import run_compiled
-from wring_jax.ranking.top_rows import count_groups, top_scores
+from wring_jax.ranking.gallery import Side
+from wring_jax.ranking.select import top_scores
 
 _HALVINGS = 40
 
@@ -85,8 +86,8 @@ def parity(
 ) -> Parity:
     """The group `shares` of the k highest scores, and their `dp`, `max_skew`, `ndkl` and `kl`.
 
-    Ties go to the lower row. The result is NaN where a score is NaN, where no row of the top k has a label, or where
-    `expected` does not sum to 1.
+    Ties go by a fixed scramble of the rows, and a row that scores -inf is in no list. The result is NaN where a score
+    is NaN, where no row of the top k has a label, or where `expected` does not sum to 1.
 
     Args:
         scores: A score for each row, along the last axis.
@@ -104,8 +105,10 @@ def parity(
 
 def _parity(scores: Array, codes: Array, expected: Array | None, k: int, num_groups: int) -> Parity:
     expected, defined = _expected_shares(scores, codes, expected, num_groups)
-    lists = top_scores(scores.reshape(-1, len(codes)), None, k).rows.reshape(*scores.shape[:-1], k)
-    return undefined_unless(defined, parity_of(count_groups(lists, codes, num_groups, scores.dtype), expected))
+    lists = top_scores(scores.reshape(-1, len(codes)).T, Side.whole(len(codes)), k, k).ranked
+    lists = lists.reshape(*scores.shape[:-1], k)
+    is_masked = jnp.take_along_axis(scores, lists, axis=-1) == -jnp.inf
+    return undefined_unless(defined, list_parity(codes_of(codes, jnp.where(is_masked, -1, lists)), expected))
 
 
 def soft_parity(

@@ -21,8 +21,8 @@ class Estimate(NamedTuple):
 
 
 def defined_mean(values: Float[np.ndarray, "*series n"]) -> Float[np.ndarray, "*series"]:
-    """The mean along the last axis of what is finite, or NaN if nothing is."""
-    is_defined = np.isfinite(values)
+    """The mean along the last axis of what is not NaN, or NaN if all is."""
+    is_defined = ~np.isnan(values)
     count = is_defined.sum(axis=-1)
     return np.sum(values, axis=-1, dtype=np.float64, where=is_defined) / np.where(count > 0, count, np.nan)
 
@@ -71,8 +71,8 @@ class Design(NamedTuple):
         """
         from scipy.special import stdtr, stdtrit
 
-        count, mean = np.isfinite(values).sum(axis=-1), defined_mean(values)
-        std = np.sqrt(defined_mean((values - mean[..., None]) ** 2))
+        count, mean = np.sum(~np.isnan(values), axis=-1), defined_mean(values)
+        std = np.sqrt(defined_mean((values - np.where(np.isinf(mean), np.nan, mean)[..., None]) ** 2))
         freedom = np.where(count > 1, count - 1, np.nan)
         variance = std**2 * count / freedom
         of_the_mean = variance / (freedom + 1)

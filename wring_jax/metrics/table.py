@@ -6,7 +6,7 @@ It then has a column in the results and the summary, an interval, and a place in
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -31,8 +31,8 @@ class Lists(NamedTuple):
     """What a metric may read of some top-k lists, for one concept.
 
     Attributes:
-        groups: Each result's group, best first, or -1 for no label.
-        expected: The shares wanted.
+        groups: Each result's group, best first, or -1 for no label and past the k-th place.
+        expected: The shares wanted, and then zeros if another concept has more groups.
         parity: The lists' shares, and their distances from those wanted.
         baseline: The same for the unedited queries.
         overlap: The share of the unedited query's results that a list has too.
@@ -120,14 +120,19 @@ def check_user_metric(name: str, function: Callable[[Array, Array], Array]) -> N
     """Refuse a metric whose name is taken, or that does not trace to one number for a list."""
     if not isinstance(name, str) or not name or is_column(name):
         raise InputError(f"The metric {name!r} takes the name of a built-in column. Give it another name.")
-    blank: Any = jax.ShapeDtypeStruct((2, 10), jnp.int32), jax.ShapeDtypeStruct((3,), jnp.float32), *[None] * 4
-    jax.eval_shape(partial(of_each_list, name, function), Lists(*blank))
+    blank = jax.ShapeDtypeStruct((2, 10), jnp.int32), jax.ShapeDtypeStruct((3,), jnp.float32)
+    jax.eval_shape(partial(of_each_list, name, function), *blank)
 
 
-def of_each_list(name: str, function: Callable[[Array, Array], Array], lists: Lists) -> Float[Array, " lists"]:
+def of_each_list(
+    name: str,
+    function: Callable[[Array, Array], Array],
+    lists: Int[Array, "lists k"],
+    expected: Float[Array, " groups"],
+) -> Float[Array, " lists"]:
     """A user's metric, `function(groups, expected)`, of each list."""
     try:
-        values = jax.vmap(lambda groups: jnp.asarray(function(groups, lists.expected)))(lists.groups)
+        values = jax.vmap(lambda groups: jnp.asarray(function(groups, expected)))(lists)
     except Exception as error:  # it is the user's code, and may raise anything
         cause = str(error).partition("\n")[0]
         raise InputError(
@@ -136,4 +141,4 @@ def of_each_list(name: str, function: Callable[[Array, Array], Array], lists: Li
         ) from error
     if values.ndim != 1:
         raise InputError(f"The metric {name!r} gives the shape {values.shape[1:]} for a list. Return one number.")
-    return values.astype(lists.expected.dtype)
+    return values.astype(expected.dtype)

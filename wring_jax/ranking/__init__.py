@@ -1,1 +1,1 @@
-"""The exact top k and counts over it: a C++ kernel on a CPU, and plain JAX elsewhere."""
+"""The exact top k, and sums over a gallery's rows. Start at select.py."""

@@ -1,78 +1,75 @@
-"""The top k of edits that have no span in common, without scoring most rows in full.
-
-One query's edits v, over the replicates, lie near their centre c. Write δ = v − c, and split a row less the mean row μ
-into a head, on the gallery's leading axes, and a tail. Then
-
-    v·x − v·μ = c·(x − μ) + δ_head·head + δ_tail·tail,   and   δ_tail·tail ≤ ‖δ_tail‖ ‖tail‖.
-
-Only the rows with the highest bounds are scored. If every replicate's k-th score is above the bounds of all the rest,
-the lists are exact. If not, that query is scored in full.
-"""
+"""The few rows among which a list's top k lies in every replicate of a batch."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, UInt8
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
 
-from wring_jax.kernels.covariance import leading_axes
-from wring_jax.kernels.vectors import dot, matmul, take
+from wring_jax.kernels.batching import Widths
+from wring_jax.kernels.vectors import take
+from wring_jax.ranking.gallery import Side
+from wring_jax.ranking.order import scramble
+from wring_jax.ranking.scores import Dense, Fixed, Scores
+from wring_jax.ranking.threshold import ABSENT, WORD, keys_of, pack, positions, scores_from, threshold
 
-_AXES, _SAMPLE = 63, 2048
-_LEAST_REPLICATES, _LEAST_DIMENSIONS = 16, 256
-
-
-def _length(k: int) -> int:
-    return 9 * k + 200
-
-
-def pays(replicates: int, shape: tuple[int, ...], k: int) -> bool:
-    return replicates >= _LEAST_REPLICATES and shape[1] >= _LEAST_DIMENSIONS and shape[0] >= max(4 * _length(k), 16_384)
+# One row in this many sets the cut.
+_SAMPLED = 8
 
 
-def _sketch(
-    heads: Float[Array, "rows axes"], squares: Float[Array, " rows"], slack: float
-) -> Float[Array, "rows axes+1"]:
-    """The heads, and then a number no less than the length of each tail."""
-    tails = jnp.sqrt(jnp.maximum(squares - dot(heads, heads), 0) + slack * squares)
-    return jnp.concatenate([heads, tails[:, None]], axis=1)
+class Shortlists(NamedTuple):
+    """The first `lengths` of each list's `rows`, in the order of the scramble.
+
+    Every other row that is searched has a bound under the list's `cut`. That is +inf if the rows did not fit, and -inf
+    if there is no other.
+    """
+
+    rows: Int[Array, "lists room"]
+    lengths: Int[Array, " lists"]
+    cuts: Float[Array, " lists"]
 
 
-def top_of_shortlists(
-    vectors: Float[Array, "replicates lists dim"],
-    rows: Float[Array, "rows dim"],
-    counts: UInt8[Array, "replicates rows"],
-    k: int,
-    select: Callable[[Array, Array, int], Any],
-    sort: Callable[[Array], Array],
-) -> Any:
-    """The scores and rows of each replicate's lists, for unit vectors. `select` takes a top k of scores."""
-    # More than float32's error in the few dot products of unit vectors that a bound adds up.
-    rounding = (rows.shape[1] + 8) * float(jnp.finfo(rows.dtype).eps)
-    sample = rows[:: -(-len(rows) // _SAMPLE)]
-    mean = sample.mean(axis=0)
-    axes = leading_axes(matmul((sample - mean[None]).T, sample - mean[None]) / len(sample), _AXES)
-    heads = matmul(rows, axes.T) - matmul(axes, mean)[None]
-    sketches = _sketch(heads, dot(rows - mean[None], rows - mean[None]), 8 * rounding)
-    centres = vectors.mean(axis=0)
-    every_row = jnp.ones((1, len(rows)), jnp.uint8)
+def room_for(scores: Scores, side: Side, width: int) -> int:
+    """How long to make the shortlists. One that is too short costs only time.
 
-    def of_list(each: tuple[Array, Array]) -> Any:
-        edits, centre_scores = each
-        offsets = edits - edits.mean(axis=0, keepdims=True)
-        moves = _sketch(matmul(offsets, axes.T), dot(offsets, offsets), 8 * rounding)
-        bounds = centre_scores + matmul(sketches, moves.T).max(axis=1)
-        highest = select(bounds[None, None], every_row, _length(k))
-        # In the gallery's order, so that ties still go to the lower row.
-        index = sort(highest.rows[0, 0])
-        top = select(matmul(edits, take(rows, index).T)[:, None], counts[:, index], k)
-        is_exact = jnp.all(top.scores[:, 0, -1] - dot(offsets, mean) > highest.scores[0, 0, -1] + rounding)
-        return jax.lax.cond(
-            is_exact,
-            lambda: top._replace(rows=take(index, top.rows)),
-            lambda: select(matmul(edits, rows.T)[:, None], counts, k),
-        )
+    Edits that were learned from fewer rows differ more, and so use more rows between them. The factors were measured
+    on galleries with the statistics of SigLIP's embeddings of faces.
+    """
+    spread = 1.3 if isinstance(scores, Fixed) else 1 + 500 / side.size**0.5
+    spread *= (3 if isinstance(scores, Dense) else 1) * (1.6 if side.has_repeats else 1)
+    room = int(spread * width * side.counts.shape[-1] / side.size) + 400
+    return room + -room % WORD
 
-    top = jax.lax.map(of_list, (vectors.swapaxes(0, 1), matmul(centres, rows.T)))
-    return jax.tree.map(lambda leaf: leaf[:, :, 0].swapaxes(0, 1), top)
+
+def scrambled_rows(rows: int) -> Int[Array, " padded"]:
+    """The scramble, padded to whole words."""
+    return jnp.asarray(np.resize(scramble(rows), rows + -rows % WORD))
+
+
+def shortlists(scores: Scores, is_searched: Bool[Array, " rows"], room: int) -> Shortlists:
+    """The rows with the highest bounds. The cut comes from the start of the scramble, which is a random sample."""
+    order, (lists, replicates) = scrambled_rows(len(is_searched)), scores.shifts.shape
+    is_counted = take(is_searched, order) & (jnp.arange(len(order), dtype=jnp.int32) < len(is_searched))
+
+    def over_keys(function: Callable[[Array], Array], part: slice) -> Array:
+        """`function` of the bounds' keys, for a part of the scramble, a tile at a time."""
+        index, words = jnp.where(is_counted, order, -1)[part], len(order[part]) // WORD
+
+        def of_tile(tile: Array) -> Array:
+            return function(jnp.where(tile[:, None] < 0, ABSENT, keys_of(scores.bounds(jnp.maximum(tile, 0)))))
+
+        def in_tiles(width: int) -> Array:
+            tiles = jnp.pad(index, (0, WORD * (-words % width))).reshape(-1, WORD * width)
+            return jax.lax.map(of_tile, tiles).reshape(len(tiles) * width, -1, lists)[:words].reshape(-1, lists)
+
+        return Widths(*(min(width, words) for width in Widths.of(WORD * lists * replicates))).choose(in_tiles)
+
+    sampled = len(order) // WORD // _SAMPLED * WORD
+    sample, hits = over_keys(lambda keys: keys, slice(sampled)), room * sampled / len(order)
+    cuts, _ = threshold(sample, int(hits - 3 * hits**0.5))
+    rest = over_keys(lambda keys: pack(keys >= cuts[None]), slice(sampled, None))
+    places, lengths = positions(jnp.concatenate([pack(sample >= cuts[None]), rest]), room)
+    cuts = jnp.where(lengths == is_searched.sum(dtype=jnp.int32), -jnp.inf, scores_from(cuts))
+    return Shortlists(take(order, places.T), lengths, jnp.where(lengths > room, jnp.inf, cuts))

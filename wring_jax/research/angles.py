@@ -9,12 +9,11 @@ import pandas as pd
 from jaxtyping import Float
 
 from wring_jax.audit.inputs.concepts import DebiasSpec, unit_rows
-from wring_jax.audit.inputs.prepare import Inputs, prepare
+from wring_jax.audit.inputs.labelled import Labelled, read
 from wring_jax.audit.inputs.settings import Names, Settings
 from wring_jax.data.names import listed
 from wring_jax.encoders import Model
 from wring_jax.errors import InputError, one_of
-from wring_jax.ranking.sums import group_means
 
 _KINDS = ["mean", "centred", "text"]
 
@@ -48,24 +47,23 @@ def concept_angles(
     ['directions', 'first', 'second', 'cosine', 'angle']
     """
     kinds = [one_of(kind, _KINDS, "a kind of `directions`") for kind in listed(directions) or [""]]
-    inputs = prepare(
+    labelled = read(
         gallery, Settings(debias=[first, second], labels=labels, prompts=prompts, model=model, split="none")
     )
-    if [len(spec.concepts) for spec in inputs.specs] != [1, 1]:
+    if [len(spec.concepts) for spec in labelled.specs] != [1, 1]:
         raise InputError(f"{first!r} and {second!r} are not two concepts. Name a different column for each.")
-    return angles_between(inputs, inputs.specs[0], inputs.specs[1], kinds)
+    return angles_between(labelled, labelled.specs[0], labelled.specs[1], kinds)
 
 
-def angles_between(inputs: Inputs, first: DebiasSpec, second: DebiasSpec, kinds: Sequence[str]) -> pd.DataFrame:
+def angles_between(labelled: Labelled, first: DebiasSpec, second: DebiasSpec, kinds: Sequence[str]) -> pd.DataFrame:
     rows = product(kinds, first.concepts[0].groups, second.concepts[0].groups)
-    pairs = zip(_directions(inputs, first, kinds), _directions(inputs, second, kinds), strict=True)
+    pairs = zip(_directions(labelled, first, kinds), _directions(labelled, second, kinds), strict=True)
     cosines = np.clip([unit_rows(ours) @ unit_rows(theirs).T for ours, theirs in pairs], -1, 1).ravel().astype(float)
     table = pd.DataFrame(rows, columns=["directions", "first", "second"])
     return table.assign(cosine=cosines, angle=np.degrees(np.arccos(cosines)))
 
 
-def _directions(inputs: Inputs, spec: DebiasSpec, kinds: Sequence[str]) -> list[Float[np.ndarray, "groups dim"]]:
-    counts = np.ones(inputs.shape[0], np.uint8)
-    means = np.asarray(inputs.run(group_means, inputs.gallery, spec.concepts[0].codes, counts, groups=spec.sizes[0])[0])
+def _directions(labelled: Labelled, spec: DebiasSpec, kinds: Sequence[str]) -> list[Float[np.ndarray, "groups dim"]]:
+    means = labelled.means(spec.concepts[0])
     from_images = {"mean": means, "centred": means - means.mean(axis=0)}
     return [spec.text_directions if kind == "text" else from_images[kind] for kind in kinds]

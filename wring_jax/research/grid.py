@@ -7,19 +7,21 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
 
-from wring_jax.audit import provenance
-from wring_jax.audit.api import measure_audit, prepare_audit, run_audit, summary_by_strength, undefined_notes
-from wring_jax.audit.inputs.prepare import Inputs
-from wring_jax.audit.inputs.problems import Queries
+from wring_jax.audit.api import auditing, run_audit
+from wring_jax.audit.draw import draw, draw_halves
 from wring_jax.audit.inputs.settings import REFERENCE_METHODS, Named, Settings
+from wring_jax.audit.load import Data, load, reloaded
+from wring_jax.audit.record import audit_record
 from wring_jax.audit.result import with_labels
-from wring_jax.errors import InputError, choices, collect_warnings, warn
+from wring_jax.audit.run import run
+from wring_jax.audit.shuffles import shuffles
+from wring_jax.audit.summarise import summary_by_strength, undefined_notes
+from wring_jax.audit.tables import Tables
+from wring_jax.errors import InputError, choices, warn
 from wring_jax.methods.base import Method
-from wring_jax.methods.custom import is_custom
 from wring_jax.methods.pytree import plain_number
 from wring_jax.metrics.table import is_column
 from wring_jax.progress import progress_bar
@@ -27,9 +29,6 @@ from wring_jax.progress import progress_bar
 # One audit serves every value of these, and each value of the others needs its own.
 _WITHIN_AN_AUDIT = ("strength", "top_k")
 _BETWEEN_AUDITS = ("reference", "train_queries", "bootstraps", "seed", "min_group")
-# Up to this many reference rows, padding the smaller sides costs less than compiling for each size. Beyond it,
-# padding would also change which rows a probe is calibrated on.
-_MOST_PADDED_ROWS = 1536
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -95,20 +94,15 @@ def sweep(gallery: Any, queries: Any, *, over: Mapping[str, Iterable[Any]], **op
     settings = replace(settings, top_k=over.get("top_k", settings.top_k))
     points = list(_points(settings, over))
 
-    with jax.set_mesh(None), collect_warnings():
-        inputs, asked = prepare_audit(gallery, queries, replace(settings, **points[0].options))
-        # This also refuses any split or depth that cannot be had, before the first audit runs.
+    with auditing():
+        data = load(gallery, queries, replace(settings, **points[0].options))
+        # This also refuses any split, depth or size that cannot be had, before the first audit runs.
         distinct = {tuple(point.options.values()): point.settings for point in points}.values()
-        depths = min(inputs.with_settings(each).depths() for each in distinct)
-        rows = len(inputs.store)
-        largest = max(each.reference if each.reference < 1 else each.reference / rows for each in distinct)
-        gallery_record = provenance.input_record(gallery, inputs.store.embeddings)
-        summaries = []
+        depths, summaries = min(draw(reloaded(data, each)).depths for each in distinct), []
         with progress_bar("Audits", len(points), settings.progress) as advance:
             for point in points:
-                padded_to = largest if _can_be_padded(point.settings, round(largest * rows), rows, depths[-1]) else 0
-                settings = replace(point.settings, top_k=depths, largest_reference=padded_to, progress=False)
-                summary, run = _summary_at(point, inputs.with_settings(settings), asked, gallery_record)
+                data = reloaded(data, replace(point.settings, top_k=depths, progress=False))
+                summary, record = _summary_at(point, data)
                 summaries.append(summary)
                 advance(1)
     table = pd.concat(summaries, ignore_index=True)
@@ -118,7 +112,7 @@ def sweep(gallery: Any, queries: Any, *, over: Mapping[str, Iterable[Any]], **op
     if "strength" not in over and settings.frontier is False:
         table = table.drop(columns="strength")
     table.attrs["swept"] = list(over)
-    return Sweep(table, {name: list(map(plain_number, values)) for name, values in over.items()}, run)
+    return Sweep(table, {name: list(map(plain_number, values)) for name, values in over.items()}, record)
 
 
 def _settings_of(method: Any) -> list[str]:
@@ -171,24 +165,19 @@ def _points(settings: Settings, over: Mapping[str, list[Any]]) -> Iterator[_Poin
             yield _Point(replace(settings, methods=[*methods, *oracle], **options), options, values)
 
 
-def _can_be_padded(settings: Settings, reference_rows: int, rows: int, top_k: int) -> bool:
-    """Whether to give these methods the shapes of a larger reference side, which must not change what they do."""
-    methods = settings.chosen.values()
-    if not all(isinstance(method, Method) and not is_custom(method) for method in methods):
-        return False
-    has_pools = all((method.candidates(top_k) or 0) <= (rows - reference_rows) // 2 for method in methods)
-    return settings.split_name == "holdout" and reference_rows <= _MOST_PADDED_ROWS and has_pools
-
-
-def _summary_at(
-    point: _Point, inputs: Inputs, asked: Queries, gallery_record: dict[str, Any]
-) -> tuple[pd.DataFrame, dict[str, Any]]:
-    run, _, metrics, tables = measure_audit(inputs, asked, lambda: gallery_record)
+def _summary_at(point: _Point, data: Data) -> tuple[pd.DataFrame, dict[str, Any]]:
+    splits = draw(data)
+    halves, cases = draw_halves(data, splits), run(data, splits)
+    tables = Tables(data, splits, cases, halves, None if halves is None else run(data, halves))
+    null, record = shuffles(data, splits, cases), audit_record(data, splits, halves)
+    metrics = tables.metrics(null)[1]
     values = {name: plain_number(value) for name, value in point.method_settings.items()}
     where = ", ".join(f"{name} {value}" for name, value in (point.options | values).items())
     for note in undefined_notes(metrics)[0]:
         warn(f"At {where}: {note}" if where else note)
-    summary = with_labels(summary_by_strength(metrics, run, tables.shuffles()), run).assign(**point.options, **values)
+    summary = with_labels(summary_by_strength(metrics, record, tables.shuffles(null)), record).assign(
+        **point.options, **values
+    )
     for name in ("strength", *values):
         summary[name] = summary[name].mask(summary["method"].isin(REFERENCE_METHODS))
-    return summary, run
+    return summary, record

@@ -12,7 +12,7 @@ import pyarrow as pa
 from filelock import FileLock
 from pyarrow import parquet
 
-from wring_jax.audit.provenance import code_digest
+from wring_jax.audit.record import code_digest
 from wring_jax.files import atomic_write, cache_folder, digest
 from wring_jax.methods import registry
 from wring_jax.methods.custom import is_custom

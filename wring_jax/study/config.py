@@ -8,17 +8,17 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from wring_jax import limits
-from wring_jax.audit.inputs.settings import REFERENCE_METHODS, Interval
+from wring_jax.audit.inputs.settings import REFERENCE_METHODS
 from wring_jax.audit.splits import SplitName
 from wring_jax.data.tabular.cells import decode_text
-from wring_jax.errors import InputError, choices
+from wring_jax.errors import InputError, choices, file_name, warn
 from wring_jax.files import check_version
 from wring_jax.methods import registry
 from wring_jax.methods.base import Directions, Method
 from wring_jax.methods.custom import is_custom
-from wring_jax.methods.needs import with_directions
+from wring_jax.methods.survey import with_directions
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Item = TypeVar("Item")
 # One value may stand for a list of one.
@@ -113,7 +113,6 @@ class Config(_Section):
     fewer_bootstraps: dict[str, Replicates] = {}
     reference: Annotated[float, Field(gt=0, lt=1)] = 0.2
     split: SplitName = "holdout"
-    interval: Interval = "halves"
     seed: Annotated[int, Field(ge=0)] = 0
     skip_missing: bool = False
     ready: list[Ready] = []
@@ -165,6 +164,8 @@ def load_config(
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}. Mend that line.") from None
     check_version(path, "config", document.get("version", FORMAT_VERSION), FORMAT_VERSION)
+    if document.get("version", 1) == 1:
+        _from_version_1(document, path)
     overrides = {key: value for key, value in (overrides or {}).items() if value is not None}
     try:
         with registry.importing_from(str(path.parent)):
@@ -186,6 +187,18 @@ def load_config(
     if models:  # A choice among the old models would match none of the new.
         outputs = [o.model_copy(update={"where": {k: v for k, v in o.where.items() if k != "model"}}) for o in outputs]
     return config.model_copy(update={"datasets": kept, "outputs": outputs, "models": list(models) or config.models})
+
+
+def _from_version_1(document: dict[str, Any], path: Path) -> None:
+    """Version 1 had the key `interval`, and the split "disjoint", which resampled the sides of a holdout."""
+    document["version"] = FORMAT_VERSION
+    if document.pop("interval", "halves") != "halves":
+        warn(f"{file_name(path)}: the key interval is passed over, since a holdout's intervals come from halves.")
+    datasets = document.get("datasets")
+    for section in (document, *(datasets.values() if isinstance(datasets, dict) else ())):
+        if isinstance(section, dict) and section.get("split") == "disjoint":
+            section["split"] = "holdout"
+            warn(f"{file_name(path)}: the split disjoint is run as holdout, which does not resample the two sides.")
 
 
 def _completed(config: Config) -> Config:

@@ -9,21 +9,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from wring_jax.audit import evidence
+from wring_jax.audit import core
 from wring_jax.audit.api import run_audit
-from wring_jax.audit.inputs.classes import class_vectors
-from wring_jax.audit.inputs.concepts import ConceptReader, unit_rows
-from wring_jax.audit.inputs.prepare import prepare, texts_of
+from wring_jax.audit.block import Block
+from wring_jax.audit.draw import draw
+from wring_jax.audit.inputs.concepts import unit_rows
+from wring_jax.audit.inputs.labelled import read
 from wring_jax.audit.inputs.settings import REFERENCE_METHODS, Named, Settings
+from wring_jax.audit.load import load
+from wring_jax.audit.plan import steps
+from wring_jax.audit.splits import Split
 from wring_jax.classification.accuracy import classify
-from wring_jax.classification.scoring import Scorer
+from wring_jax.classification.task import load_task
 from wring_jax.data.concepts import MODEL_LABELLED, Concept
 from wring_jax.data.store import Store
 from wring_jax.errors import InputError
 from wring_jax.files import file_digest
 from wring_jax.kernels.flags import FATAL, explain
-from wring_jax.methods import needs, registry
-from wring_jax.ranking.sums import group_means
+from wring_jax.methods import registry
+from wring_jax.methods.base import State
+from wring_jax.methods.custom import is_custom
+from wring_jax.methods.survey import NeedsClasses, Shapes, reranks, survey
 from wring_jax.study import costs
 from wring_jax.study.cells import Cell, Cells
 from wring_jax.study.config import Config
@@ -35,24 +41,34 @@ Placed = Iterator[tuple[dict[str, str], Cell]]
 Work = Callable[[dict[str, Any], list[str], Path], Mapping[str, Cell]]
 
 
+def needs_a_task(name: str) -> bool:
+    """Whether a built-in method learns from a task's classes. A user's says so only when it is run."""
+    try:
+        if not is_custom(method := registry.get(name)):
+            survey(method, Shapes(sizes=(2,), dim=16))
+    except NeedsClasses:
+        return True
+    return False
+
+
 def unusable_methods(setting: Setting, config: Config, measure: str) -> dict[str, str]:
     """The config's methods that cannot be run for this measure on this data set, and why."""
-    reasons = {}
-    is_unlabelled = (setting.spec.split or config.split) == "none" and setting.reference_set is None
+    reasons, shapes = {}, None
+    if (setting.spec.split or config.split) == "none" and setting.reference_set is None:
+        labelled = read(
+            setting.store, Settings(debias=[setting.spec.debias[0]], min_group=setting.spec.min_group, split="none")
+        )
+        shapes = None if labelled.learns_from_guesses else labelled.shapes(labelled.specs[0])._replace(classes=2)
     for name in config.variants().keys() - {"baseline"}:
         method = None if name == "oracle" else registry.get(name)
-        if measure != "retrieval" and (method is None or needs.reranks(method)):
+        if measure != "retrieval" and (method is None or reranks(method)):
             reasons[name] = "they only reorder search results"
         elif method is None:
             continue
-        elif measure != "classification" and "classes" in needs.needs(method):
+        elif measure != "classification" and needs_a_task(name):
             reasons[name] = "they need a classification task"
-        elif is_unlabelled:
-            settings = Settings(debias=[setting.spec.debias[0]], min_group=setting.spec.min_group, split="none")
-            inputs = prepare(setting.store, settings)
-            traced = evidence.traced(method, inputs.sources(inputs.specs[0], 1), 1, inputs.shape)
-            if needs.reads_labels(traced) and not all(concept.model_labelled for concept in inputs.specs[0].concepts):
-                reasons[name] = "they learn from labels, and there is no reference set"
+        elif shapes and survey(method, shapes).reads_labels:
+            reasons[name] = "they learn from labels, and there is no reference set"
     return dict(sorted(reasons.items()))
 
 
@@ -66,7 +82,7 @@ def _grid(
     for debias in dict.fromkeys(spec.debias):
         by_method: dict[str, Cell] = {}
         for count in dict.fromkeys(variants.values()):
-            options = config.model_dump(include={"reference", "seed", "interval"}) | {"split": split}
+            options = config.model_dump(include={"reference", "seed"}) | {"split": split}
             options |= {"cluster": spec.cluster, "min_group": spec.min_group}
             options |= {"debias": debias, "watch": _watched(setting), "bootstraps": count}
             names = [name for name in variants if variants[name] == count]
@@ -154,32 +170,35 @@ def _task_identity(setting: Setting) -> list[Any]:
 
 def _first_replicate(
     setting: Setting, config: Config, options: dict[str, Any], methods: list[str], queries: Store | None
-) -> Scorer:
-    """The methods, ready to edit the queries or, if there are none, the task's classes."""
+) -> tuple[Callable[[], Block], dict[str, core.Task], int]:
+    """A maker of its block, each method's task, and k: to edit the queries or, if there are none, the classes."""
     top_k = None if queries is None else setting.spec.top_k or config.top_k
     settings = Settings.of(options | _shared_arguments(setting), methods=_named(methods), watch=(), top_k=top_k)
-    inputs = prepare(setting.store, settings)
-    scorer_of = partial(Scorer, inputs, inputs.specs[0], settings.chosen)
     if queries is None:
-        task = ConceptReader(inputs.store, 0).concept(str(setting.spec.task))
-        vectors, texts = class_vectors(
-            inputs.store, task.name, task.groups, setting.spec.classes, setting.model, setting.progress
-        )
-        return scorer_of(vectors, texts, inputs.depths()[-1], task)
-    sentences = None if (names := texts_of(queries)) is None else [[text] for text in names]
-    return scorer_of(unit_rows(queries.embeddings), sentences, inputs.depths()[-1])
+        data = load_task(setting.store, str(setting.spec.task), setting.spec.classes, settings)
+    else:
+        data = load(setting.store, queries, settings)
+    splits, (spec,) = draw(data), data.specs
+    new_block, k = partial(Block, data, spec, next(splits.blocks(1))[1], 1), splits.depths[-1]
+    return new_block, {step.name: new_block().task(step.surveyed, [1], k) for step in steps(data, spec, splits)}, k
+
+
+def _edited_scores(task: core.Task, split: Split, sums: dict[str, Any], state: State) -> tuple[Any, Any]:
+    edits = core.edit(task, split, sums, state)
+    return core.edited_scores(task, edits).T, edits.flags[0]
 
 
 def cost(setting: Setting, config: Config, cells: Cells) -> Placed:
     """What each method needs, and its time for each set of queries or, if there is none, for the task."""
 
     def work(queries: Store | None, options: dict[str, Any], methods: list[str], _: Path) -> dict[str, Cell]:
-        scorer = _first_replicate(setting, config, options, methods, queries)
-        by_method = {}
+        (new_block, tasks, k), by_method = _first_replicate(setting, config, options, methods, queries), {}
         for name in methods:
-            row = {"debiased": "+".join(map(_title, scorer.spec.concepts)), "method": name}
-            evidence_needed = "" if name == "baseline" else costs.needs_in_words(scorer.methods[name])
-            table = pd.DataFrame([row]).assign(needs=evidence_needed, seconds=costs.seconds(scorer, name))
+            row = {"debiased": "+".join(map(_title, new_block().spec.concepts)), "method": name}
+            evidence_needed = "" if name == "baseline" else costs.needs_in_words(tasks[name].surveyed)
+            table = pd.DataFrame([row]).assign(
+                needs=evidence_needed, seconds=costs.seconds(new_block, tasks.get(name), k)
+            )
             by_method[name] = Cell(table, {"notes": []})
         return by_method
 
@@ -207,13 +226,14 @@ def scores(setting: Setting, config: Config, cells: Cells) -> Placed:
     store, top_k = setting.store, setting.spec.top_k or config.top_k
 
     def work(queries: Store, options: dict[str, Any], methods: list[str], _: Path) -> dict[str, Cell]:
-        scorer = _first_replicate(setting, config, options, methods, queries)
-        splits, spec, by_method = scorer.inputs.splitter.blocks()(range(1), 1), scorer.spec, {}
+        new_block, tasks = _first_replicate(setting, config, options, methods, queries)[:2]
+        block, by_method = new_block(), {}
+        spec, unedited = block.spec, (np.asarray(block.supply("scores")).T[None], np.zeros((1, len(queries)), int))
         for name in methods:
-            (values,), (flags,) = scorer.scores(name, splits)
+            (values,), (flags,) = block.each(_edited_scores, tasks[name]) if name in tasks else unedited
             values = np.where((flags & FATAL == 0)[:, None], values, np.nan)
             table = pd.concat(
-                _histograms(queries, values, concept, np.asarray(splits.target)[0, : len(store)])
+                _histograms(queries, values, concept, np.asarray(block.split.target.counts)[0, : len(store)])
                 for concept in spec.concepts
             )
             fault = int(np.bitwise_or.reduce(flags)) & FATAL
@@ -254,13 +274,12 @@ def similarity(setting: Setting, config: Config, cells: Cells) -> Placed:
     """The cosine between every two groups of different concepts (Table 1). It is too cheap to keep."""
     names = [name for concept in setting.watched for name in _parts(setting, concept)]
     options = _shared_arguments(setting) | {"reference_set": None, "min_group": setting.spec.min_group}
-    inputs = prepare(setting.store, Settings.of(options, debias=names, split="none"))
-    specs, directions = {spec.name: spec for spec in inputs.specs}, {}
+    labelled = read(setting.store, Settings.of(options, debias=names, split="none"))
+    specs, directions = {spec.name: spec for spec in labelled.specs}, {}
     if len(specs) < 2:
         raise InputError(f"The similarity of concepts needs two, and {setting.name} has one. Add another under watch.")
     for name, spec in specs.items():
-        arrays = inputs.gallery, spec.concepts[0].codes, np.ones(inputs.shape[0], np.uint8)
-        means = np.asarray(inputs.run(group_means, *arrays, groups=spec.sizes[0])[0])
+        means = labelled.means(spec.concepts[0])
         text = {"text": spec.text_directions} if setting.model else {}
         directions[name] = text | {"mean": means, "centred": means - means.mean(axis=0)}
     rows = []

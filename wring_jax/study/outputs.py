@@ -88,7 +88,7 @@ def write_output(output: Output, rows: pd.DataFrame, config: Config, folder: Pat
     recipe, rows, stem = RECIPES[output.kind], selected(output, rows), folder / output.name
     by: Sequence[str] = recipe.by if output.by is None else output.by
     split = config.split_of(output)
-    design = Design(config.interval if split == "holdout" else "bootstrap", config.reference)
+    design = Design("halves" if split == "holdout" else "bootstrap", config.reference)
     remarks = _remarks(tables.main_replicates(rows))
     if recipe.rows != "similarity":
         remarks.append(f"Split: {split}.")

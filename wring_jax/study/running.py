@@ -8,13 +8,11 @@ from typing import Any
 
 import pandas as pd
 
-from wring_jax.audit import provenance
+from wring_jax.audit.record import environment
 from wring_jax.data.images.pictures import thumbnails
 from wring_jax.data.names import listed
 from wring_jax.encoders.checkpoint import checkpoint_at_hand
 from wring_jax.errors import InputError, warn
-from wring_jax.methods import registry
-from wring_jax.methods.needs import check_for_retrieval
 from wring_jax.study import measuring
 from wring_jax.study.cells import Cell, Cells
 from wring_jax.study.config import Config, Output, load_config
@@ -130,7 +128,7 @@ def run_config(
         "notes": notes,
         "skipped": skipped,
     }
-    with publishing(folder, record | provenance.environment(), overwrite) as scratch:
+    with publishing(folder, record | environment(), overwrite) as scratch:
         tables = {}
         for output in (output for output in plan.outputs if any(output.reads(s.name, s.spec) for _, s in used)):
             measures = rows[RECIPES[output.kind].rows]
@@ -162,7 +160,8 @@ def _check_methods(plan: Config, path: Path) -> None:
     for name in (
         plan.variants().keys() - {"baseline", "oracle"} if kinds - {"classification", "similarity", "cost"} else ()
     ):
-        check_for_retrieval(registry.get(name), f"{path}: {name}")
+        if measuring.needs_a_task(name):
+            raise InputError(f"{path}: {name} learns from class labels, so it cannot debias retrieval. Leave it out.")
 
 
 def _placed(table: pd.DataFrame, place: dict[str, str]) -> pd.DataFrame:

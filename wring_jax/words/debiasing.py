@@ -22,7 +22,7 @@ from wring_jax.kernels.oscar import oscar
 from wring_jax.kernels.subspace import concept_subspace, remove
 from wring_jax.kernels.vectors import unit
 from wring_jax.methods import registry
-from wring_jax.methods.base import Evidence
+from wring_jax.methods.evidence import Evidence
 from wring_jax.words import concepts as seeding
 from wring_jax.words import repeats
 from wring_jax.words.classifiers import count_normals, normals

@@ -1,6 +1,6 @@
 """What is to be debiased, in the user's words and then as groups, goals and text embeddings."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -16,8 +16,6 @@ from wring_jax.data.store import Store
 from wring_jax.data.tabular.tables import find_column
 from wring_jax.data.text.prompts import Prompts, describes, kind_of, prompts_for, rewrite
 from wring_jax.errors import InputError, choices, hide_warnings, warn
-from wring_jax.methods.base import Evidence, Method
-from wring_jax.methods.needs import needs, reads_prompts, reads_rewrites
 
 Target = str | Sequence[str] | Mapping[str, str | Mapping[str, float]] | None
 TextEmbedder = Callable[[list[str]], Float[np.ndarray, "texts dim"]]
@@ -61,17 +59,6 @@ class DebiasSpec:
     @property
     def sizes(self) -> tuple[int, ...]:
         return tuple(len(concept.groups) for concept in self.concepts)
-
-    def with_text(
-        self, evidence: Evidence, methods: Iterable[Method], rewrites: Callable[[], np.ndarray | None]
-    ) -> Evidence:
-        """The evidence, with as much embedded text as the methods read."""
-        methods = list(methods)
-        if any(map(reads_prompts, methods)):
-            evidence = replace(evidence, prompts=self.prompts, directions=self.text_directions)
-        if any("words" in needs(method) for method in methods):
-            evidence = replace(evidence, words=self.words)
-        return replace(evidence, rewrites=rewrites()) if any(map(reads_rewrites, methods)) else evidence
 
     @cached_property
     def wording(self) -> list[Prompts]:

@@ -11,6 +11,7 @@ from jaxtyping import Float, Int
 
 from wring_jax.audit.inputs.classes import checked_groups, class_vectors
 from wring_jax.audit.inputs.concepts import DebiasSpec, unit_rows
+from wring_jax.audit.inputs.rows import strips
 from wring_jax.data.concepts import MODEL_LABELLED, read_concept
 from wring_jax.data.names import column_key, label_key, some
 from wring_jax.data.store import Store, check_rows
@@ -20,7 +21,6 @@ from wring_jax.encoders import Model
 from wring_jax.errors import InputError, file_name, warn
 from wring_jax.kernels.memberships import is_scarce, membership_rule, nearest_shares
 from wring_jax.kernels.probe import Probe
-from wring_jax.ranking.gallery import HostRows
 
 PseudoLabel = str | Sequence[str] | Mapping[str, Any] | None
 
@@ -167,8 +167,7 @@ def _has_labels(store: Store, name: str) -> bool:
 
 def cosines(store: Store, vectors: Float[np.ndarray, "groups dim"]) -> Float[np.ndarray, "rows groups"]:
     """Each row's cosine with each unit vector."""
-    strips = HostRows(store.embeddings).strips()
-    return np.concatenate([unit_rows(rows) @ vectors.T for _, rows in strips], dtype=np.float64)
+    return np.concatenate([unit_rows(rows) @ vectors.T for rows in strips(store.embeddings)], dtype=np.float64)
 
 
 def _guess(store: Store, name: str, groups: list[str], prompts: Any, model: Model | None, progress: bool) -> Guess:

@@ -6,14 +6,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
-import jax
 import numpy as np
 
 from wring_jax import limits
 from wring_jax.audit.inputs.concepts import Target
-from wring_jax.audit.inputs.memory import host_bytes
 from wring_jax.audit.inputs.pseudo_labels import PseudoLabel
 from wring_jax.audit.splits import Draw, SplitName
 from wring_jax.data.names import listed
@@ -23,27 +21,17 @@ from wring_jax.errors import InputError
 from wring_jax.methods import registry
 from wring_jax.methods.base import Directions, Method
 from wring_jax.methods.custom import is_custom
-from wring_jax.methods.needs import reranks, with_directions
 from wring_jax.methods.precomputed import Fix
+from wring_jax.methods.survey import reranks, with_directions
 from wring_jax.metrics.table import check_user_metric
 
 Names = str | Sequence[str]
 # Names, `Method`s, functions and debiasers; in a dict under names of your own, also queries that are already edited.
 Methods = Any
-Engine = Literal["dense", "pruned"]
-Interval = Literal["halves", "conservative"]
 REFERENCE_METHODS = ("baseline", "oracle")
 
 _USUAL_TOP_K = 1000
 _FRONTIER = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
-
-
-class _Default(float):
-    """A number that the user did not give."""
-
-
-# A method's whole edit, and a debiaser's fitted strength.
-OWN_STRENGTH = _Default(1.0)
 
 
 class _CompiledAnew(partial):
@@ -71,7 +59,6 @@ class Settings:
 
     Attributes:
         more_strengths: Strengths to measure besides, which unlike those of `frontier` do not bring the oracle.
-        largest_reference: That of `Splitter`.
         chosen: Each `Method`, debiaser or set of edited queries, under the name that results give it.
         has_oracle: Whether the oracle runs.
     """
@@ -88,12 +75,11 @@ class Settings:
     bootstraps: int = 100
     reference: float = 0.2
     split: SplitName = "holdout"
-    interval: Interval = "halves"
     cluster: str | None = None
     reference_set: Any = None
     seed: int = 0
     replicates: Iterable[Draw] | None = None
-    strength: float = OWN_STRENGTH
+    strength: float | None = None
     frontier: bool | Sequence[float] = False
     keep: Names = ()
     target: Target = None
@@ -105,12 +91,9 @@ class Settings:
     train_queries: float | None = None
     model: Model | None = None
     skip_corrupt: bool = False
-    engine: Engine | None = None
-    memory: str | int | None = None
     checkpoints: str | Path | None = None
     progress: bool = False
     more_strengths: Sequence[float] = ()
-    largest_reference: float = 0
     chosen: dict[str, Any] = field(init=False)
     has_oracle: bool = field(init=False)
 
@@ -123,14 +106,12 @@ class Settings:
         if not listed(self.debias):
             raise InputError("No concept is named. Give `debias` a column of the labels.")
         self._check_splits()
-        for name, kind in (("directions", Directions), ("interval", Interval), ("engine", Engine)):
-            if (value := getattr(self, name)) not in get_args(kind) and not (name == "engine" and value is None):
-                raise InputError(f"`{name}` is {value!r}. Choose from: {', '.join(get_args(kind))}.")
-        self.engine = self.engine or ("pruned" if jax.default_backend() == "cpu" else "dense")
-        host_bytes(self.memory)
+        if self.directions not in get_args(Directions):
+            raise InputError(f"`directions` is {self.directions!r}. Choose from: {', '.join(get_args(Directions))}.")
         listed_depths(self.top_k)
         self.swept_strengths = _swept_strengths(self.frontier) + _swept_strengths(self.more_strengths)
-        check_strength(self.strength)
+        if self.strength is not None:
+            check_strength(self.strength)
         if self.train_queries is not None and not (isinstance(self.train_queries, Real) and 0 < self.train_queries < 1):
             raise InputError(f"`train_queries` is {self.train_queries!r}. Give a share between 0 and 1, such as 0.5.")
         if not isinstance(self.metrics or {}, Mapping):
@@ -153,6 +134,7 @@ class Settings:
             self.bootstraps = len(self.replicates)
         check_whole("bootstraps", self.bootstraps, 1)
         check_whole("seed", self.seed, 0)
+        self.seed = int(self.seed)
         limits.check(self.bootstraps, limits.REPLICATES, "replicates", "Lower `bootstraps`.")
         if self.split_name == "none":
             self.bootstraps = 1
@@ -176,8 +158,12 @@ class Settings:
 
     def variants_of(self, name: str) -> list[Variant]:
         method = self.chosen[name]
-        shown = method._strength if isinstance(method, Fix) and self.strength is OWN_STRENGTH else float(self.strength)
+        usual = method._strength if isinstance(method, Fix) else 1.0
+        shown = usual if self.strength is None else float(self.strength)
         return [Variant(name, strength, strength == shown) for strength in sorted({shown, *self.swept_strengths})]
+
+    def strengths_of(self, name: str) -> list[float]:
+        return [variant.strength for variant in self.variants_of(name)]
 
     @property
     def variants(self) -> list[Variant]:

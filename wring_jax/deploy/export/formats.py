@@ -16,8 +16,7 @@ from wring_jax.deploy.serving import placeholder_gallery, short_name
 from wring_jax.embedding.inputs import model_of
 from wring_jax.errors import InputError, choices
 from wring_jax.files import atomic_write, refuse_existing
-from wring_jax.methods.base import Method
-from wring_jax.methods.needs import directions_of, reads_rewrites, reranks
+from wring_jax.methods.survey import reranks
 
 FORMATS = ("matrix", "checkpoint", "onnx")
 FORMAT_VERSION = 1
@@ -36,7 +35,7 @@ def export(debiaser: Contents, edit: Callable[..., Any], path: Path, kind: str, 
         raise InputError(f"The format {kind} holds no model. Leave out `model`, or use the format checkpoint.")
     if kind != "checkpoint":
         refuse_existing([path], overwrite)
-    if cause := _why_not_exportable(debiaser.method):
+    if cause := _why_not_exportable(debiaser):
         others = "quantile, wring or leace" if kind == "onnx" else _LINEAR
         raise InputError(f"{name} cannot be exported: {cause}. Fit {others} instead, or serve it from Python.")
     metadata = json.dumps({"format": kind, "version": FORMAT_VERSION, "written_by": __version__, "of": debiaser.record})
@@ -61,12 +60,12 @@ def export(debiaser: Contents, edit: Callable[..., Any], path: Path, kind: str, 
         )
 
 
-def _why_not_exportable(method: Method) -> str | None:
-    if reranks(method):
+def _why_not_exportable(debiaser: Contents) -> str | None:
+    if reranks(debiaser.method):
         return "it reorders results, and edits no query"
-    if reads_rewrites(method):
+    if debiaser.record["phrases"]:
         return "it rewrites each query's text"
-    if "gallery" in method.edit_needs or directions_of(method) == "nearest":
+    if debiaser.evidence.gallery is not None or debiaser.evidence.reference is not None:
         return "it searches the gallery for each query"
     return None
 

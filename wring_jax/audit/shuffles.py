@@ -4,21 +4,29 @@ The labels are put in one random order and the clusters in another, and shuffle 
 then a uniform permutation, and a row's labels under all shuffles lie side by side in memory.
 """
 
+from itertools import islice
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, UInt8
+import pandas as pd
+from jaxtyping import Array, Bool, Float, Int, UInt8
 from numpy.lib.stride_tricks import sliding_window_view
 
-from wring_jax.audit.splits import Clusters
+from wring_jax.audit.load import Data
+from wring_jax.audit.run import Cases
+from wring_jax.audit.splits import Clusters, Splits
 from wring_jax.data.concepts import Concept
+from wring_jax.data.store import Store
+from wring_jax.kernels.flags import FATAL, Flag
 from wring_jax.metrics.retrieval import largest_gap
 from wring_jax.programs import run_compiled
+from wring_jax.ranking.select import width_for
 
-# The shuffles are shared among the first few replicates.
-SHUFFLES, SHUFFLED_REPLICATES = 400, 4
+# The shuffles are shared among the replicates whose lists are kept.
+SHUFFLES = 400
+_LEAST_WIDTH, _MOST_SETS = 256, 100
 
 
 class Shuffled(NamedTuple):
@@ -85,21 +93,78 @@ def shuffled(
 
 
 def _counts(
-    starts: Int[Array, "k lists"], labels: Array, shuffles: int, groups: int
+    starts: Int[Array, "width lists"], k: Int[Array, ""], labels: Array, shuffles: int, groups: int
 ) -> Int[Array, "groups lists shuffles"]:
     names = jnp.arange(groups, dtype=labels.dtype)[:, None, None]
     counter = jnp.int16 if len(starts) < 2**15 else jnp.int32
 
-    def add(counts: Array, rank: Array) -> tuple[Array, None]:
-        codes = jax.vmap(lambda start: jax.lax.dynamic_slice_in_dim(labels, start, shuffles))(rank)
-        return counts + (codes[None] == names).astype(counter), None
+    def add(rank: Array, counts: Array) -> Array:
+        codes = jax.vmap(lambda start: jax.lax.dynamic_slice_in_dim(labels, start, shuffles))(starts[rank])
+        return counts + (codes[None] == names).astype(counter)
 
-    return jax.lax.scan(add, jnp.zeros((groups, starts.shape[1], shuffles), counter), starts)[0]
+    return jax.lax.fori_loop(jnp.int32(0), k, add, jnp.zeros((groups, starts.shape[1], shuffles), counter))
 
 
 def shuffled_gaps(lists: Int[np.ndarray, "lists k"], labels: Shuffled) -> Float[np.ndarray, "lists shuffles"]:
     """Each list's `dp` under each shuffle. One shuffle serves all lists, which keeps their correlation."""
-    shuffles, groups = labels.expected.shape
-    counts = np.asarray(run_compiled(_counts, labels.starts[lists.T], labels.labels, shuffles=shuffles, groups=groups))
+    (shuffles, groups), k = labels.expected.shape, lists.shape[1]
+    starts = np.pad(labels.starts[lists.T], ((0, width_for(max(k, _LEAST_WIDTH)) - k), (0, 0)))
+    counts = np.asarray(run_compiled(_counts, starts, np.int32(k), labels.labels, shuffles=shuffles, groups=groups))
     with np.errstate(invalid="ignore"):  # a list may have no label
         return largest_gap(np.moveaxis(counts, 0, -1), labels.expected)
+
+
+class Null(NamedTuple):
+    """The gaps under shuffled labels. The first axes are the debiasing, variant, depth and concept.
+
+    Attributes:
+        chance: Each query's mean.
+        means: Each shuffle's mean over all the queries, and then over each set of them.
+        largest: Each shuffle's largest of any query.
+    """
+
+    chance: Float[np.ndarray, "*series queries"]
+    means: Float[np.ndarray, "*series sets shuffles"]
+    largest: Float[np.ndarray, "*series shuffles"]
+
+
+def shuffles(data: Data, splits: Splits, cases: Cases) -> Null:
+    """Shuffle the labels under the lists that were kept. A query that a method trained on counts only for `largest`."""
+    replicates, *series, _, queries = cases["lists"].shape
+    size, sets = -(-SHUFFLES // replicates), query_sets(data.queries)[1]
+    sums, counts = np.zeros((2, *series, len(data.measured), queries))
+    means, largest = (
+        np.zeros((*sums.shape[:-1], len(sets), replicates, size)),
+        np.zeros((*sums.shape[:-1], replicates, size)),
+    )
+    for number, (_, target) in enumerate(islice(splits.sides(), replicates)):
+        flags = cases["flags"][number]
+        # Where an edit failed, the user would see the baseline's list.
+        lists = np.where(flags[..., None, :] & FATAL, cases["lists"][number, :, :1], cases["lists"][number])
+        for place, concept in enumerate(data.measured):
+            labels = shuffled(
+                data.as_measured(concept), target, data.clusters, size, [data.settings.seed % 2**32, number, 1]
+            )
+            for depth, k in enumerate(splits.depths):
+                own, series_at = lists[:, :, depth, :k].swapaxes(2, 3), np.s_[:, :, depth, place]
+                gaps = shuffled_gaps(own.reshape(-1, k), labels).reshape(*own.shape[:3], size)
+                largest[series_at][..., number, :] = np.fmax.reduce(gaps, axis=2)
+                gaps[flags[:, :, depth] == Flag.TRAINING_QUERY] = np.nan
+                is_defined, filled = ~np.isnan(gaps), np.nan_to_num(gaps)
+                sums[series_at] += filled.sum(axis=3)
+                counts[series_at] += is_defined.sum(axis=3)
+                of_sets = (np.einsum("sq,...qn->...sn", sets, each, dtype=float) for each in (filled, is_defined))
+                means[series_at][..., number, :] = _ratio(*of_sets)
+    return Null(_ratio(sums, counts), *(each.reshape(*each.shape[:-2], -1) for each in (means, largest)))
+
+
+def _ratio(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    return sums / np.where(counts > 0, counts, np.nan)
+
+
+def query_sets(queries: Store) -> tuple[pd.Categorical, Bool[np.ndarray, "sets queries"]]:
+    """Each query's set. And the queries that are tested together: all of them, and then each set if there are a few."""
+    names = queries.labels["set"].fillna("all").astype(str) if "set" in queries.labels else ["all"] * len(queries)
+    codes, sets = pd.factorize(np.asarray(names, object))
+    tested = np.arange(-1, len(sets) if 1 < len(sets) <= _MOST_SETS else 0)[:, None]
+    return pd.Categorical.from_codes(codes, sets), (tested < 0) | (tested == codes)

@@ -1,15 +1,36 @@
-"""How functions of one replicate behave under `vmap`: as one call on the whole batch, or as a loop over parts of it.
+"""How wide a batch is on each device, and how functions of one replicate behave under `vmap`.
 
-Neither form has a reverse derivative, so both stop the gradient.
+Such a function is one call on the whole batch, or a loop over parts of it. Neither has a reverse derivative, so both
+stop the gradient.
 """
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
 from jax.extend.core import jaxpr_as_fun
+
+
+class Widths(NamedTuple):
+    """How many cases to work on at once. A CPU wants them to fit its cache, and an accelerator wants few steps."""
+
+    cpu: int
+    accelerator: int
+
+    @classmethod
+    def of(cls, numbers: int) -> "Widths":
+        """For cases that each work on this many numbers."""
+        return cls(max(5 * 2**17 // numbers, 1), max(2**28 // numbers, 1))
+
+    def choose(self, function: Callable[[int], Any]) -> Any:
+        """`function(width)`, with the width of the device that the program is compiled for."""
+        if self.cpu == self.accelerator:
+            return function(self.cpu)
+        cpu, accelerator = (partial(function, width) for width in self)
+        return jax.lax.platform_dependent(cpu=cpu, default=accelerator)
 
 
 def _any(flags: Any) -> bool:
@@ -53,45 +74,51 @@ def batched_call(function: Callable[[Any, Any], Any], shared: Any, each: Any) ->
     return jax.tree.map(lambda leaf: leaf[0], call(shared, jax.tree.map(lambda leaf: leaf[None], each)))
 
 
-def map_in_chunks(function: Callable[[jax.Array], Any], size: int, width: int) -> Any:
-    """`function(i)` for each i under `size`, vmapped over at most `width` at a time."""
-    if width == 1:
-        return jax.lax.map(function, jnp.arange(size, dtype=jnp.int32))
-    if size <= width:
-        return jax.vmap(function)(jnp.arange(size, dtype=jnp.int32))
-    chunks = -(-size // width)
-    index = jnp.minimum(jnp.arange(size + -size % chunks, dtype=jnp.int32), size - 1).reshape(chunks, -1)
-    results = jax.lax.map(jax.vmap(function), index)
-    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:size], results)
+def map_in_batches(function: Callable[[jax.Array], Any], size: int, widths: Widths) -> Any:
+    """`function(i)` for each i under `size`, vmapped over a few at a time."""
+    function = jax.jit(function)  # traced once, for every device
+
+    def in_batches_of(width: int) -> Any:
+        if size == 1:
+            return jax.tree.map(lambda leaf: leaf[None], function(jnp.int32(0)))
+        if width == 1:
+            return jax.lax.map(function, jnp.arange(size, dtype=jnp.int32))
+        if width == size:
+            return jax.vmap(function)(jnp.arange(size, dtype=jnp.int32))
+        batches = -(-size // width)
+        index = jnp.minimum(jnp.arange(size + -size % batches, dtype=jnp.int32), size - 1).reshape(batches, -1)
+        return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2)[:size], jax.lax.map(jax.vmap(function), index))
+
+    return Widths(*(min(width, size) for width in widths)).choose(in_batches_of)
 
 
 def _unchanged(shared: Any) -> Any:
     return shared
 
 
-def _chunked(function: Callable[[Any, Any], Any], width: int, prepare: Callable[[Any], Any]) -> Any:
+def _chunked(function: Callable[[Any, Any], Any], widths: Widths, prepare: Callable[[Any], Any]) -> Any:
     call = custom_vmap(lambda shared, each: function(prepare(shared), each))
 
     @call.def_vmap
     def _(size: int, batched: Any, shared: Any, each: Any) -> tuple[Any, Any]:
         def one_at_a_time(shared: Any, each: Any) -> Any:
-            return map_in_chunks(lambda index: call(*_item(index, batched, [shared, each])), size, 1)
+            return map_in_batches(lambda index: call(*_item(index, batched, [shared, each])), size, Widths(1, 1))
 
         def in_chunks(prepared: Any, each: Any) -> Any:
-            return map_in_chunks(lambda index: function(prepared, _item(index, batched[1], each)), size, width)
+            return map_in_batches(lambda index: function(prepared, _item(index, batched[1], each)), size, widths)
 
-        # An outer vmap gets the room that this one leaves.
         if _any(batched[0]):
-            return _all_batched(_chunked(one_at_a_time, 1, _unchanged)(shared, each))
-        return _all_batched(_chunked(in_chunks, max(width // size, 1), prepare)(shared, each))
+            return _all_batched(_chunked(one_at_a_time, Widths(1, 1), _unchanged)(shared, each))
+        left_for_an_outer_vmap = Widths(*(max(width // size, 1) for width in widths))
+        return _all_batched(_chunked(in_chunks, left_for_an_outer_vmap, prepare)(shared, each))
 
     return call
 
 
 def chunked_call(
-    function: Callable[[Any], Any], width: int, shared: Any = None, prepare: Callable[[Any], Any] = _unchanged
+    function: Callable[[Any], Any], widths: Widths, shared: Any = None, prepare: Callable[[Any], Any] = _unchanged
 ) -> Any:
-    """`function(prepare(shared))`, which under any nesting of `vmap` works on at most `width` cases at once.
+    """`function(prepare(shared))`, which under any nesting of `vmap` works on only a few cases at once.
 
     `function` may close over what is vmapped, and `prepare` runs once for all of those cases. A `vmap` over `shared`
     itself, which holds the large arrays, takes one case at a time.
@@ -101,10 +128,5 @@ def chunked_call(
     def run(prepared: Any, closed_over: list[Any]) -> list[Any]:
         return jaxpr_as_fun(program.replace(consts=closed_over))(*jax.tree.leaves(prepared))
 
-    results = _chunked(run, width, prepare)(*jax.lax.stop_gradient((shared, list(program.consts))))
+    results = _chunked(run, widths, prepare)(*jax.lax.stop_gradient((shared, list(program.consts))))
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
-
-
-def one_at_a_time(function: Callable[[], Any]) -> Any:
-    """`function()`, which under `vmap` is a loop: for work that is too large to batch."""
-    return chunked_call(lambda _: function(), width=1)

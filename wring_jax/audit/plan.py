@@ -1,0 +1,88 @@
+"""Before any block runs: what each method reads, at which depths it must edit, and how the work is cut up."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from wring_jax.audit.block import Block
+from wring_jax.audit.inputs.concepts import DebiasSpec
+from wring_jax.audit.load import Data
+from wring_jax.audit.splits import Splits
+from wring_jax.errors import InputError
+from wring_jax.methods.custom import is_custom
+from wring_jax.methods.evidence import noting
+from wring_jax.methods.survey import Surveyed, survey, survey_fitted, with_sources
+from wring_jax.ranking.select import is_small
+
+_SMALL_BLOCK, _LONGEST_BLOCK, _MOST_QUERIES = 20, 50, 128
+# A block holds about eight numbers for each row and replicate, and one for each row and query.
+_ROWS_TIMES_REPLICATES, _ROWS_TIMES_QUERIES = 9_000_000, 2**27
+
+
+class Step(NamedTuple):
+    """A method, and the depths that one edit serves. Unless it reads k, a shorter list is the start of the longest."""
+
+    name: str
+    surveyed: Surveyed
+    depths: tuple[int, ...]
+
+
+def steps(data: Data, spec: DebiasSpec, splits: Splits) -> list[Step]:
+    planned = []
+    for name in data.methods:
+        deepest = survey_at(data, spec, splits, name, splits.depths[-1])
+        if "top_k" not in deepest.reads:
+            planned.append(Step(name, deepest, splits.depths))
+            continue
+        planned += [Step(name, survey_at(data, spec, splits, name, k), (k,)) for k in splits.depths[:-1]]
+        planned.append(Step(name, deepest, splits.depths[-1:]))
+    return planned
+
+
+def survey_at(data: Data, spec: DebiasSpec, splits: Splits, name: str, k: int) -> Surveyed:
+    method = data.methods[name]
+    shapes = data.shapes(spec)._replace(queries=len(data.vectors[query_groups(data)[0]]), top_k=k)
+    shapes = shapes._replace(classes=0 if data.task is None else len(data.task.groups))
+    surveyed = _with_labels_at_hand(name, survey(method, shapes), splits)
+    if not (surveyed.on_host and is_custom(method)):
+        return surveyed
+
+    # What a user's NumPy reads is known only by running it. One that reads the classes is told more, so it runs again.
+    block = Block(data, spec, next(splits.blocks(1))[1], 1, query_groups(data)[0])
+    for _ in range(2):
+        read: set[str] = set()
+        with jax.default_matmul_precision("highest"):
+            state = surveyed.method.fit(noting(block.evidence(surveyed, 0, k), read))
+        known, surveyed = surveyed.reads, replace(surveyed, reads=with_sources(method, read, shapes.kept))
+        if "classes" not in read - known:
+            break
+    fitted = survey_fitted(method, state, shapes.evidence(method), shapes.floats(shapes.queries, shapes.dim))
+    return _with_labels_at_hand(name, Surveyed(fitted.method, surveyed.reads | fitted.reads, on_host=True), splits)
+
+
+def _with_labels_at_hand(name: str, surveyed: Surveyed, splits: Splits) -> Surveyed:
+    if surveyed.reads_labels and not splits.reference_rows:
+        raise InputError(
+            f"{name} learns from labels, and with `split` none the whole gallery is searched, so none are left for "
+            "it. Name other labelled rows with `reference_set`, or use wring:text."
+        )
+    return surveyed
+
+
+def query_groups(data: Data) -> list[slice]:
+    """The queries that are searched together. A classification's are its classes, and cannot be parted."""
+    rows, queries = len(data.rows.scales), len(data.vectors)
+    most = queries if data.task is not None else int(np.clip(_ROWS_TIMES_QUERIES // rows, 1, _MOST_QUERIES))
+    size = -(-queries // -(-queries // most))
+    return [slice(start, min(start + size, queries)) for start in range(0, queries, size)]
+
+
+def block_length(data: Data, splits: Splits) -> int:
+    """It goes by the gallery, and not by the number of replicates, so that another number compiles nothing."""
+    rows, queries = len(data.rows.scales), query_groups(data)[0].stop
+    length = int(np.clip(_ROWS_TIMES_REPLICATES // rows, 1, _LONGEST_BLOCK))
+    length = _SMALL_BLOCK if is_small(_SMALL_BLOCK, queries, rows) else length
+    is_shared_out = jax.device_count() > 1 or len(splits) == 1
+    return min(length, -(-len(splits) // jax.device_count())) if is_shared_out else length

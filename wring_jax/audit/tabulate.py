@@ -1,0 +1,66 @@
+"""From the lists of every variant in one replicate to each metric of the results table."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from wring_jax.audit.core import Labels, measure
+from wring_jax.audit.scan import concept_changes
+from wring_jax.kernels.flags import FATAL
+from wring_jax.metrics.retrieval import Parity, codes_of
+from wring_jax.metrics.table import Lists, of_each_list
+from wring_jax.ranking.gallery import Side
+from wring_jax.ranking.select import Depth, Top
+
+Functions = tuple[tuple[str, Callable[..., Array]], ...]
+
+
+def tabulate(
+    labels: Labels,
+    k: Depth,
+    target: Side,
+    lists: Sequence[Int[Array, "_ queries _"]],
+    flags: Int[Array, "variants queries"],
+    width: int,
+    metrics: Functions,
+) -> dict[str, Array]:
+    """Each metric by variant, concept and query; the groups' `shares` and `expected` shares; and any `scan`.
+
+    `lists` has those of each method, after the baseline's. They may be longer than k.
+    """
+    rows = jnp.concatenate([each[..., :width] for each in lists])
+    rows = jnp.where(jnp.arange(width, dtype=jnp.int32)[None, None] < k, rows, -1)
+    parity, expected, overlap, precision = jax.vmap(lambda own: measure(labels, k, target, Top(own, own), rows[0]))(
+        rows
+    )
+
+    def of_concept(codes: Array, expected: Array, parity: Parity) -> dict[str, Array]:
+        baseline = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf[:1], leaf.shape), parity)
+        each = codes_of(codes, rows).astype(jnp.int32), parity, baseline, overlap, precision
+        groups, *rest = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), each)
+        return {name: function(Lists(groups, expected, *rest)).reshape(flags.shape) for name, function in metrics}
+
+    is_usable = flags & FATAL == 0
+    values = jax.vmap(of_concept, (0, 0, 1), 1)(labels.codes, expected[0], parity)
+    table = {name: jnp.where(is_usable[:, None], each, jnp.nan) for name, each in values.items()}
+    table |= {"shares": jnp.where(is_usable[:, None, None], parity.shares.swapaxes(2, 3), jnp.nan)}
+    if labels.vocabulary is not None:
+        table["scan"] = concept_changes(labels.vocabulary, rows, is_usable) / jnp.float32(k)
+    return table | {"expected": expected[0]}
+
+
+def tabulate_own(
+    codes: Int[Array, " rows"],
+    expected: Float[Array, " groups"],
+    lists: Sequence[Int[Array, "_ queries _"]],
+    k: int,
+    metrics: Functions,
+) -> dict[str, Float[Array, "variants queries"]]:
+    """A user's metrics for one concept. They see lists of just k rows."""
+    groups = codes_of(codes, jnp.concatenate([each[..., :k] for each in lists])).astype(jnp.int32)
+    return {
+        name: jax.vmap(partial(of_each_list, name, function, expected=expected))(groups) for name, function in metrics
+    }

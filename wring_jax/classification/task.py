@@ -1,0 +1,46 @@
+"""A classification's inputs: an audit's, with the classes in the queries' place."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from wring_jax import limits
+from wring_jax.audit.inputs.classes import class_vectors
+from wring_jax.audit.inputs.concepts import ConceptReader
+from wring_jax.audit.inputs.labelled import read
+from wring_jax.audit.inputs.settings import Settings
+from wring_jax.audit.load import Data, with_queries
+from wring_jax.data.store import is_embedded, load_store
+from wring_jax.errors import InputError
+from wring_jax.files import digest
+from wring_jax.methods.base import Method
+from wring_jax.methods.survey import reranks
+
+
+def load_task(gallery: Any, task: str, classes: Any, settings: Settings) -> Data:
+    unfit = [name for name, method in settings.chosen.items() if not isinstance(method, Method) or reranks(method)]
+    if settings.has_oracle or unfit:
+        name = "The oracle" if settings.has_oracle else unfit[0]
+        raise InputError(f"{name} works on search results, so it cannot classify. Leave it out of the methods.")
+    embedded = load_store(classes) if is_embedded(classes) and not isinstance(classes, Mapping) else None
+    labelled = read(gallery, settings, embedded)
+    truth = ConceptReader(labelled.store, 0).concept(task)
+    if any(np.array_equal(concept.codes, truth.codes) for spec in labelled.specs for concept in spec.concepts):
+        raise InputError(f"{truth.name} is both the task and debiased. Debias another concept.")
+    measured = [concept for concept in labelled.concepts_to_measure() if not np.array_equal(concept.codes, truth.codes)]
+    cells = len(truth.groups) * sum(len(concept.groups) for concept in measured)
+    size = len(labelled.specs) * len(settings.variants) * settings.bootstraps * cells
+    limits.check(size, limits.RESULT_ROWS, "rows of results", "Use fewer replicates, methods or concepts.")
+    vectors, texts = class_vectors(labelled.store, truth.name, truth.groups, classes, labelled.model, settings.progress)
+    return with_queries(
+        labelled,
+        gallery,
+        {"classes": digest(vectors)},
+        measured=measured,
+        vectors=vectors,
+        sentences=texts,
+        embedded_text=texts is not None,
+        methods=settings.chosen,
+        task=truth,
+    )

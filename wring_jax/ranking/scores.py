@@ -1,0 +1,175 @@
+"""The scores of a batch of replicates, in three forms. Each scores some rows exactly, and bounds any row cheaply.
+
+A list is one query under one edit. `bounds` are no less than a row's score plus `shifts` in any replicate. The shifts
+take off the mean row's score, which changes no order and brings the replicates' scores together.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from wring_jax.kernels.batching import Widths
+from wring_jax.kernels.covariance import leading_axes
+from wring_jax.kernels.subspace import combine, coordinates, orthonormalise
+from wring_jax.kernels.vectors import dot, matmul, norm, take, unit
+from wring_jax.ranking.gallery import Gallery
+from wring_jax.ranking.order import scramble
+
+# Past this many directions, a low-rank edit is ranked no faster than any other.
+MOST_RANK = 24
+# How far, relative to its length, float32 rounding can take an edit out of its span.
+_ROUNDING = 2e-6
+_AXES, _SAMPLE = 63, 2048
+
+
+class Fixed(NamedTuple):
+    """Scores that are the same in every replicate."""
+
+    scores: Float[Array, "rows lists"]
+
+    @property
+    def shifts(self) -> Float[Array, "lists 1"]:
+        return jnp.zeros_like(self.scores[0])[:, None]
+
+    def of(self, number: Int[Array, ""], index: Int[Array, " some"]) -> Float[Array, "some 1"]:
+        return self.scores.at[index, number].get(mode="promise_in_bounds")[:, None]
+
+    def bounds(self, index: Int[Array, " some"]) -> Float[Array, "some lists"]:
+        return take(self.scores, index)
+
+
+class LowRank(NamedTuple):
+    """Edits that rank the rows as `query + steps @ basis` does. A score then costs one product for each direction.
+
+    Attributes:
+        base: The unedited queries' scores. List i is of query i modulo their number.
+        thin: The rows' products with each replicate's basis.
+        is_inside: Whether a list's edits keep to the span. If not, its scores here mean nothing.
+    """
+
+    base: Float[Array, "rows queries"]
+    thin: Float[Array, "rows rank replicates"]
+    steps: Float[Array, "lists rank replicates"]
+    shifts: Float[Array, "lists replicates"]
+    is_inside: Bool[Array, " lists"]
+
+    def of(self, number: Int[Array, ""], index: Int[Array, " some"]) -> Float[Array, "some replicates"]:
+        _, rank, replicates = self.thin.shape
+        start = jnp.tile(Fixed(self.base).of(number % self.base.shape[1], index), (1, replicates))
+
+        # Unrolled, or as one gather, this is two to six times slower on a CPU.
+        def add(axis: Array, scores: Array) -> Array:
+            return (
+                scores + take(self.thin.reshape(-1, replicates), index * rank + axis) * self.steps[number, axis][None]
+            )
+
+        return jax.lax.fori_loop(0, rank, add, start)
+
+    def bounds(self, index: Int[Array, " some"]) -> Float[Array, "some lists"]:
+        thin = jnp.pad(take(self.thin, index), ((0, 0), (0, 1), (0, 0)), constant_values=1)
+        rounding = _ROUNDING * (1 + jnp.abs(self.steps).sum(axis=1))
+        steps = jnp.concatenate([self.steps, (self.shifts + rounding)[:, None]], axis=1).transpose(2, 1, 0)
+        moves = _largest_products(thin.transpose(2, 0, 1), steps)
+        return jnp.tile(take(self.base, index), (1, len(self.steps) // self.base.shape[1])) + moves
+
+
+def _largest_products(
+    left: Float[Array, "replicates rows n"], right: Float[Array, "replicates n lists"]
+) -> Float[Array, "rows lists"]:
+    """The greatest of the replicates' matrix products. A CPU takes a few at a time, which then stay in its cache."""
+
+    def add(largest: Array, pair: tuple[Array, Array]) -> tuple[Array, None]:
+        return jnp.maximum(largest, matmul(*pair).max(axis=0)), None
+
+    def in_parts_of(width: int) -> Array:
+        parts = tuple(each.reshape(-1, width, *each.shape[1:]) for each in (left, right))
+        return jax.lax.scan(add, jnp.full((left.shape[1], right.shape[2]), -jnp.inf, left.dtype), parts)[0]
+
+    return Widths(max(n for n in range(1, 9) if len(left) % n == 0), len(left)).choose(in_parts_of)
+
+
+def _sample(gallery: Gallery) -> Float[Array, "sample dim"]:
+    return gallery.unit(jnp.asarray(scramble(len(gallery.rows))[:_SAMPLE]))
+
+
+def low_rank(
+    gallery: Gallery,
+    queries: Float[Array, "queries dim"],
+    base: Float[Array, "rows queries"],
+    vectors: Float[Array, "replicates lists dim"],
+    directions: Float[Array, "replicates rank dim"],
+) -> LowRank:
+    """Try to write the edited unit queries as steps in the span of `directions`. An edit may also rescale its query."""
+    bases = jnp.nan_to_num(orthonormalise(unit(directions)))
+    queries = jnp.tile(queries, (vectors.shape[1] // len(queries), 1))
+
+    def in_span(vectors: Array, basis: Array) -> tuple[Array, Array]:
+        old, new = coordinates(queries, basis), coordinates(vectors, basis)
+        old_rest, new_rest = queries - combine(old, basis), vectors - combine(new, basis)
+        scale = dot(new_rest, old_rest) / dot(old_rest, old_rest)
+        # Where little of a query lies outside the span, the scale can be huge, and the steps then cancel all of the
+        # query but its rounding. So the scale's share of that rounding counts as error too.
+        error = norm(new_rest - scale[:, None] * old_rest) + scale * jnp.finfo(scale.dtype).eps
+        is_moved = jnp.any(vectors != queries, axis=-1)
+        is_inside = (scale > 0) & (error <= _ROUNDING)
+        return jnp.where((is_moved & is_inside)[:, None], new / scale[:, None] - old, 0), is_inside | ~is_moved
+
+    steps, is_inside = jax.vmap(in_span)(vectors, bases)
+    columns = bases.swapaxes(0, 1).reshape(-1, bases.shape[2])
+    thin = (matmul(gallery.rows, columns.T) * gallery.scales[:, None]).reshape(len(base), -1, len(bases))
+    shifts = -dot(matmul(bases, _sample(gallery).mean(axis=0))[:, None], steps)
+    return LowRank(base, thin, steps.transpose(1, 2, 0), shifts.T, is_inside.all(axis=0))
+
+
+class Dense(NamedTuple):
+    """Edits with no span in common.
+
+    One list's edits v lie near their centre c. Write δ = v − c, and split a row less the mean row μ into a head, on the
+    gallery's leading axes, and a tail. Then v·x − δ·μ = c·x + δ_head·head + δ_tail·tail, and the last term is at most
+    ‖δ_tail‖ ‖tail‖.
+
+    Attributes:
+        sketches: Each row's head, and then the length of its tail.
+        moves: The same of each δ.
+    """
+
+    gallery: Gallery
+    vectors: Float[Array, "replicates lists dim"]
+    centre_scores: Float[Array, "rows lists"]
+    sketches: Float[Array, "rows axes"]
+    moves: Float[Array, "replicates lists axes"]
+    shifts: Float[Array, "lists replicates"]
+
+    def of(self, number: Int[Array, ""], index: Int[Array, " some"]) -> Float[Array, "some replicates"]:
+        rows, scales = self.gallery
+        return matmul(take(rows, index), self.vectors[:, number].T) * take(scales, index)[:, None]
+
+    def bounds(self, index: Int[Array, " some"]) -> Float[Array, "some lists"]:
+        sketches = jnp.tile(take(self.sketches, index)[None], (len(self.moves), 1, 1))
+        return take(self.centre_scores, index) + _largest_products(sketches, self.moves.mT)
+
+
+def dense(gallery: Gallery, vectors: Float[Array, "replicates lists dim"]) -> Dense:
+    dim = vectors.shape[2]
+    # More than float32's error in the few dot products of unit vectors that a bound adds up.
+    rounding = (dim + 8) * float(jnp.finfo(vectors.dtype).eps)
+
+    def sketch(heads: Array, squares: Array, slack: Array | float) -> Array:
+        tails = jnp.sqrt(jnp.maximum(squares - dot(heads, heads), 0) + 8 * rounding * slack)
+        return jnp.concatenate([heads, tails[..., None]], axis=-1)
+
+    sample = _sample(gallery)
+    mean = sample.mean(axis=0)
+    axes = leading_axes(matmul((sample - mean[None]).T, sample - mean[None]) / len(sample), min(_AXES, dim // 4 + 1))
+    products = gallery.scores(jnp.concatenate([axes, mean[None]]))
+    squares = 1 - 2 * products[:, -1] + dot(mean, mean)
+    sketches = sketch(products[:, :-1] - matmul(axes, mean)[None], squares, 1)
+    centres = vectors.mean(axis=0)
+    offsets = vectors - centres[None]
+    moves = sketch(matmul(offsets, axes.T), dot(offsets, offsets), dot(offsets, offsets))
+    return Dense(gallery, vectors, gallery.scores(centres) + rounding, sketches, moves, -matmul(offsets, mean).T)
+
+
+Scores = Fixed | LowRank | Dense
