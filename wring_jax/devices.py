@@ -34,17 +34,19 @@ def replicated(tree: Any) -> Any:
     return jax.device_put(tree, NamedSharding(_mesh(), PartitionSpec()))
 
 
-def on_each_device(function: Callable[[Any], Tree], items: Sequence[Any]) -> list[Tree]:
-    """`function` of a few items at once, each on one of this host's devices."""
+def at_once(function: Callable[[Any], Tree], items: Sequence[Any]) -> list[Tree]:
+    """`function` of each item in a thread of its own. They take this host's devices in turn."""
     local, is_x64 = jax.local_devices(), jax.config.jax_enable_x64  # type: ignore[attr-defined]
-    if len(local) == 1:
-        return list(map(function, items))
+    usual = jax.config.jax_default_device  # type: ignore[attr-defined]
 
     def on_device(place: int) -> Tree:
-        with jax.default_device(local[place % len(local)]), jax.enable_x64(is_x64), jax.debug_nans(False):
+        device = local[place % len(local)] if len(local) > 1 else usual
+        with jax.set_mesh(None), jax.default_device(device), jax.enable_x64(is_x64), jax.debug_nans(False):
             return function(items[place])
 
-    with ThreadPoolExecutor(len(local)) as pool:
+    if len(items) < 2:
+        return [on_device(place) for place in range(len(items))]
+    with ThreadPoolExecutor(len(items)) as pool:
         started = [pool.submit(copy_context().run, on_device, place) for place in range(len(items))]
         return [each.result() for each in started]
 

@@ -1,6 +1,7 @@
 """Compiled programs. Only the latest are kept, so that a long-lived process stays bounded."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import lru_cache, partial
 from typing import Any
 
@@ -9,6 +10,14 @@ from jax.sharding import PartitionSpec, auto_axes, get_abstract_mesh, use_abstra
 
 # An audit takes about ten. JAX itself would keep thousands, and each holds megabytes.
 _KEPT = 96
+# On arrays of up to this many numbers a program takes far longer to compile than to run. These options halve that.
+_SMALL = 2**21
+_QUICK: dict[str, Any] = {"xla_backend_optimization_level": 1, "xla_cpu_parallel_codegen_split_count": 1}
+if jax.__version_info__ < (0, 11):  # later versions have only the one kind of emitter
+    _QUICK["xla_cpu_use_fusion_emitters"] = False
+
+# While a program that the host has called is traced, the kind of device that it will run on.
+known_platform: ContextVar[str | None] = ContextVar("known_platform", default=None)
 
 
 def with_auto_axes(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> Any:
@@ -25,16 +34,32 @@ def with_auto_axes(function: Callable[..., Any], /, *arguments: Any, **static: A
 
 
 @lru_cache(_KEPT)
-def _jitted(function: Callable[..., Any], options: tuple[Any, ...], signature: Any) -> Any:
+def _jitted(function: Callable[..., Any], options: tuple[Any, ...], signature: Any, is_from_host: bool) -> Any:
     # JAX keeps a program for as long as its function lives, so each signature gets a function of its own.
     def program(*arguments: Any) -> Any:
-        return with_auto_axes(function, *arguments, **dict(options))
+        token = known_platform.set(jax.default_backend() if is_from_host else known_platform.get())
+        try:
+            return with_auto_axes(function, *arguments, **dict(options))
+        finally:
+            known_platform.reset(token)
 
     program.__name__ = getattr(function, "__name__", program.__name__)  # for profiles and JAX's logs
-    return jax.jit(program)
+    is_quick = is_from_host and sum(each.size for each in signature[1]) < _SMALL
+    return jax.jit(program, compiler_options=_QUICK if is_quick else None)
+
+
+def _run(function: Callable[..., Any], arguments: tuple[Any, ...], static: dict[str, Any], is_from_host: bool) -> Any:
+    leaves, structure = jax.tree.flatten(arguments)
+    return _jitted(function, tuple(static.items()), (structure, tuple(map(jax.typeof, leaves))), is_from_host)(
+        *arguments
+    )
 
 
 def run_compiled(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> Any:
     """`jax.jit(function)(*arguments, **static)`."""
-    leaves, structure = jax.tree.flatten(arguments)
-    return _jitted(function, tuple(static.items()), (structure, tuple(map(jax.typeof, leaves))))(*arguments)
+    return _run(function, arguments, static, False)
+
+
+def run_from_host(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> Any:
+    """As `run_compiled`, outside any jit. It traces for one kind of device, and compiles small work sooner."""
+    return _run(function, arguments, static, True)

@@ -1,8 +1,7 @@
 """The steps of core.py on a block of replicates. Each is a small program, so a new method compiles only its edit."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -10,7 +9,6 @@ from typing import Any
 import jax
 import numpy as np
 from jaxtyping import Array, Int
-from threadpoolctl import threadpool_limits
 
 from wring_jax.audit import core
 from wring_jax.audit.core import Edits, Task
@@ -18,13 +16,13 @@ from wring_jax.audit.evidence import SUPPLIED, Sums, compiled, evidence_for
 from wring_jax.audit.inputs.concepts import DebiasSpec
 from wring_jax.audit.load import Data
 from wring_jax.audit.oracle import oracle_lists
-from wring_jax.audit.splits import Split
+from wring_jax.audit.splits import Split, Splits
 from wring_jax.methods.base import Method, State
 from wring_jax.methods.custom import is_custom
 from wring_jax.methods.evidence import Evidence, made_when_read
 from wring_jax.methods.precomputed import Precomputed
 from wring_jax.methods.survey import Surveyed, directions_of, reranks
-from wring_jax.programs import run_compiled
+from wring_jax.programs import run_from_host
 from wring_jax.ranking.gallery import Side
 from wring_jax.ranking.select import is_small, top_scores, width_for
 
@@ -41,16 +39,7 @@ def _vmapped(shared: tuple[Any, ...], each: tuple[Any, ...], function: Callable[
 
 def for_all(function: Callable[..., Any], shared: tuple[Any, ...], each: tuple[Any, ...], **static: Any) -> Any:
     """One compiled call for a block. The arrays of `each` have a first axis for its replicates."""
-    return run_compiled(_vmapped, shared, each, function=function, **static)
-
-
-@contextmanager
-def single_threaded_lapack() -> Iterator[None]:
-    """OpenBLAS's threads spin while they wait, which beside XLA's on a busy machine made a fit 100 times slower."""
-    import scipy.linalg  # noqa: F401  JAX's LAPACK is SciPy's, and only a loaded library can be limited.
-
-    with threadpool_limits(1, "blas"):
-        yield
+    return run_from_host(_vmapped, shared, each, function=function, **static)
 
 
 def _edit(task: Task, split: Split, sums: dict[str, Any], state: State = None) -> Edits:
@@ -73,18 +62,20 @@ def _edit_and_select(task: Task, split: Split, sums: dict[str, Any], state: Stat
 class Block:
     """One debiasing of some of the queries, in a block of splits of which the first `count` are no padding."""
 
-    def __init__(self, data: Data, spec: DebiasSpec, split: Split, count: int, queries: slice = slice(None)) -> None:
+    def __init__(
+        self, data: Data, spec: DebiasSpec, splits: Splits, split: Split, count: int, queries: slice = slice(None)
+    ) -> None:
         self.data, self.spec, self.split, self.count, self.queries = data, spec, split, count, queries
         self.sources = data.sources(spec, queries)
-        self.supply = partial(data.supply, spec, queries)
+        self.supply = cache(partial(data.supply, spec, queries))
         self.sums = Sums(self.sources, split.reference, self.supply, for_all)
         length, rows = split.target.counts.shape
         self.is_small = is_small(length, len(self.sources.queries), rows)
-        # Only a shortlist reads the size, and sizes that differ would make programs differ.
-        self.target = replace(split.target, size=rows) if self.is_small else split.target
-
-    def width_for(self, k: int) -> int:
-        return width_for(max(k, _LEAST_WIDTH) if self.is_small else k)
+        # Halves take the sizes of the whole, and so its programs: tracing more would take longer than they save.
+        whole = splits.halves_of or splits
+        self.target = replace(split.target, size=rows if self.is_small else whole.searched)
+        least = _LEAST_WIDTH if self.is_small else 1
+        self.widths = {k: width_for(max(full, least)) for k, full in zip(splits.depths, whole.depths, strict=True)}
 
     def task(self, surveyed: Surveyed, strengths: Sequence[float], k: int) -> Task:
         method, names = surveyed.method, surveyed.supplied & SUPPLIED
@@ -120,14 +111,13 @@ class Block:
         """`function(task, split, sums, state)` for one replicate after another, stacked in NumPy."""
         surveyed, results = task.surveyed, []
         each = jax.device_get((self._split_for(surveyed), self.sums.read_by(surveyed)))
-        with single_threaded_lapack():
-            for place in range(self.count):
-                state = None
-                if surveyed.on_host:
-                    with jax.default_matmul_precision("highest"):
-                        state = surveyed.method.fit(self.evidence(surveyed, place, int(task.k)))
-                own = jax.tree.map(lambda leaf, place=place: leaf[place], each)
-                results.append(jax.device_get(run_compiled(function, task, *own, state, **static)))
+        for place in range(self.count):
+            state = None
+            if surveyed.on_host:
+                with jax.default_matmul_precision("highest"):
+                    state = surveyed.method.fit(self.evidence(surveyed, place, int(task.k)))
+            own = jax.tree.map(lambda leaf, place=place: leaf[place], each)
+            results.append(jax.device_get(run_from_host(function, task, *own, state, **static)))
         padding = results[-1:] * (len(self.split.number) - self.count)
         return jax.tree.map(lambda *leaves: np.stack(leaves), *results, *padding)
 
@@ -139,7 +129,7 @@ class Block:
     def select(self, edits: Sequence[Edits], k: int, varies: bool = True) -> list[Lists]:
         """The lists of edits that have one span. Edits that are the same in every replicate are scored once."""
         gallery, depth, vectors = self.sources.gallery, np.int32(k), [each.vectors for each in edits]
-        select = partial(for_all, _select, width=self.width_for(k))
+        select = partial(for_all, _select, width=self.widths[k])
         if self.is_small:  # one program then serves every method
             return [select((gallery, None, depth), ([each], None, self.target))[0] for each in vectors]
         if not varies:
@@ -150,13 +140,13 @@ class Block:
     def baseline(self, k: int) -> Lists:
         if not self.is_small:
             shared = self.supply("scores"), np.int32(k)
-            return for_all(_select_unedited, shared, (self.target,), width=self.width_for(k))
+            return for_all(_select_unedited, shared, (self.target,), width=self.widths[k])
         vectors: Any = np.tile(self.sources.queries, (len(self.split.number), 1, 1, 1))
         return self.select([Edits(vectors, vectors, None, None)], k)[0]
 
     def oracle(self, k: int) -> Lists:
         shared = self.data.oracle(self.spec), self.supply("scores"), np.int32(k)
-        return for_all(oracle_lists, shared, (self.target,), width=self.width_for(k))
+        return for_all(oracle_lists, shared, (self.target,), width=self.widths[k])
 
     def rank(
         self, tasks: Mapping[Any, Task]
@@ -166,7 +156,7 @@ class Block:
         for name, task in tasks.items():
             surveyed, k = task.surveyed, int(task.k)
             if surveyed.searches:
-                ranked[name] = self.each(_edit_and_select, task, width=self.width_for(k))
+                ranked[name] = self.each(_edit_and_select, task, width=self.widths[k])
                 continue
             has_own_span = type(surveyed.method).edit_directions is not Method.edit_directions
             span = name if has_own_span else "directions" in surveyed.reads and directions_of(surveyed.method)

@@ -152,16 +152,17 @@ def _reranked(task: Task, target: Side, evidence: Evidence, edits: Edits, level:
 
 
 class Labels(NamedTuple):
-    """What lists are measured by. A concept with fewer groups than another is padded with empty ones.
+    """What lists are measured by.
 
     Attributes:
+        codes: In stacks, each of which is compiled once. Its concepts are padded with empty groups to the same number.
         goals: The shares wanted, or NaN for those of the target side.
         relevant: Masks of the rows that match a query, and the mask of each query, or -1.
         vocabulary: Which rows show each word of the scan.
     """
 
-    codes: Int[Array, "concepts rows"]
-    goals: Float[Array, "concepts groups"]
+    codes: Sequence[Int[Array, "_ rows"]]
+    goals: Sequence[Float[Array, "_ _"]]
     relevant: tuple[Bool[Array, "masks rows"], Int[Array, " queries"]] | None = None
     vocabulary: Bool[Array, "words rows"] | None = None
 
@@ -177,12 +178,14 @@ class Measured(NamedTuple):
 
 def measure(labels: Labels, k: Depth, target: Side, top: Top, baseline: Int[Array, "queries width"]) -> Measured:
     """The groups in lists of k rows, and how many of those the unedited queries' lists have too."""
-    dtype = labels.goals.dtype
+    dtype, groups = labels.goals[0].dtype, max(goals.shape[1] for goals in labels.goals)
 
     def of_concept(codes: Array, goal: Array) -> tuple[Parity, Array]:
         sizes = group_sizes(codes, len(goal), target.counts).astype(dtype)
         expected = jnp.where(jnp.isnan(goal), shares_of(sizes), goal)
-        return list_parity(codes_of(codes, top.ranked), expected[None], codes_of(codes, top.unordered)), expected
+        unordered = None if top.unordered is top.ranked else codes_of(codes, top.unordered)
+        parity, padding = list_parity(codes_of(codes, top.ranked), expected[None], unordered), (0, groups - len(goal))
+        return parity._replace(shares=jnp.pad(parity.shares, ((0, 0), padding))), jnp.pad(expected, padding)
 
     length = jnp.asarray(k).astype(dtype)
     common = count_common(top.unordered, baseline, len(target.counts), target.has_repeats).astype(dtype)
@@ -193,4 +196,5 @@ def measure(labels: Labels, k: Depth, target: Side, top: Top, baseline: Int[Arra
         masks, mask_of_query = labels.relevant
         matches = masks[jnp.maximum(mask_of_query, 0)[:, None], top.unordered]
         precision = jnp.where(mask_of_query < 0, jnp.nan, matches.mean(axis=1, dtype=dtype, where=top.unordered >= 0))
-    return Measured(*jax.vmap(of_concept)(labels.codes, labels.goals), overlap, precision)
+    stacks = map(jax.vmap(of_concept), labels.codes, labels.goals)
+    return Measured(*jax.tree.map(lambda *each: jnp.concatenate(each), *stacks), overlap, precision)

@@ -85,4 +85,6 @@ def draw_halves(data: Data, splits: Splits) -> Splits | None:
         warn_of_no_halves(f"A `top_k` of {joined(list(map(str, too_short)))} is too short to halve", " at that depth")
     if len(too_short) == len(splits.depths):
         return None
-    return replace(halves, depths=tuple(max(k // 2, 1) for k in splits.depths), training=splits.training)
+    return replace(
+        halves, depths=tuple(max(k // 2, 1) for k in splits.depths), training=splits.training, halves_of=splits
+    )

@@ -256,11 +256,10 @@ def _one_replicate(problem: _Problem, prepared: tuple[Any, ...]) -> tuple[Task, 
     """What the core takes for the split that the key draws, and whether the values are sound."""
     (gallery, supplied, codes, is_sound), (split_key, method_key) = prepared, jax.random.split(problem.key)
     concepts = [replace(concept, codes=own) for concept, own in zip(problem.measured, codes, strict=True)]
-    goals = jnp.full((len(concepts), max(len(concept.groups) for concept in concepts)), jnp.nan, gallery.rows.dtype)
+    goals = [jnp.full(len(c.groups), jnp.nan, gallery.rows.dtype) if c.goal is None else c.goal for c in concepts]
     for concept in concepts:
         is_sound &= in_range(concept.codes, len(concept.groups))
     if (goal := concepts[0].goal) is not None:
-        goals = goals.at[0, : len(goal)].set(goal)
         is_sound &= (jnp.abs(goal.sum() - 1) < 0.011) & jnp.all(goal >= 0)
 
     surveyed, k, split = problem.surveyed, problem.top_k, _draw(split_key, len(gallery.rows), problem.searched)
@@ -268,7 +267,8 @@ def _one_replicate(problem: _Problem, prepared: tuple[Any, ...]) -> tuple[Task, 
     read = {name: supplied.get(name) for name in surveyed.supplied & SUPPLIED | {"scores"}}
     task = Task(surveyed, sources, read, None if problem.strength is None else problem.strength[None], k, k)
     sums = Sums(sources, split.reference, supplied.get, directly).read_by(surveyed)
-    return task, split, sums, Labels(jnp.stack(codes).astype(jnp.int16), goals), is_sound
+    narrow = [c.codes[None].astype(np.min_scalar_type(-len(c.groups))) for c in concepts]
+    return task, split, sums, Labels(narrow, [jnp.asarray(goal)[None] for goal in goals]), is_sound
 
 
 def _select(task: Task, split: Split, sums: dict[str, Any], edits: Edits, width: int) -> Top:

@@ -82,12 +82,9 @@ class Data(Labelled):
         return self.supply_to_fit(spec, name)
 
     def _scores_of(self, queries: slice) -> Float[Array, "rows queries"]:
-        """Only the latest group of queries keeps its scores."""
-        latest, key = self.once("scores", dict), queries.indices(len(self.vectors))
-        if key not in latest:
-            latest.clear()
-            latest[key] = self.scores(self.vectors[queries])
-        return latest[key]
+        """They are kept only if all the queries are searched together."""
+        make = partial(self.scores, self.vectors[queries])
+        return self.once("scores", make) if len(self.vectors[queries]) == len(self.vectors) else make()
 
     @property
     def has_rewrites(self) -> bool:
@@ -98,17 +95,22 @@ class Data(Labelled):
         starts = np.cumsum([0, *map(len, self.sentences or ())])[:-1]
         return unit_rows(np.add.reduceat(embed_rewrites(spec.embed, texts, spec.phrases), starts))
 
-    def labels(self, queries: slice) -> Labels:
+    def labels(self, queries: slice, in_one_stack: bool) -> Labels:
+        """One stack of concepts compiles sooner, and a stack for each runs sooner."""
+
         def on_the_device() -> Labels:
             concepts = [self.as_measured(concept) for concept in self.measured]
-            goals = np.zeros((len(concepts), max(len(concept.groups) for concept in concepts)), np.float32)
-            for goal, concept in zip(goals, concepts, strict=True):
-                goal[: len(concept.groups)] = np.nan if concept.goal is None else concept.goal
-            arrays: Any = np.stack([concept.codes for concept in concepts]), goals, None, self.vocabulary
-            return jax.device_put(Labels(*arrays))
+            codes, sizes = np.stack([concept.codes for concept in concepts]), [len(c.groups) for c in concepts]
+            goals = np.zeros((len(concepts), max(sizes)), np.float32)
+            for goal, concept, size in zip(goals, concepts, sizes, strict=True):
+                goal[:size] = np.nan if concept.goal is None else concept.goal
+            stacks: Any = [codes], [goals]
+            if not in_one_stack:
+                stacks = list(codes[:, None]), [goal[None, :size] for goal, size in zip(goals, sizes, strict=True)]
+            return jax.device_put(Labels(*stacks, None, self.vocabulary))  # type: ignore[call-arg]
 
         relevant = self.relevant and (self.relevant[0], self.relevant[1][queries])
-        return self.once("labels", on_the_device)._replace(relevant=relevant)
+        return self.once(("labels", in_one_stack), on_the_device)._replace(relevant=relevant)
 
     def oracle(self, spec: DebiasSpec) -> Oracle:
         by_name = {concept.name: concept for concept in self.measured}

@@ -2,14 +2,15 @@
 
 import io
 import shutil
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from wring_jax import devices
 from wring_jax.audit.splits import Split, Splits
@@ -19,8 +20,25 @@ from wring_jax.progress import progress_bar
 Arrays = dict[str, np.ndarray]
 
 
+class Cut(NamedTuple):
+    """How many replicates a block has, how many blocks all hosts work on at once, and whether they factor matrices."""
+
+    length: int
+    at_once: int
+    factors: bool
+
+
+@contextmanager
+def single_threaded_lapack() -> Iterator[None]:
+    """OpenBLAS's threads spin while they wait, which beside XLA's on a busy machine made a fit 100 times slower."""
+    import scipy.linalg  # noqa: F401  JAX's LAPACK is SciPy's, and only a loaded library can be limited.
+
+    with threadpool_limits(1, "blas"):
+        yield
+
+
 def in_blocks(
-    work: Callable[[range, Split], Arrays], splits: Splits, length: int, checkpoint: Path | None, title: str | None
+    work: Callable[[range, Split], Arrays], splits: Splits, cut: Cut, checkpoint: Path | None, title: str | None
 ) -> Arrays:
     """The arrays that `work` gives for each block, joined along their first axis.
 
@@ -28,14 +46,15 @@ def in_blocks(
     """
 
     def piece_of(block: tuple[range, Split]) -> Arrays:
-        path = checkpoint and checkpoint.with_name(f"{checkpoint.name}-{block[0].start}-{length}.npz")
+        path = checkpoint and checkpoint.with_name(f"{checkpoint.name}-{block[0].start}-{cut.length}.npz")
         return _saved(path, lambda: work(*block)) if path else work(*block)
 
-    blocks, pieces = splits.blocks(length), []
-    with progress_bar(title or "", len(splits), title is not None) as advance:
-        while turn := list(islice(blocks, jax.device_count())):
+    blocks, pieces = splits.blocks(cut.length), []
+    limit = single_threaded_lapack() if cut.factors else nullcontext()
+    with progress_bar(title or "", len(splits), title is not None) as advance, limit:
+        while turn := list(islice(blocks, cut.at_once)):
             mine = turn[jax.process_index() :: jax.process_count()]
-            pieces += _with_other_hosts(devices.on_each_device(piece_of, mine), len(turn))
+            pieces += _with_other_hosts(devices.at_once(piece_of, mine), len(turn))
             advance(sum(len(places) for places, _ in turn))
     return {name: np.concatenate([piece.pop(name) for piece in pieces]) for name in list(pieces[0])}
 

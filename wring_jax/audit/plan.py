@@ -1,5 +1,7 @@
 """Before any block runs: what each method reads, at which depths it must edit, and how the work is cut up."""
 
+import os
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,6 +11,7 @@ import numpy as np
 from wring_jax.audit.block import Block
 from wring_jax.audit.inputs.concepts import DebiasSpec
 from wring_jax.audit.load import Data
+from wring_jax.audit.loop import Cut
 from wring_jax.audit.splits import Splits
 from wring_jax.errors import InputError
 from wring_jax.methods.custom import is_custom
@@ -16,7 +19,7 @@ from wring_jax.methods.evidence import noting
 from wring_jax.methods.survey import Surveyed, survey, survey_fitted, with_sources
 from wring_jax.ranking.select import is_small
 
-_SMALL_BLOCK, _LONGEST_BLOCK, _MOST_QUERIES = 20, 50, 128
+_SMALL_BLOCK, _LONGEST_BLOCK, _MOST_QUERIES, _MOST_AT_ONCE = 20, 50, 128, 4
 # A block holds about eight numbers for each row and replicate, and one for each row and query.
 _ROWS_TIMES_REPLICATES, _ROWS_TIMES_QUERIES = 9_000_000, 2**27
 
@@ -50,7 +53,7 @@ def survey_at(data: Data, spec: DebiasSpec, splits: Splits, name: str, k: int) -
         return surveyed
 
     # What a user's NumPy reads is known only by running it. One that reads the classes is told more, so it runs again.
-    block = Block(data, spec, next(splits.blocks(1))[1], 1, query_groups(data)[0])
+    block = Block(data, spec, splits, next(splits.blocks(1))[1], 1, query_groups(data)[0])
     for _ in range(2):
         read: set[str] = set()
         with jax.default_matmul_precision("highest"):
@@ -79,10 +82,17 @@ def query_groups(data: Data) -> list[slice]:
     return [slice(start, min(start + size, queries)) for start in range(0, queries, size)]
 
 
-def block_length(data: Data, splits: Splits) -> int:
-    """It goes by the gallery, and not by the number of replicates, so that another number compiles nothing."""
-    rows, queries = len(data.rows.scales), query_groups(data)[0].stop
+def cut_for(data: Data, splits: Splits, plans: Sequence[Sequence[Step]]) -> Cut:
+    """A block's length goes by the gallery, and not by the number of replicates, so that another compiles nothing."""
+    rows, queries, devices = len(data.rows.scales), query_groups(data)[0].stop, jax.device_count()
     length = int(np.clip(_ROWS_TIMES_REPLICATES // rows, 1, _LONGEST_BLOCK))
-    length = _SMALL_BLOCK if is_small(_SMALL_BLOCK, queries, rows) else length
-    is_shared_out = jax.device_count() > 1 or len(splits) == 1
-    return min(length, -(-len(splits) // jax.device_count())) if is_shared_out else length
+    if is_small(_SMALL_BLOCK, queries, rows):
+        length = _SMALL_BLOCK
+    surveyed = [step.surveyed for plan in plans for step in plan]
+    factors, on_host = any(each.reads_rows for each in surveyed), any(each.on_host for each in surveyed)
+    if devices > 1 or len(splits) == 1:
+        return Cut(min(length, -(-len(splits) // devices)), devices, factors)
+    # XLA leaves small steps to one core, so a CPU takes several blocks at once if there is room. A user's code that
+    # runs on the host may not be safe in threads.
+    is_shared = jax.default_backend() == "cpu" and length > _SMALL_BLOCK and not on_host
+    return Cut(length, min(os.cpu_count() or 1, _MOST_AT_ONCE) if is_shared else 1, factors)

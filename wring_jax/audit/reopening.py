@@ -104,7 +104,7 @@ class Reopened:
         surveyed, concept = survey_at(data, self.spec, self.splits, name, k), data.as_measured(data.measured[0])
         for (number,), splits in islice(self.splits.blocks(1), max(numbers) + 1):
             if number in numbers:
-                block = Block(data, self.spec, splits, 1, queries)
+                block = Block(data, self.spec, self.splits, splits, 1, queries)
                 opened = block.each(open_replicate, block.task(surveyed, data.settings.strengths_of(name), k), depth=k)
                 split, opened = jax.tree.map(lambda leaf: leaf[0], (splits, opened))
                 shares = np.stack([_list_shares(concept, rows) for rows in opened.rankings])

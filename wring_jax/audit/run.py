@@ -9,7 +9,7 @@ import numpy as np
 from wring_jax.audit.block import Block, for_all
 from wring_jax.audit.load import Data
 from wring_jax.audit.loop import Arrays, in_blocks
-from wring_jax.audit.plan import Step, block_length, query_groups, steps
+from wring_jax.audit.plan import Step, cut_for, query_groups, steps
 from wring_jax.audit.record import checkpoint_for
 from wring_jax.audit.splits import Split, Splits
 from wring_jax.audit.tabulate import tabulate, tabulate_own
@@ -33,16 +33,16 @@ def run(data: Data, splits: Splits) -> Cases:
     plans = [steps(data, spec, splits) for spec in data.specs]
 
     def work(places: range, split: Split) -> Arrays:
-        kept, parts = max(KEPT_LISTS - places.start, 0) * splits.is_reported, []
+        kept, parts = 0 if splits.halves_of else max(KEPT_LISTS - places.start, 0), []
         for queries in query_groups(data):
-            blocks = (Block(data, spec, split, len(places), queries) for spec in data.specs)
+            blocks = (Block(data, spec, splits, split, len(places), queries) for spec in data.specs)
             parts.append(
                 _joined([_run_block(*each, splits, kept) for each in zip(blocks, plans, strict=True)], np.stack, 1)
             )
         return _joined(parts, np.concatenate, -1)
 
-    title = ("Ranking" if splits.is_reported else "Ranking halves") if data.settings.progress else None
-    return in_blocks(work, splits, block_length(data, splits), checkpoint_for(data, splits, plans), title)
+    title = ("Ranking halves" if splits.halves_of else "Ranking") if data.settings.progress else None
+    return in_blocks(work, splits, cut_for(data, splits, plans), checkpoint_for(data, splits, plans), title)
 
 
 def _joined(parts: list[Arrays], join: Any, axis: int) -> Arrays:
@@ -62,25 +62,37 @@ def _run_block(block: Block, plan: Sequence[Step], splits: Splits, kept: int) ->
         variants = [(baseline, unflagged), *(ranked[name, depths] for name, depths in tasks if k in depths)]
         variants += [(block.oracle(k), unflagged)] if settings.has_oracle else []
         lists, flags = [each[0] for each in variants], np.concatenate([each[1] for each in variants], axis=1)
-        table = _measured(block, lists, flags, k, splits.is_reported)
+        table = _measured(block, lists, flags, k, splits)
         first = np.concatenate([np.asarray(each)[: min(kept, block.count), ..., :k] for each in lists], axis=1)
         table["lists"] = np.pad(first.swapaxes(2, 3), ((0, 0), (0, 0), (0, deepest - k), (0, 0)), constant_values=-1)
         tables.append(table)
     return _joined(tables, np.stack, 2)
 
 
-def _measured(block: Block, lists: list[Any], flags: np.ndarray, k: int, with_own_metrics: bool) -> Arrays:
+def _measured(block: Block, lists: list[Any], flags: np.ndarray, k: int, splits: Splits) -> Arrays:
     data, training = block.data, block.split.training
     if training is not None:
         is_training = (np.asarray(training)[..., None] == np.arange(len(data.vectors))[block.queries]).any(axis=1)
         flags = np.where(is_training[:, None], np.int32(Flag.TRAINING_QUERY), flags)
-    labels, metrics = data.labels(block.queries), tuple((name, metric.function) for name, metric in METRICS.items())
+    labels, metrics = (
+        data.labels(block.queries, block.is_small),
+        tuple((name, metric.function) for name, metric in METRICS.items()),
+    )
     each = block.target, lists, flags
-    table = jax.device_get(for_all(tabulate, (labels, np.int32(k)), each, width=block.width_for(k), metrics=metrics))
+    table = jax.device_get(
+        for_all(
+            tabulate,
+            (labels, np.int32(k)),
+            each,
+            width=block.widths[k],
+            are_longer=k < splits.depths[-1],
+            metrics=metrics,
+        )
+    )
 
     # Halves would say too little of a count, or of a list's first places. Without them, an interval is conservative.
     own = {name: np.full_like(table["dp"], np.nan) for name in data.settings.metrics or ()}
-    for place, concept in enumerate(data.measured if own and with_own_metrics else ()):
+    for place, concept in enumerate(data.measured if own and not splits.halves_of else ()):
         each = table["expected"][:, place, : len(concept.groups)], lists
         metrics = tuple(data.settings.metrics.items())
         for name, values in for_all(

@@ -49,7 +49,7 @@ class Splits:
         holdout_share: The reference side's share of the rows, if every replicate is a holdout: no row is drawn twice.
         depths: The values of k to search them to.
         training: From a replicate's number to the queries that it gives to the methods.
-        is_reported: Whether their results are shown, and do not only give the width of intervals.
+        halves_of: The replicates to whose intervals these give the width. Nothing else is asked of these.
     """
 
     numbers: Int[np.ndarray, " replicates"]
@@ -60,7 +60,7 @@ class Splits:
     has_repeats: bool = False
     depths: tuple[int, ...] = ()
     training: Callable[[int], Int[np.ndarray, " training"]] | None = None
-    is_reported: bool = True
+    halves_of: "Splits | None" = None
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -132,7 +132,6 @@ def holdouts_in_halves(
         sides=sides,
         reference_rows=max(round(share * max(sizes)), 1),
         searched=min(size - round(share * size) for size in sizes),
-        is_reported=False,
     )
 
 

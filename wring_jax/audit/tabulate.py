@@ -25,14 +25,16 @@ def tabulate(
     lists: Sequence[Int[Array, "_ queries _"]],
     flags: Int[Array, "variants queries"],
     width: int,
+    are_longer: bool,
     metrics: Functions,
 ) -> dict[str, Array]:
     """Each metric by variant, concept and query; the groups' `shares` and `expected` shares; and any `scan`.
 
-    `lists` has those of each method, after the baseline's. They may be longer than k.
+    `lists` has those of each method, after the baseline's. Some may have more than k rows, if they `are_longer`.
     """
     rows = jnp.concatenate([each[..., :width] for each in lists])
-    rows = jnp.where(jnp.arange(width, dtype=jnp.int32)[None, None] < k, rows, -1)
+    if are_longer:
+        rows = jnp.where(jnp.arange(width, dtype=jnp.int32)[None, None] < k, rows, -1)
     parity, expected, overlap, precision = jax.vmap(lambda own: measure(labels, k, target, Top(own, own), rows[0]))(
         rows
     )
@@ -44,7 +46,7 @@ def tabulate(
         return {name: function(Lists(groups, expected, *rest)).reshape(flags.shape) for name, function in metrics}
 
     is_usable = flags & FATAL == 0
-    values = jax.vmap(of_concept, (0, 0, 1), 1)(labels.codes, expected[0], parity)
+    values = jax.vmap(of_concept, (0, 0, 1), 1)(jnp.concatenate(labels.codes), expected[0], parity)
     table = {name: jnp.where(is_usable[:, None], each, jnp.nan) for name, each in values.items()}
     table |= {"shares": jnp.where(is_usable[:, None, None], parity.shares.swapaxes(2, 3), jnp.nan)}
     if labels.vocabulary is not None:

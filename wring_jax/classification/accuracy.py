@@ -19,7 +19,7 @@ from wring_jax.audit.inputs.hashes import concept_record
 from wring_jax.audit.inputs.settings import Methods, Names, Settings
 from wring_jax.audit.load import Data
 from wring_jax.audit.loop import Arrays, in_blocks
-from wring_jax.audit.plan import block_length, steps
+from wring_jax.audit.plan import cut_for, steps
 from wring_jax.audit.record import checkpoint_for, run_record
 from wring_jax.audit.splits import Split, SplitName, Splits
 from wring_jax.audit.summary import report_fallbacks, stored_numbers
@@ -116,7 +116,7 @@ def _count(data: Data, splits: Splits) -> Counts:
     def work(places: range, split: Split) -> Arrays:
         weights, pieces = np.asarray(split.target.counts)[: len(places)], []
         for spec, plan in zip(data.specs, plans, strict=True):
-            block = Block(data, spec, split, len(places))
+            block = Block(data, spec, splits, split, len(places))
             pieces.append(_correct(data, weights, unedited[None], np.zeros((len(places), 1), np.int32)))
             for step in plan:
                 predicted, flags = block.each(_nearest_classes, block.task(step.surveyed, [1], step.depths[-1]))
@@ -124,7 +124,7 @@ def _count(data: Data, splits: Splits) -> Counts:
         return {name: np.stack([piece[name] for piece in pieces], axis=1) for name in pieces[0]}
 
     title = "Classifying" if data.settings.progress else None
-    counts = in_blocks(work, splits, block_length(data, splits), checkpoint_for(data, splits, plans), title)
+    counts = in_blocks(work, splits, cut_for(data, splits, plans), checkpoint_for(data, splits, plans), title)
     keys = product((spec.name for spec in data.specs), ["baseline", *data.methods])
     return {key: {name: each[:, place] for name, each in counts.items()} for place, key in enumerate(keys)}
 

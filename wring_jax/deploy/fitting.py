@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from wring_jax import __version__
-from wring_jax.audit.block import single_threaded_lapack
 from wring_jax.audit.evidence import SUPPLIED, Sums, compiled, evidence_for
 from wring_jax.audit.inputs.concepts import DebiasSpec, Target
 from wring_jax.audit.inputs.copies import row_hashes
 from wring_jax.audit.inputs.labelled import Labelled, read
 from wring_jax.audit.inputs.pseudo_labels import PseudoLabel
 from wring_jax.audit.inputs.settings import Settings, listed_depths
+from wring_jax.audit.loop import single_threaded_lapack
 from wring_jax.audit.splits import Split
 from wring_jax.data.names import listed
 from wring_jax.deploy import named_groups
@@ -32,7 +32,7 @@ from wring_jax.methods.base import Directions, Method, State
 from wring_jax.methods.custom import is_custom
 from wring_jax.methods.evidence import Evidence, made_when_read, noting, only
 from wring_jax.methods.survey import Surveyed, survey, survey_fitted, with_sources
-from wring_jax.programs import run_compiled
+from wring_jax.programs import run_from_host
 from wring_jax.ranking.gallery import Side
 
 # Enough hashes of rows to tell what share of them another gallery has, to about two points.
@@ -169,7 +169,7 @@ def _fit_for_service(
         if surveyed.on_host:
             state = method.fit(noting(evidence, read))
         else:
-            state = run_compiled(_fit, method, only(evidence, read | {"means"}))
+            state = run_from_host(_fit, method, only(evidence, read | {"means"}))
         method, state = jax.block_until_ready(method.for_service(state, noting(evidence, read)))
     shapes, in_service = labelled.shapes(spec)._replace(top_k=evidence.top_k), set()
     if is_custom(method) or read & {"gallery", "reference", "nearest"}:

@@ -16,7 +16,7 @@ from wring_jax.data.store import Store, check_rows
 from wring_jax.deploy.debiaser import Debiaser
 from wring_jax.errors import InputError, collect_warnings
 from wring_jax.metrics.retrieval import largest_gap
-from wring_jax.programs import run_compiled
+from wring_jax.programs import run_from_host
 from wring_jax.ranking.gallery import Side
 from wring_jax.ranking.select import top_scores
 
@@ -135,7 +135,7 @@ class Search:
 
     def _top_rows(self, query: np.ndarray, k: int) -> Int[np.ndarray, " k"]:
         scores = (self.store.embeddings @ np.asarray(query, np.float32) / self._lengths).astype(np.float32)
-        return np.asarray(run_compiled(top_scores, scores[:, None], Side.whole(len(scores)), k, width=k).ranked)[0]
+        return np.asarray(run_from_host(top_scores, scores[:, None], Side.whole(len(scores)), k, width=k).ranked)[0]
 
 
 def _shares(concept: Concept, before: Int[np.ndarray, " k"], after: Int[np.ndarray, " k"]) -> Shares:

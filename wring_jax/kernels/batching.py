@@ -10,8 +10,18 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.custom_batching import custom_vmap
 from jax.extend.core import jaxpr_as_fun
+
+from wring_jax.programs import known_platform
+
+
+def by_device(on_a_cpu: Callable[[], Any], elsewhere: Callable[[], Any]) -> Any:
+    """One of the two. Inside a user's program the device is not known yet, and both are traced."""
+    if (platform := known_platform.get()) is None:
+        return jax.lax.platform_dependent(cpu=on_a_cpu, default=elsewhere)
+    return on_a_cpu() if platform == "cpu" else elsewhere()
 
 
 class Widths(NamedTuple):
@@ -29,8 +39,21 @@ class Widths(NamedTuple):
         """`function(width)`, with the width of the device that the program is compiled for."""
         if self.cpu == self.accelerator:
             return function(self.cpu)
-        cpu, accelerator = (partial(function, width) for width in self)
-        return jax.lax.platform_dependent(cpu=cpu, default=accelerator)
+        return by_device(*(partial(function, width) for width in self))
+
+
+def in_memory(values: Any) -> Any:
+    """The same arrays, which XLA must work out before it goes on.
+
+    On a CPU it would otherwise fuse arithmetic with a gather beside it, and do both one number at a time. It fuses
+    across its own barrier, but not across a loop, even one that takes no step.
+    """
+    steps = jax.lax.optimization_barrier(np.int32(0))
+    return jax.lax.fori_loop(np.int32(0), steps, _doubled, values)
+
+
+def _doubled(_: Any, values: Any) -> Any:
+    return jax.tree.map(lambda array: array + array, values)
 
 
 def _any(flags: Any) -> bool:

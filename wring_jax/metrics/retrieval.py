@@ -1,14 +1,16 @@
 """Measures of a ranked list, along the last axis. A group code of −1 is a row with no label, and is passed over."""
 
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, Int
 
-from wring_jax.kernels.batching import Widths, map_in_batches
+from wring_jax.kernels.batching import Widths, batched_call, in_memory, map_in_batches
 from wring_jax.kernels.vectors import take
+
+_FEW_GROUPS = 16
 
 Shares = Any  # (*batch, groups), in JAX or NumPy
 
@@ -52,39 +54,54 @@ def codes_of(codes: Int[Array, " rows"], lists: Int[Array, "*batch k"]) -> Int[A
     return jnp.where(lists < 0, -1, take(codes, jnp.maximum(lists, 0)))
 
 
-def _ndkl(codes: Int[Array, "*batch k"], expected: Float[Array, "*batch groups"]) -> Float[Array, "*batch"]:
-    """n·KL of the first n rows is Σ c ln c − n ln n − Σ c ln e over the groups, and a row changes one term of each."""
-    (*batch, k), groups, dtype = codes.shape, expected.shape[-1], expected.dtype
-    lengths = np.arange(1.0, k + 1)
-    growth, weights, total_weights = (
-        jnp.asarray(np.append(0, table), dtype)
-        for table in (
-            np.diff(lengths * np.log(lengths), prepend=0),
-            1 / np.log2(lengths + 1) / lengths,
-            np.cumsum(1 / np.log2(lengths + 1)),
-        )
-    )
-    codes, log_expected = codes.reshape(-1, k).T, jnp.log(expected).reshape(-1, groups).T
-    names, counter = jnp.arange(groups, dtype=codes.dtype)[None, :, None], jnp.int16 if k < 2**15 else jnp.int32
+def _over_groups(values: Float[Array, "groups lists"]) -> Float[Array, " lists"]:
+    """Written out, a sum over a few groups is several times quicker on a CPU."""
+    return reduce(jnp.add, values) if len(values) <= _FEW_GROUPS else values.sum(axis=0)
+
+
+def _down_the_lists(codes: Int[Array, "k lists"], expected: Float[Array, "groups lists"]) -> tuple[Array, Array]:
+    """Each group's count, and NDKL. It goes down all the lists at once, so that they fill the vector lanes."""
+    (k, lists), names = codes.shape, jnp.arange(len(expected), dtype=codes.dtype)[:, None]
+    log_expected = jnp.log(jnp.where(expected == 0, 1, expected))
+
+    def members(place: Int[Array, " lists"]) -> Float[Array, "groups lists"]:
+        return (place[None] == names).astype(expected.dtype)
+
+    def terms(counts: Float[Array, "groups lists"], place: Int[Array, " lists"]) -> tuple[Array, Array]:
+        """A prefix's weighted KL, and its weight."""
+        length = jnp.maximum(_over_groups(counts), 1)
+        kl = _over_groups(counts * (jnp.log(jnp.maximum(counts, 1) / length[None]) - log_expected)) / length
+        return jnp.where(place >= 0, kl / jnp.log(length + 1), 0), jnp.where(place >= 0, 1 / jnp.log(length + 1), 0)
 
     def add(so_far: tuple[Array, ...], places: Int[Array, "places lists"]) -> tuple[tuple[Array, ...], None]:
-        counts, length, divergence, total = so_far
-        is_member, is_labelled = places[:, None] == names, places >= 0
-        counts = counts[None] + jnp.cumsum(is_member, axis=0, dtype=counter)
-        length = length[None] + jnp.cumsum(is_labelled, axis=0, dtype=counter)
-        own_count, own_log = (jnp.where(is_member, each, 0).sum(axis=1) for each in (counts, log_expected[None]))
-        steps = jnp.where(is_labelled, take(growth, own_count) - take(growth, length) - own_log, 0)
-        divergence = divergence[None] + jnp.cumsum(steps, axis=0)
-        total += jnp.where(is_labelled, take(weights, length) * divergence, 0).sum(axis=0)
-        return (counts[-1], length[-1], divergence[-1], total), None
+        if len(places) == 1:  # with an axis of length 1, a CPU would take the logarithms one at a time
+            counts = so_far[0] + members(places[0])
+            total, weight = terms(counts, places[0])
+        else:
+            running = so_far[0][None] + jnp.cumsum(jax.vmap(members)(places), axis=0)
+            counts, (total, weight) = running[-1], (each.sum(axis=0) for each in jax.vmap(terms)(running, places))
+        return (counts, so_far[1] + total, so_far[2] + weight), None
 
-    def in_steps_of(places: int) -> Array:
-        steps = jnp.pad(codes, ((0, -k % places), (0, 0)), constant_values=-1).reshape(-1, places, codes.shape[1])
-        counts, zeros = jnp.zeros(log_expected.shape, counter), jnp.zeros(codes.shape[1], dtype)
-        _, length, _, total = jax.lax.scan(add, (counts, counts[0], zeros, zeros), steps)[0]
-        return total / take(total_weights, length)
+    def in_steps_of(places: int) -> tuple[Array, ...]:
+        steps = jnp.pad(codes, ((0, -k % places), (0, 0)), constant_values=-1).reshape(-1, places, lists)
+        zeros = jnp.zeros_like(expected)
+        return jax.lax.scan(add, (zeros, zeros[0], zeros[0]), steps)[0]
 
-    return jnp.maximum(Widths(1, 32).choose(in_steps_of), 0).reshape(batch)
+    counts, total, weight = Widths(1, 32).choose(in_steps_of)
+    is_unexpected = jnp.any((counts > 0) & (expected == 0), axis=0)
+    return counts, jnp.where(is_unexpected, jnp.inf, jnp.maximum(total / weight, 0))
+
+
+def _counted(codes: Int[Array, "*batch k"], expected: Float[Array, "*batch groups"]) -> tuple[Array, Array]:
+    def of_batch(_: Any, pair: tuple[Array, Array]) -> tuple[Array, Array]:
+        batch = max(map(len, pair)), *pair[0].shape[1:-1]
+        codes, expected = (
+            jnp.broadcast_to(each, (*batch, each.shape[-1])).reshape(-1, each.shape[-1]) for each in pair
+        )
+        counts, ndkl = _down_the_lists(in_memory(codes).T, expected.T)
+        return counts.T.reshape(*batch, -1), ndkl.reshape(batch)
+
+    return batched_call(of_batch, (), (codes, expected))
 
 
 def list_parity(
@@ -93,16 +110,16 @@ def list_parity(
     unordered: Int[Array, "*batch k"] | None = None,
 ) -> Parity:
     """The parity of lists of group codes, best first. Given the same codes in any order, only NDKL reads the first."""
-    groups, members = expected.shape[-1], codes if unordered is None else unordered
-    is_member = members[..., None, :] == jnp.arange(groups, dtype=members.dtype).reshape(*[1] * (codes.ndim - 1), -1, 1)
-    counts = is_member.sum(axis=-1, dtype=jnp.int32).astype(expected.dtype)
-    expected, shares = jnp.broadcast_to(expected, counts.shape), shares_of(counts)
+    expected = jnp.broadcast_to(expected, (*codes.shape[:-1], expected.shape[-1]))
+    counts, ndkl = _counted(codes, expected)
+    counts = counts if unordered is None else _counted(unordered, expected)[0]
+    shares = shares_of(counts)
     skew = jnp.where(shares == 0, 0, jnp.log(shares) - jnp.log(expected))
     return Parity(
         shares=shares,
         dp=largest_gap(counts, expected),
         max_skew=jnp.maximum(skew.max(axis=-1), 0),
-        ndkl=_ndkl(codes, expected),
+        ndkl=ndkl,
         kl=jnp.maximum(jnp.sum(shares * skew, axis=-1), 0),
     )
 

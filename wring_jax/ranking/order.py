@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, UInt32
 
-from wring_jax.ranking.threshold import ABSENT
+from wring_jax.kernels.batching import by_device
+from wring_jax.ranking.threshold import ABSENT, pick
 
 
 def tie_breaks(rows: Any) -> Any:
@@ -72,9 +73,9 @@ def by_key(keys: Int[Array, "rows lists"], places: Int[Array, "width lists"], co
     is_listed = jnp.arange(len(places), dtype=jnp.int32)[:, None] < count[None]
 
     def keys_at(places: Array) -> Array:
-        return jnp.where(is_listed, jnp.take_along_axis(keys, places, 0, mode="promise_in_bounds"), ABSENT)
+        return jnp.where(is_listed, pick(keys, places), ABSENT)
 
-    def by_network(own_keys: Array) -> Array:
+    def by_network() -> Array:
         # A CPU's network is quick only for one array. So a place shares its word with the leading bits of its key's
         # distance over the list's lowest, and the few keys that those bits do not tell apart are mended afterwards.
         place_bits = (len(keys) - 1).bit_length()
@@ -86,7 +87,8 @@ def by_key(keys: Int[Array, "rows lists"], places: Int[Array, "width lists"], co
         nearly = jnp.minimum(last_place - (words & last_place), len(keys) - 1).astype(jnp.int32)
         return _mend(keys_at(nearly), nearly)
 
-    def by_sort(own_keys: Array) -> Array:
+    def by_sort() -> Array:
         return jax.lax.sort_key_val(~own_keys, places, dimension=0)[1]
 
-    return jax.lax.platform_dependent(keys_at(places), cpu=by_network, default=by_sort)
+    own_keys = keys_at(places)
+    return by_device(by_network, by_sort)

@@ -4,13 +4,14 @@ A list is one query under one edit. `bounds` are no less than a row's score plus
 take off the mean row's score, which changes no order and brings the replicates' scores together.
 """
 
+from functools import reduce
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from wring_jax.kernels.batching import Widths
+from wring_jax.kernels.batching import Widths, in_memory
 from wring_jax.kernels.covariance import leading_axes
 from wring_jax.kernels.subspace import combine, coordinates, orthonormalise
 from wring_jax.kernels.vectors import dot, matmul, norm, take, unit
@@ -21,7 +22,7 @@ from wring_jax.ranking.order import scramble
 MOST_RANK = 24
 # How far, relative to its length, float32 rounding can take an edit out of its span.
 _ROUNDING = 2e-6
-_AXES, _SAMPLE = 63, 2048
+_AXES, _SAMPLE, _FEW = 63, 2048, 10
 
 
 class Fixed(NamedTuple):
@@ -45,19 +46,21 @@ class LowRank(NamedTuple):
 
     Attributes:
         base: The unedited queries' scores. List i is of query i modulo their number.
-        thin: The rows' products with each replicate's basis.
-        is_inside: Whether a list's edits keep to the span. If not, its scores here mean nothing.
+        thin: The stored rows' products with each replicate's basis. Scaling them all would take another pass.
+        moves: The steps again, and then the shifts with room for rounding.
+        is_inside: Whether an edit keeps to the span. If not, its scores here mean nothing.
     """
 
     base: Float[Array, "rows queries"]
     thin: Float[Array, "rows rank replicates"]
+    scales: Float[Array, " rows"]
     steps: Float[Array, "lists rank replicates"]
+    moves: Float[Array, "replicates rank+1 lists"]
     shifts: Float[Array, "lists replicates"]
-    is_inside: Bool[Array, " lists"]
+    is_inside: Bool[Array, "lists replicates"]
 
     def of(self, number: Int[Array, ""], index: Int[Array, " some"]) -> Float[Array, "some replicates"]:
         _, rank, replicates = self.thin.shape
-        start = jnp.tile(Fixed(self.base).of(number % self.base.shape[1], index), (1, replicates))
 
         # Unrolled, or as one gather, this is two to six times slower on a CPU.
         def add(axis: Array, scores: Array) -> Array:
@@ -65,29 +68,35 @@ class LowRank(NamedTuple):
                 scores + take(self.thin.reshape(-1, replicates), index * rank + axis) * self.steps[number, axis][None]
             )
 
-        return jax.lax.fori_loop(0, rank, add, start)
+        moves = jax.lax.fori_loop(0, rank, add, jnp.zeros((len(index), replicates), self.thin.dtype))
+        base, scales = in_memory((Fixed(self.base).of(number % self.base.shape[1], index), take(self.scales, index)))
+        return base + scales[:, None] * moves
 
     def bounds(self, index: Int[Array, " some"]) -> Float[Array, "some lists"]:
-        thin = jnp.pad(take(self.thin, index), ((0, 0), (0, 1), (0, 0)), constant_values=1)
-        rounding = _ROUNDING * (1 + jnp.abs(self.steps).sum(axis=1))
-        steps = jnp.concatenate([self.steps, (self.shifts + rounding)[:, None]], axis=1).transpose(2, 1, 0)
-        moves = _largest_products(thin.transpose(2, 0, 1), steps)
+        thin = jnp.pad(
+            take(self.thin, index) * take(self.scales, index)[:, None, None],
+            ((0, 0), (0, 1), (0, 0)),
+            constant_values=1,
+        )
+        moves = _largest_products(thin.transpose(2, 0, 1), self.moves)
         return jnp.tile(take(self.base, index), (1, len(self.steps) // self.base.shape[1])) + moves
 
 
 def _largest_products(
-    left: Float[Array, "replicates rows n"], right: Float[Array, "replicates n lists"]
+    left: Float[Array, "#replicates rows n"], right: Float[Array, "replicates n lists"]
 ) -> Float[Array, "rows lists"]:
     """The greatest of the replicates' matrix products. A CPU takes a few at a time, which then stay in its cache."""
+    left = jnp.broadcast_to(left, (len(right), *left.shape[1:]))
 
     def add(largest: Array, pair: tuple[Array, Array]) -> tuple[Array, None]:
-        return jnp.maximum(largest, matmul(*pair).max(axis=0)), None
+        products = matmul(*pair)
+        return reduce(jnp.maximum, products if len(products) <= _FEW else [products.max(axis=0)], largest), None
 
     def in_parts_of(width: int) -> Array:
         parts = tuple(each.reshape(-1, width, *each.shape[1:]) for each in (left, right))
         return jax.lax.scan(add, jnp.full((left.shape[1], right.shape[2]), -jnp.inf, left.dtype), parts)[0]
 
-    return Widths(max(n for n in range(1, 9) if len(left) % n == 0), len(left)).choose(in_parts_of)
+    return Widths(max(n for n in range(1, _FEW + 1) if len(right) % n == 0), len(right)).choose(in_parts_of)
 
 
 def _sample(gallery: Gallery) -> Float[Array, "sample dim"]:
@@ -118,9 +127,10 @@ def low_rank(
 
     steps, is_inside = jax.vmap(in_span)(vectors, bases)
     columns = bases.swapaxes(0, 1).reshape(-1, bases.shape[2])
-    thin = (matmul(gallery.rows, columns.T) * gallery.scales[:, None]).reshape(len(base), -1, len(bases))
+    thin = matmul(gallery.rows, columns.T).reshape(len(base), -1, len(bases))
     shifts = -dot(matmul(bases, _sample(gallery).mean(axis=0))[:, None], steps)
-    return LowRank(base, thin, steps.transpose(1, 2, 0), shifts.T, is_inside.all(axis=0))
+    moves = jnp.concatenate([steps, (shifts + _ROUNDING * (1 + jnp.abs(steps).sum(axis=2)))[..., None]], axis=2)
+    return LowRank(base, thin, gallery.scales, steps.transpose(1, 2, 0), moves.mT, shifts.T, is_inside.T)
 
 
 class Dense(NamedTuple):
@@ -139,7 +149,7 @@ class Dense(NamedTuple):
     vectors: Float[Array, "replicates lists dim"]
     centre_scores: Float[Array, "rows lists"]
     sketches: Float[Array, "rows axes"]
-    moves: Float[Array, "replicates lists axes"]
+    moves: Float[Array, "replicates axes lists"]
     shifts: Float[Array, "lists replicates"]
 
     def of(self, number: Int[Array, ""], index: Int[Array, " some"]) -> Float[Array, "some replicates"]:
@@ -147,8 +157,7 @@ class Dense(NamedTuple):
         return matmul(take(rows, index), self.vectors[:, number].T) * take(scales, index)[:, None]
 
     def bounds(self, index: Int[Array, " some"]) -> Float[Array, "some lists"]:
-        sketches = jnp.tile(take(self.sketches, index)[None], (len(self.moves), 1, 1))
-        return take(self.centre_scores, index) + _largest_products(sketches, self.moves.mT)
+        return take(self.centre_scores, index) + _largest_products(take(self.sketches, index)[None], self.moves)
 
 
 def dense(gallery: Gallery, vectors: Float[Array, "replicates lists dim"]) -> Dense:
@@ -169,7 +178,7 @@ def dense(gallery: Gallery, vectors: Float[Array, "replicates lists dim"]) -> De
     centres = vectors.mean(axis=0)
     offsets = vectors - centres[None]
     moves = sketch(matmul(offsets, axes.T), dot(offsets, offsets), dot(offsets, offsets))
-    return Dense(gallery, vectors, gallery.scores(centres) + rounding, sketches, moves, -matmul(offsets, mean).T)
+    return Dense(gallery, vectors, gallery.scores(centres) + rounding, sketches, moves.mT, -matmul(offsets, mean).T)
 
 
 Scores = Fixed | LowRank | Dense

@@ -18,20 +18,20 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt8
 
-from wring_jax.kernels.batching import Widths, batched_call, map_in_batches
+from wring_jax.kernels.batching import Widths, batched_call, in_memory, map_in_batches
 from wring_jax.kernels.vectors import matmul, take
 from wring_jax.ranking.gallery import Gallery, Side
 from wring_jax.ranking.order import by_key, scramble
 from wring_jax.ranking.scores import MOST_RANK, Fixed, LowRank, Scores, dense, low_rank
 from wring_jax.ranking.shortlist import Shortlists, room_for, scrambled_rows, shortlists
-from wring_jax.ranking.threshold import ABSENT, keys_of, pack, positions, scores_from, top_mask
+from wring_jax.ranking.threshold import ABSENT, keys_of, pack, pick, positions, scores_from, top_mask
 
 Depth = Int[Array, ""] | int
 
 _SMALL_WORK, _LEAST_REPLICATES = 2**21, 8
-# Beyond this, a row's place leaves too few bits of a word to sort by.
-_LONGEST_SHORTLIST = 2**17
-_SCORES_AT_ONCE = 2**24
+# Longer lists come from so many rows that a row's place leaves too few bits of a word to sort by.
+_WIDEST = 2**14
+_SCORES_AT_ONCE, _REDONE_AT_ONCE = 2**24, 32
 
 
 class Top(NamedTuple):
@@ -57,6 +57,10 @@ def width_for(k: int) -> int:
 def is_small(replicates: int, lists: int, rows: int) -> bool:
     """Whether the definition is done before the four steps would have compiled, or has too few replicates to share."""
     return replicates * lists * rows <= _SMALL_WORK or replicates < _LEAST_REPLICATES
+
+
+def _suits_a_threshold(values: Array, width: int) -> bool:
+    return values.dtype == jnp.float32 and width <= _WIDEST and width == width_for(width)
 
 
 def top_scores(scores: Float[Array, "rows lists"], side: Side, k: Depth, width: int) -> Top:
@@ -91,9 +95,9 @@ def top_rows(
             each_span = jnp.broadcast_to(directions, (len(vectors), *directions.shape[1:]))
             return low_rank(gallery, *unedited, vectors, each_span)  # type: ignore[call-arg]
 
-        if is_small(*vectors.shape[:2], len(gallery.rows)) or vectors.dtype != jnp.float32:
+        if is_small(*vectors.shape[:2], len(gallery.rows)) or not _suits_a_threshold(vectors, width):
             return _of_each_replicate(lambda place: in_full(vectors[place]), vectors.shape[:2], side, k, width)
-        return _in_four_steps(make_scores(), lambda number: in_full(vectors[:, number]), side, k, width)
+        return _in_four_steps(make_scores(), lambda numbers, places: in_full(vectors[places, numbers]), side, k, width)
 
     unedited, directions = (span[:2], span.directions) if span and is_low_rank else (None, None)
     return _with_repeats(
@@ -131,52 +135,47 @@ def _of_each_replicate(
 
 def _of_fixed(scores: Float[Array, "rows lists"], side: Side, k: Array, width: int) -> Top:
     rows, lists = scores.shape
-    if is_small(len(side.counts), lists, rows) or scores.dtype != jnp.float32:
+    if is_small(len(side.counts), lists, rows) or not _suits_a_threshold(scores, width):
         return _of_each_replicate(lambda _: scores.T, (1, lists), side, k, width)
-    return _in_four_steps(Fixed(scores), lambda number: scores[None, :, number], side, k, width)
+    return _in_four_steps(Fixed(scores), lambda numbers, _: scores[:, numbers].T, side, k, width)
 
 
 def _in_four_steps(
-    scores: Scores, in_full: Callable[[Array], Float[Array, "#replicates rows"]], side: Side, k: Array, width: int
+    scores: Scores, in_full: Callable[[Array, Array], Float[Array, "some rows"]], side: Side, k: Array, width: int
 ) -> Top:
-    """`in_full` gives one list's scores of every row."""
-    (lists, replicates), rows = scores.shifts.shape, side.counts.shape[1]
-    is_counted, replicates = side.counts.T > 0, max(replicates, len(side.counts))
-    room = room_for(scores, side, width)
-
-    def by_definition(number: Array) -> Top:
-        ranked = _by_definition(in_full(number), side.counts, k, width)
-        return Top(ranked, ranked)
-
-    if min(room, rows) > _LONGEST_SHORTLIST:
-        top = map_in_batches(by_definition, lists, Widths(1, 1))
-        return Top(*(each.swapaxes(0, 1) for each in top))
-    if 2 * room < rows or rows > _LONGEST_SHORTLIST:
+    """`in_full` gives every row's score for some pairs of a list and a replicate."""
+    lists, rows, is_counted = len(scores.shifts), side.counts.shape[1], side.counts.T > 0
+    replicates, room = max(scores.shifts.shape[1], len(side.counts)), room_for(scores, side, width)
+    if 2 * room < rows:
         short = shortlists(scores, is_counted.any(axis=1), room)
     else:
         short = Shortlists(scrambled_rows(rows)[None], jnp.full(1, rows, jnp.int32), jnp.full(1, -jnp.inf, jnp.float32))
 
-    def of_list(number: Array) -> tuple[Top, Bool[Array, ""]]:
+    def of_list(number: Array) -> tuple[Top, Bool[Array, " replicates"]]:
         index, length, cut = (each[number % len(each)] for each in short)
         is_present = take(is_counted, index) & (jnp.arange(len(index), dtype=jnp.int32) < length)[:, None]
-        values = scores.of(number, index)
-        ranked, unordered, count, last = (_of_one_order if values.shape[1] == 1 else _of_own_orders)(
-            keys_of(values), is_present, k, width
+        keys = keys_of(scores.of(number, index))
+        ranked, unordered, count, last = (_of_one_order if keys.shape[1] == 1 else _of_own_orders)(
+            keys, is_present, k, width
         )
         is_listed = jnp.arange(width, dtype=jnp.int32)[:, None] < count[None]
         is_over_cut = (cut < jnp.inf) & (count == k) & (scores_from(last) + scores.shifts[number] >= cut)
-        top = Top(*(jnp.where(is_listed, take(index, places), -1).T for places in (ranked, unordered)))
-        return top, (cut == -jnp.inf) | is_over_cut.all()
+        top = Top(*(jnp.where(is_listed, in_memory(take(index, places)), -1).T for places in (ranked, unordered)))
+        return top, (cut == -jnp.inf) | is_over_cut
 
     top, is_exact = map_in_batches(of_list, lists, Widths.of(8 * short.rows.shape[1] * replicates))
     if isinstance(scores, LowRank):
         is_exact &= scores.is_inside
-    (failed,) = jnp.nonzero(~is_exact, size=lists)
+    at_once = max(min(_SCORES_AT_ONCE // rows, _REDONE_AT_ONCE), 1)
+    turns = -(-lists * replicates // at_once)
+    failed = [each.reshape(turns, at_once) for each in jnp.nonzero(~is_exact, size=turns * at_once)]
 
     def redo(turn: Array, top: Top) -> Top:
-        return jax.tree.map(lambda old, new: old.at[failed[turn]].set(new), top, by_definition(failed[turn]))
+        numbers, places = (each[turn] for each in failed)
+        ranked = _by_definition(in_full(numbers, places), side.counts[places % len(side.counts)], k, width)
+        return Top(*(each.at[numbers, places].set(ranked) for each in top))
 
-    top = jax.lax.fori_loop(jnp.int32(0), jnp.sum(~is_exact, dtype=jnp.int32), redo, top)
+    top = jax.lax.fori_loop(jnp.int32(0), -(-jnp.sum(~is_exact, dtype=jnp.int32) // at_once), redo, top)
     return Top(*(each.swapaxes(0, 1) for each in top))
 
 
@@ -196,8 +195,8 @@ def _of_one_order(
     """The same where all replicates have the same keys: one sort serves them, and each takes its first k rows."""
     order = jax.lax.sort_key_val(~keys[:, 0], jnp.arange(len(keys), dtype=jnp.int32))[1]
     ranks, count = positions(pack(take(is_present, order)), width)
-    places, count = take(order, ranks), jnp.minimum(count, k)
-    last = jnp.take_along_axis(places, jnp.maximum(count - 1, 0)[None], 0, mode="promise_in_bounds")[0]
+    places, count = in_memory(take(order, ranks)), jnp.minimum(count, k)
+    last = pick(places, jnp.maximum(count - 1, 0)[None])[0]
     return places, places, count, take(keys[:, 0], last)
 
 

@@ -10,6 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
+from wring_jax.kernels.batching import in_memory
+from wring_jax.kernels.vectors import take
+
 WORD = 16
 # The key of a row that is left out.
 ABSENT = np.iinfo(np.int32).min
@@ -75,6 +78,12 @@ def top_mask(keys: Int[Array, "rows lists"], k: Int[Array, ""] | int) -> Bool[Ar
     return (keys > least[None]) | ((keys == least[None]) & is_early)
 
 
+def pick(values: Int[Array, "rows lists"], places: Int[Array, "some lists"]) -> Int[Array, "some lists"]:
+    """Each list's values at its own places."""
+    lists = jax.lax.broadcasted_iota(jnp.int32, places.shape, 1)
+    return in_memory(take(values.ravel(), places * values.shape[1] + lists))
+
+
 def pack(mask: Bool[Array, "rows lists"]) -> UInt32[Array, "words lists"]:
     """A bit for each row, `WORD` to a word."""
     rows = mask.reshape(-1, WORD, mask.shape[1])
@@ -90,15 +99,17 @@ def positions(words: UInt32[Array, "words lists"], size: int) -> tuple[Int[Array
     counts = jax.lax.population_count(words).astype(jnp.int32)
     ends = jnp.cumsum(counts, axis=0, dtype=jnp.int32)
     numbers, lists = (jax.lax.broadcasted_iota(jnp.int32, words.shape, axis) for axis in (0, 1))
-    marks = jnp.full((WORD + size, words.shape[1]), -WORD, jnp.int32)
-    marks = marks.at[jnp.where(counts > 0, WORD + ends - counts, len(marks)), lists].set(numbers * WORD, mode="drop")
+    starts = jnp.where(counts > 0, jnp.minimum(ends - counts, size), size) + WORD
+    marks = jnp.full((WORD + size) * words.shape[1], -WORD, jnp.int32)
+    marks = marks.at[starts * words.shape[1] + lists].set(numbers * WORD, mode="drop").reshape(WORD + size, -1)
     nearest = jnp.zeros_like(marks[WORD:])
     for back in range(WORD):
         nearest = jnp.maximum(nearest, marks[WORD - back : len(marks) - back] + back)
 
+    nearest = in_memory(nearest)
     word, skipped = nearest >> (WORD.bit_length() - 1), nearest & (WORD - 1)
-    bits, bit = jnp.take_along_axis(words, word, 0, mode="promise_in_bounds"), jnp.zeros_like(word)
+    bits, bit = pick(words, word), jnp.zeros_like(word)
     for step in (8, 4, 2, 1):
         below = jax.lax.population_count(bits.astype(jnp.int32) & ((1 << (bit + step)) - 1))
         bit = jnp.where(below <= skipped, bit + step, bit)
-    return WORD * word + bit, ends[-1]
+    return in_memory(WORD * word + bit), ends[-1]

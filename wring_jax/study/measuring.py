@@ -179,7 +179,7 @@ def _first_replicate(
     else:
         data = load(setting.store, queries, settings)
     splits, (spec,) = draw(data), data.specs
-    new_block, k = partial(Block, data, spec, next(splits.blocks(1))[1], 1), splits.depths[-1]
+    new_block, k = partial(Block, data, spec, splits, next(splits.blocks(1))[1], 1), splits.depths[-1]
     return new_block, {step.name: new_block().task(step.surveyed, [1], k) for step in steps(data, spec, splits)}, k
 
 

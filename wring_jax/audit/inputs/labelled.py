@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from threading import RLock
 from typing import Any, Self, TypeVar
 
 import jax
@@ -25,7 +26,7 @@ from wring_jax.embedding.inputs import as_gallery, as_queries, model_of, with_mo
 from wring_jax.encoders import Model
 from wring_jax.errors import InputError, file_name, hide_warnings, warn
 from wring_jax.methods.survey import Shapes
-from wring_jax.programs import run_compiled
+from wring_jax.programs import run_from_host
 from wring_jax.ranking.gallery import Gallery
 from wring_jax.ranking.sums import group_means
 
@@ -55,12 +56,14 @@ class Labelled:
     reference: float
     specs: list[DebiasSpec]
     _made: dict[Any, Any] = field(default_factory=dict, init=False)
+    _lock: Any = field(default_factory=RLock, init=False)
 
     def once(self, name: Any, make: Callable[[], Any]) -> Any:
         """`make()`, kept for each device. A copy by `replace` keeps none of these."""
-        if (key := (name, jax.config.jax_default_device)) not in self._made:  # type: ignore[attr-defined]
-            self._made[key] = make()
-        return self._made[key]
+        with self._lock:
+            if (key := (name, jax.config.jax_default_device)) not in self._made:  # type: ignore[attr-defined]
+                self._made[key] = make()
+            return self._made[key]
 
     def sharing_rows_with(self, other: "Labelled") -> Self:
         self._made.update({key: made for key, made in other._made.items() if key[0] in ("gallery", "unit rows")})
@@ -78,12 +81,12 @@ class Labelled:
         return self.reference_set is None and all(concept.model_labelled for concept in learned)
 
     def scores(self, vectors: Float[np.ndarray, "vectors dim"]) -> Float[Array, "rows vectors"]:
-        return run_compiled(Gallery.scores, self.gallery, vectors)
+        return run_from_host(Gallery.scores, self.gallery, vectors)
 
     def means(self, concept: Concept) -> Float[np.ndarray, "groups dim"]:
         """Each group's mean unit row."""
         arrays = self.gallery, self.as_measured(concept).codes, np.ones(len(self.rows.scales), np.uint8)
-        return np.asarray(run_compiled(group_means, *arrays, groups=len(concept.groups))[0])
+        return np.asarray(run_from_host(group_means, *arrays, groups=len(concept.groups))[0])
 
     def spec_for(self, debias: str) -> DebiasSpec:
         embed = text_embedder(self.store, self.model, self.settings.progress)
@@ -136,7 +139,7 @@ class Labelled:
     def supply_to_fit(self, spec: DebiasSpec, name: str) -> Any:
         """What can be had of `evidence.SUPPLIED` without any queries."""
         if name == "gallery":
-            return self.once("unit rows", lambda: run_compiled(Gallery.unit, self.gallery))
+            return self.once("unit rows", lambda: run_from_host(Gallery.unit, self.gallery))
         return getattr(spec, name) if name in ("prompts", "words", "text_directions") else None
 
 
