@@ -42,6 +42,13 @@ def for_all(function: Callable[..., Any], shared: tuple[Any, ...], each: tuple[A
     return run_from_host(_vmapped, shared, each, function=function, **static)
 
 
+def reference_size(method: Method, rows: int) -> int:
+    """A user's method may overlook the weights, so it gets no more padding than there must be."""
+    return (
+        width_for(max(rows, _LEAST_REFERENCE)) if 0 < rows <= _MOST_PADDED_REFERENCE and not is_custom(method) else rows
+    )
+
+
 def _edit(task: Task, split: Split, sums: dict[str, Any], state: State = None) -> Edits:
     return core.edit(task, split, sums, state)._replace(state=None)
 
@@ -89,9 +96,7 @@ class Block:
     def _split_for(self, surveyed: Surveyed) -> Split:
         """The splits, with no size that the method does not read."""
         size = self.split.reference.size if "reference" in surveyed.reads or surveyed.on_host else 0
-        # A user's method may overlook the weights, so it gets no more padding than there must be.
-        if 0 < size <= _MOST_PADDED_REFERENCE and not is_custom(surveyed.method) and not surveyed.on_host:
-            size = width_for(max(size, _LEAST_REFERENCE))
+        size = size if surveyed.on_host else reference_size(surveyed.method, size)
         target = self.split.target if reranks(surveyed.method) else replace(self.split.target, size=0)
         return self.split._replace(reference=replace(self.split.reference, size=size), target=target)
 

@@ -32,7 +32,7 @@ from wring_jax.ranking.select import Top, top_scores, width_for
 from wring_jax.ranking.threshold import ABSENT, WORD, top_mask
 
 # Under vmap, as many replicates are worked on at once as fit in this many numbers.
-_WORKING_NUMBERS, _WIDEST = 200_000_000, 100
+_WORKING_NUMBERS, _WIDEST = 400_000_000, 100
 
 
 class Evaluation(NamedTuple):

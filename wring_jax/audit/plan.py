@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from wring_jax.audit.block import Block
+from wring_jax.audit.block import Block, reference_size
 from wring_jax.audit.inputs.concepts import DebiasSpec
 from wring_jax.audit.load import Data
 from wring_jax.audit.loop import Cut
@@ -48,6 +48,8 @@ def survey_at(data: Data, spec: DebiasSpec, splits: Splits, name: str, k: int) -
     method = data.methods[name]
     shapes = data.shapes(spec)._replace(queries=len(data.vectors[query_groups(data)[0]]), top_k=k)
     shapes = shapes._replace(classes=0 if data.task is None else len(data.task.groups))
+    if not is_custom(method):  # with its real shapes, JAX need not trace its parts again
+        shapes = shapes._replace(reference=reference_size(method, splits.reference_rows))
     surveyed = _with_labels_at_hand(name, survey(method, shapes), splits)
     if not (surveyed.on_host and is_custom(method)):
         return surveyed

@@ -42,6 +42,7 @@ def weighted_floor(
     return jnp.where(weights.sum(axis=0) >= k, low, -jnp.inf)
 
 
+@jax.jit
 def top_shares(scores: Float[Array, "rows queries"], values: Float[Array, "rows n"], weights: Array, k: int) -> Array:
     """The mean of `values` over each query's top k, of shape (queries, n)."""
     chosen = top_weights(scores, weights, k)
@@ -77,6 +78,7 @@ def limited_pull(
         return finish(problem, balance(problem, goal, k, width)[0])
 
     length = max(_DEPTH * k, _SHORTEST) if isinstance(k, int) and tolerance is not None else 0
+    k = jnp.int32(k)  # type: ignore[assignment]
     if not length or len(problem.weights) < _SAVING * length:
         return in_full(problem, goal)
 
@@ -109,6 +111,7 @@ def _best_rows(
     return rows, high & (place < length)
 
 
+@jax.jit
 def balance(
     problem: Problem, goal: Float[Array, "queries groups"], k: int, width: Array | float
 ) -> tuple[Float[Array, "queries levers"], Float[Array, " queries"]]:
@@ -163,6 +166,7 @@ def _solve_positive(matrix: Float[Array, "queries n n"], vector: Float[Array, "q
     return jax.lax.fori_loop(0, vector.shape[1], eliminate, jnp.concatenate([matrix, vector[..., None]], 2))[..., -1]
 
 
+@jax.jit
 def reach(
     problem: Problem, pull: Float[Array, "queries levers"], k: int, loss: Array | float
 ) -> Float[Array, " queries"]:

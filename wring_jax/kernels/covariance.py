@@ -1,5 +1,7 @@
 """Weighted covariance, its shrinkage, and the directions that move group means with the least change in scores."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -105,6 +107,7 @@ def between(vectors: Float[Array, "n dim"], spread: Float[Array, "dim dim"]) -> 
     return matmul(matmul(vectors, spread), vectors.T)
 
 
+@partial(jax.jit, static_argnames="count")
 def leading_axes(spread: Float[Array, "dim dim"], count: int) -> Float[Array, "count dim"]:
     """Orthonormal rows that roughly span a covariance's leading principal axes, by subspace iteration."""
     start = jnp.asarray(np.random.default_rng(0).standard_normal((count, len(spread)), np.float32), spread.dtype)

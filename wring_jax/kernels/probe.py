@@ -22,6 +22,13 @@ class Moments(NamedTuple):
     mean: Float[Array, " dim"]
     covariance: Float[Array, "dim dim"]
     shrinkage: Float[Array, ""]
+    precision: Float[Array, "dim dim"] | None = None
+
+    def inverted(self) -> "Moments":
+        """With `precision`, the inverse of the shrunk covariance, for all that will read it."""
+        if self.precision is not None:
+            return self
+        return self._replace(precision=inverse(shrunk(self.covariance, self.shrinkage)))
 
 
 class Probe(NamedTuple):
@@ -65,7 +72,7 @@ def fit_probe(
     side's rows, Sherman and Morrison's formula gives the scores with each row left out, and a logistic regression turns
     those into probabilities. These fall to the groups' overall shares when the rows say nothing about their labels.
     """
-    precision = inverse(shrunk(moments.covariance, moments.shrinkage))
+    precision = moments.inverted().precision
     deviations = rows - moments.mean[None]
     distances = dot(matmul(deviations, precision), deviations) * weights
     remaining = jnp.maximum(1 - (1 - moments.shrinkage) * distances / size, 1e-3)[:, None]

@@ -57,6 +57,7 @@ def remove(v: Float[Array, "*#batch dim"], basis: Float[Array, "*#batch rows dim
     return jnp.subtract(*jnp.broadcast_arrays(v, combine(coordinates(v, basis), basis)))
 
 
+@jax.jit
 def orthonormalise(rows: Float[Array, "*batch rows dim"]) -> Float[Array, "*batch rows dim"]:
     """Gram-Schmidt, twice over, on rows of length up to about 1. A dependent row comes out as zero.
 

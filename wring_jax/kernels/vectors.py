@@ -49,6 +49,7 @@ def dot(a: Float[Array, "*#batch dim"], b: Float[Array, "*#batch dim"]) -> Float
     return jnp.sum(a * b, axis=-1)
 
 
+@jax.jit
 def norm(x: Float[Array, "*batch dim"]) -> Float[Array, "*batch"]:
     """Euclidean length, with a gradient of zero, not NaN, at the origin."""
     square = dot(x, x)
@@ -67,6 +68,7 @@ def scaled_norm(x: Float[Array, "*batch dim"]) -> Float[Array, "*batch"]:
     return norm(x / largest) * largest[..., 0]
 
 
+@jax.jit
 def unit(x: Float[Array, "*batch dim"]) -> Float[Array, "*batch dim"]:
     """Rows scaled to length 1. A zero row stays zero."""
     x = x / _largest(x)

@@ -1,6 +1,6 @@
 """LEACE (Belrose et al. 2023), moved from the images to the query."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -25,7 +25,7 @@ class Leace(Method):
     `shrinkage` runs from 0 to 1; by default it is estimated from the reference side.
     """
 
-    shrinkage: float = AUTOMATIC
+    shrinkage: float = field(default=AUTOMATIC, metadata={"static at default": True})
 
     keeps_concepts = True
 
@@ -48,6 +48,8 @@ class Leace(Method):
 
 def solved(moments: Moments, shrinkage: float, rows: Float[Array, "rows dim"]) -> Float[Array, "rows dim"]:
     """The rows times the inverse of the shrunk covariance."""
+    if isinstance(shrinkage, float) and shrinkage == AUTOMATIC:
+        return matmul(rows, moments.inverted().precision)  # type: ignore[arg-type]
     spread = shrunk(moments.covariance, jnp.where(shrinkage < 0, moments.shrinkage, shrinkage))
     # The test is on the setting, which vmap does not batch, so that only one branch runs.
     return solve(spread, rows, (shrinkage >= 0) & (shrinkage < 1e-3))

@@ -81,9 +81,11 @@ def leaf_names(method: Any) -> tuple[str, ...]:
     if (names := vars(method).get(_LEAVES)) is not None:
         return names
     floats = {f.name for f in dataclasses.fields(method) if isinstance(f.default, float) or f.type in (float, "float")}
+    # Such a default stands for a simpler computation, and not for a number to be varied.
+    static = {f.name: f.default for f in dataclasses.fields(method) if f.metadata.get("static at default")}
 
     def is_leaf(name: str, value: Any) -> bool:
-        leaves = jax.tree.leaves(value)
+        leaves = [] if isinstance(value, float) and value == static.get(name) else jax.tree.leaves(value)
         numeric = all(is_array(leaf) or isinstance(leaf, float | np.floating) for leaf in leaves)
         return bool(leaves) and (numeric or name in floats)
 

@@ -43,7 +43,7 @@ class Quantile(Leace):
     aims_at_goal = True
 
     def fit(self, evidence: Evidence) -> State:
-        moments = reference_moments(evidence)
+        moments = reference_moments(evidence).inverted()
         state = self._eraser(evidence, moments) | probe_of(evidence, moments)._asdict()
         directions = state["levers"]
         spread = between(directions, moments.covariance)

@@ -76,12 +76,13 @@ class Surveyed:
 
 
 class Shapes(NamedTuple):
-    """The sizes of a method's evidence. `classes` is 0 unless there is a classification task."""
+    """The sizes of a method's evidence. `classes` is 0 with no task, and `reference` is by default `rows`."""
 
     sizes: tuple[int, ...]
     dim: int
     kept: tuple[int, ...] = ()
     rows: int = 1000
+    reference: int = 0
     queries: int = 2
     top_k: int = 10
     classes: int = 0
@@ -93,6 +94,7 @@ class Shapes(NamedTuple):
     def evidence(self, method: Method) -> Evidence:
         floats, groups, dim = self.floats, sum(self.sizes), self.dim
         all_groups = groups + sum(self.kept) + self.classes
+        reference = self.reference or self.rows
         is_per_query = directions_of(method) in ("nearest", "query-text")
         return Evidence(
             sizes=self.sizes,
@@ -103,7 +105,7 @@ class Shapes(NamedTuple):
             goal=floats(groups),
             targeted=jax.ShapeDtypeStruct((groups,), np.bool_),
             directions=floats(self.queries, groups, dim) if is_per_query else floats(groups, dim),
-            reference=Reference(floats(self.rows, dim), floats(self.rows), floats(self.rows, all_groups)),
+            reference=Reference(floats(reference, dim), floats(reference), floats(reference, all_groups)),
             gallery=Searched(floats(self.rows, dim), floats(self.rows)),
             scores=floats(self.rows, self.queries),
             prompts=floats(2, groups, dim),
@@ -158,7 +160,8 @@ def _trace(method: Method, evidence: Evidence, queries: Any, read: set[str], *fi
             cause = str(error).splitlines()[0]
             raise InputError(f"{name_of(method)} cannot be compiled: {cause} Write its edit with jax.numpy.") from error
 
-    program = jax.make_jaxpr(fit_and_use)(method, queries, evidence, *fitted)
+    with jax.default_matmul_precision("highest"):
+        program = jax.make_jaxpr(fit_and_use)(method, queries, evidence, *fitted)
     return with_identity(method, program) if is_custom(method) else method
 
 

@@ -43,7 +43,7 @@ class Tuned(Leace):
     aims_at_goal = True
 
     def fit(self, evidence: Evidence) -> State:
-        (rows, weights), moments = evidence.gallery, reference_moments(evidence)
+        (rows, weights), moments = evidence.gallery, reference_moments(evidence).inverted()
         state, probe = self._eraser(evidence, moments), probe_of(evidence, moments)
         directions, members = state["levers"], memberships(probe, rows, evidence.sizes + evidence.kept)
         if self.held_axes:
