@@ -3,8 +3,6 @@
 import hashlib
 import json
 import os
-import shutil
-import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -13,6 +11,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from wring_jax.errors import InputError, warn
+
+# The paths that `refuse_existing` found free. Another process may take one before this one has written it.
+_found_free: set[Path] = set()
 
 
 def cache_folder(name: str) -> Path:
@@ -74,10 +75,15 @@ def refuse_existing(paths: Iterable[Path], overwrite: bool) -> None:
         if path.is_dir():
             raise InputError(f"{path} is a folder, and a file is to be written there. Choose another name.")
         if path.exists() and not overwrite:
-            raise InputError(f"{path} exists already. Choose another name, or pass `overwrite` to replace it.")
+            raise _exists_already(path)
+        (_found_free.discard if overwrite else _found_free.add)(path.absolute())
         parent = next(folder for folder in path.absolute().parents if folder.exists())
         if not parent.is_dir():
             raise InputError(f"{parent} is a file, and a folder is needed there. Choose another name.")
+
+
+def _exists_already(path: Path) -> InputError:
+    return InputError(f"{path} exists already. Choose another name, or pass `overwrite` to replace it.")
 
 
 @contextmanager
@@ -87,44 +93,32 @@ def atomic_folder(folder: Path, last: str | None = None) -> Iterator[Path]:
     `last` names the file that vouches for the rest: it is removed first and arrives last.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    _clear_dead_runs(folder)
-    with _claimed(folder / f".partial-{uuid.uuid4().hex}") as scratch:
-        scratch.mkdir(mode=0o700)
-        yield scratch
-        written = sorted((path for path in scratch.rglob("*") if path.is_file()), key=lambda path: path.name == last)
+    with TemporaryDirectory(prefix=".partial-", dir=folder, ignore_cleanup_errors=True) as name:
+        yield (scratch := Path(name))
+        # In one order, so that of two runs the one that loses the first file has moved none.
+        written = sorted(filter(Path.is_file, scratch.rglob("*")), key=lambda path: (path.name == last, path))
         for path in written:
             with path.open("rb+") as file:
                 os.fsync(file.fileno())
-        if last:
+        moves = {path: (folder / path.relative_to(scratch)).absolute() for path in written}
+        refuse_existing([path for path in moves.values() if path in _found_free], overwrite=False)
+        if last and (folder / last).absolute() not in _found_free:
             (folder / last).unlink(missing_ok=True)
-        for path in written:
-            destination = folder / path.relative_to(scratch)
-            destination.parent.mkdir(parents=True, exist_ok=True)
-            path.replace(destination)
+        for path, destination in moves.items():
+            _move(path, destination)
 
 
-@contextmanager
-def _claimed(scratch: Path) -> Iterator[Path]:
-    """Hold the lock of a scratch folder, and then remove both. The system frees the lock of a killed process."""
-    from filelock import FileLock
-
-    lock = scratch.with_name(f"{scratch.name}.lock")
-    held = FileLock(lock, timeout=0).acquire()
-    try:
-        with held:
-            try:
-                yield scratch
-            finally:
-                shutil.rmtree(scratch, ignore_errors=True)
-    finally:
-        lock.unlink(missing_ok=True)
-
-
-def _clear_dead_runs(folder: Path) -> None:
-    for scratch in folder.glob(".partial-*"):
-        if scratch.is_dir():
-            with suppress(OSError), _claimed(scratch):  # a live run holds the lock, and the wait times out
-                pass
+def _move(path: Path, destination: Path) -> None:
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    if destination in _found_free:
+        _found_free.discard(destination)
+        try:
+            return destination.hardlink_to(path)  # unlike a rename, it never replaces a file
+        except FileExistsError:
+            raise _exists_already(destination) from None
+        except OSError:  # a file system with no links
+            pass
+    path.replace(destination)
 
 
 @contextmanager

@@ -1,46 +1,55 @@
 """Scratch folders, hashes, and how warnings and errors reach the user."""
 
 import hashlib
-import subprocess
-import sys
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from wring_jax.errors import InputError, WringWarning, collect_warnings, hide_warnings, warn
-from wring_jax.files import atomic_write, digest
-
-WRITER = """
-import sys, pathlib
-from wring_jax.files import atomic_write
-with atomic_write(pathlib.Path(sys.argv[1])) as scratch:
-    scratch.write_text("half")
-    print(scratch, flush=True)
-    input()
-"""
+from wring_jax.files import atomic_folder, atomic_write, digest, refuse_existing
 
 
-@pytest.mark.slow
-def test_a_dead_runs_scratch_is_cleared_and_a_live_runs_is_kept(tmp_path):
-    def write(name):
-        with atomic_write(tmp_path / name) as scratch:
-            scratch.write_text(name)
+def test_writing_removes_its_own_scratch_and_no_other_folder(tmp_path):
+    theirs = [tmp_path / name / "mine.txt" for name in (".partial-downloads", f".partial-{'0' * 32}")]
+    for path in theirs:
+        path.parent.mkdir()
+        path.write_text("the only copy")
+    with atomic_write(tmp_path / "whole") as scratch:
+        scratch.write_text("whole")
+    with pytest.raises(KeyboardInterrupt), atomic_write(tmp_path / "half") as scratch:
+        scratch.write_text("half")
+        raise KeyboardInterrupt
+    assert set(tmp_path.rglob("*")) == {tmp_path / "whole", *theirs, *(path.parent for path in theirs)}
 
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", WRITER, tmp_path / "other"], **pipes) as other:
-        assert other.stdout.readline()
-        with atomic_write(tmp_path / "outer") as scratch:
-            scratch.write_text("ours")
-            write("a")
-        assert [path.read_text() for path in tmp_path.glob(".partial-*/other")] == ["half"]
-        other.kill()
-    (tmp_path / ".partial-older").mkdir()
-    write("b")
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "b", "outer"]
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_of_two_runs_with_one_output_the_later_is_refused(tmp_path, overwrite):
+    paths = [tmp_path / name for name in ("a.csv", "b.csv", "run.json")]
+    refuse_existing(paths, overwrite)
+    with (
+        nullcontext() if overwrite else pytest.raises(InputError, match="exists already"),
+        atomic_folder(tmp_path, last="run.json") as scratch,
+    ):
+        for path in paths:
+            (scratch / path.name).write_text("ours")
+        for path in paths[1:]:
+            path.write_text("theirs")
+    assert [path.read_text() for path in tmp_path.iterdir()] == (["ours"] * 3 if overwrite else ["theirs"] * 2)
+
+
+def test_a_file_that_arrives_at_the_last_moment_is_kept(tmp_path, monkeypatch):
+    link = Path.hardlink_to
+    monkeypatch.setattr(Path, "hardlink_to", lambda path, to: path.write_text("theirs") and link(path, to))
+    refuse_existing([path := tmp_path / "a.csv"], overwrite=False)
+    with pytest.raises(InputError, match="exists already"), atomic_write(path) as scratch:
+        scratch.write_text("ours")
+    assert path.read_text() == "theirs"
 
 
 def test_a_run_gives_each_warning_once_and_lists_them():
