@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 from wring_jax import InputError, WringWarning, limits
@@ -27,14 +28,41 @@ def test_unlabelled_rows_are_counted_and_left_out_for_that_concept_alone():
     assert read_concept(store, "b").codes.min() == 0
 
 
-def test_na_and_none_are_labels_with_a_warning():
-    with pytest.warns(WringWarning, match=r"keeps NA \(20\), None \(20\) as labels"):
-        assert read_concept(store_of(a=["NA", "None", "x"]), "a").groups == ("NA", "None", "x")
+@pytest.mark.parametrize(
+    "values",
+    [
+        *(["a", "b", mark] for mark in ("NA", "na", "N/A", "#N/A", "null", "NULL", "nan", "?", "-", "-1")),
+        *([low, high, "NA"] for low, high in [("F", "M"), ("FALSE", "TRUE"), ("no", "yes"), ("-1", "1"), ("+", "-")]),
+        [0, 1, -1],
+        [0.0, 1.0, -1.0],
+        ["EU", "US", "N/A"],
+        ["None", "some", None],
+    ],
+)
+def test_marks_for_no_label(values):
+    with pytest.warns(WringWarning, match="no label in 20 of 60 rows"):
+        assert read_concept(store_of(a=values), "a").codes[:3].tolist() == [0, 1, -1]
 
 
-def test_a_cell_that_lists_other_groups_gets_a_warning():
-    with pytest.warns(WringWarning, match=r"keeps Male; female \(20\) as groups of their own"):
-        read_concept(store_of(a=["Male", "Female", "Male; female", "Latino/Hispanic"]), "a")
+@pytest.mark.parametrize("values", [[-1, 1], [-2, -1, 0, 1, 2], ["Black", "White", "Black/White"], ["1", "5", "1,5"]])
+def test_what_only_looks_like_a_mark_or_a_list_is_a_group(values):
+    assert read_concept(store_of(a=values), "a").sizes.tolist() == [20] * len(values)
+
+
+@pytest.mark.parametrize("bands", [["3-9", "10-19", "20-29"], pd.interval_range(5, 20, 3), [30, 4, 100]])
+def test_ordered_labels_keep_their_order_through_a_join_and_a_file(tmp_path, bands):
+    codes = np.repeat([2, 0, 1], [20, 30, 40])
+    ids, column = [f"{row}.jpg" for row in range(90)], pd.Categorical.from_codes(codes, bands, ordered=True)
+    store = load_store(dict.fromkeys(ids, np.ones(2)), {"file": ids[::-1], "a": column[::-1]})
+    store.save(tmp_path / "s.parquet")
+    for each in (store, load_store(tmp_path / "s.parquet")):
+        concept = read_concept(each, "a")
+        assert (concept.groups, concept.codes.tolist()) == (tuple(map(str, bands)), codes.tolist())
+
+
+def test_a_category_with_no_rows_is_recorded_and_is_no_group():
+    store = load_store(np.ones((40, 2)), {"a": pd.Categorical(["y", "x"] * 20, ["y", "z", "x", "N/A"])})
+    assert (read_concept(store, "a").groups, read_concept(store, "a").absent) == (("x", "y"), ("z",))
 
 
 def test_a_very_small_group_is_named_with_its_size():
@@ -51,6 +79,9 @@ def test_a_very_small_group_is_named_with_its_size():
         ([f"{number},5" for number in range(60)] + ["unknown"], "different numbers"),
         ([f"g{number}" for number in range(limits.GROUPS + 1)], f"the limit is {limits.GROUPS}"),
         ([[1], [2]], "holds lists"),
+        (["EU", "NA"], "NA among codes such as EU"),
+        (["APAC", "EMEA", "Other", "NA"], "NA among codes"),
+        (["Male", "Female", "Male; female"], r"several groups in one cell: Male; female \(1\)"),
     ],
 )
 def test_what_is_not_groups_is_refused(values, cause):

@@ -3,6 +3,7 @@
 import io
 import json
 import warnings
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -48,19 +49,21 @@ BYTES = np.round(255 * (X - X.min(axis=0)) / np.ptp(X, axis=0))
         (BYTES.astype("f4"), r"\(uint8"),
         (np.packbits(X > 0, axis=1), "uint8.*unpackbits"),
         ((X > 0).astype("u1"), "from 0 to 1"),
+        (BYTES[:, :16] // 64, "from 0 to 3"),
         (X.astype(ml_dtypes.bfloat16).view("u2"), "uint16.*bfloat16"),
     ],
 )
-def test_integer_embeddings_are_warned_of_in_every_container(tmp_path, codes, words):
+def test_integer_embeddings_are_refused_in_every_container(tmp_path, codes, words):
     np.save(tmp_path / "x.npy", codes)
     save_file({"embedding": codes}, tmp_path / "x.safetensors")
     (frame := pd.DataFrame({"embedding": list(codes)})).to_parquet(tmp_path / "x.parquet")
     for source in (codes, codes.tolist(), frame, *tmp_path.iterdir()):
-        with pytest.warns(WringWarning, match=words):
-            store = load_store(source)
-        np.testing.assert_array_equal(store.embeddings, codes)
-    with pytest.warns(WringWarning, match=words):  # an audit of the loaded store must note it too
-        as_gallery(store)
+        with pytest.raises(InputError, match=words):
+            load_store(source)
+    with pytest.raises(InputError, match=words):
+        as_gallery(replace(load_store(X), embeddings=codes))
+    scaled = codes / np.linalg.norm(codes.astype(float), axis=1, keepdims=True)
+    np.testing.assert_array_equal(load_store(scaled).embeddings, scaled)
 
 
 def test_small_symmetric_integers_pass():
@@ -113,10 +116,10 @@ def test_measure_takes_a_table_only_with_a_ranking_in_each_row():
 
 
 @pytest.mark.parametrize("kind", [int, float, str])
-def test_minus_one_is_a_doubtful_group_unless_the_other_is_one(kind):
-    with pytest.warns(WringWarning, match="keeps -1 as a group, of 40 rows"):
+def test_minus_one_is_no_label_unless_the_other_is_one(kind):
+    with pytest.warns(WringWarning, match="no label in 40 of 120 rows"):
         concept = read_concept(load_store(X, {"g": np.array([-1, 0, 1] * 40).astype(kind)}), "g")
-    assert concept.sizes.tolist() == [40] * 3
+    assert concept.codes.tolist() == [-1, 0, 1] * 40
     np.testing.assert_allclose(wj.measure(RANKINGS, np.array([-1, 1] * 60).astype(kind))["dp"], GAPS)
 
 

@@ -13,7 +13,7 @@ from pyarrow import parquet
 from safetensors.numpy import save_file
 
 from tests.data.pictures import lay_out, picture
-from wring_jax import InputError, WringWarning, limits, load_store
+from wring_jax import InputError, limits, load_store
 from wring_jax.data import vectors
 from wring_jax.data.images.sources import open_images
 from wring_jax.data.store import is_embedded
@@ -85,8 +85,11 @@ def test_dicts_and_model_outputs_give_their_vectors_or_are_refused():
         assert assert_holds(named, X[:2]).ids.tolist() == ["a cat", "a dog"]
     assert assert_holds({"file": FILES, "features": X}).ids.tolist() == FILES
     assert_holds(OrderedDict(text_embeds=X[:1], last_hidden_state=X[None]), X[:1])
-    with pytest.warns(WringWarning, match="pooler_output"):
-        assert_holds(OrderedDict(last_hidden_state=X[None], pooler_output=X[:1]), X[:1])
+    pooled = OrderedDict(last_hidden_state=X[None], pooler_output=X[:1])
+    for source in (pooled, {"pooler_output": X}, {"pooler_output": X[:1]}, pd.DataFrame({"pooler_output": list(X)})):
+        with pytest.raises(InputError, match="only a pooler_output"):
+            load_store(source)
+    assert_holds(pooled, X[:1], embedding_column="pooler_output")
     tokens = np.ones((1, 12), int)
     for refused in ({"input_ids": tokens, "attention_mask": tokens}, {"jobs": ["a cook"]}, {"hidden": X[None]}, {}):
         with pytest.raises(InputError):
@@ -114,9 +117,10 @@ def test_clip_retrievals_shards_are_one_gallery_in_numeric_order(tmp_path, monke
 
 
 def test_shards_that_do_not_fit_are_reported(tmp_path):
-    (clip_retrieval(tmp_path) / "img_emb/img_emb_0.npy").unlink()
-    with pytest.warns(WringWarning, match="metadata_0.parquet: no embeddings"):
-        assert assert_holds(tmp_path, X[2:]).ids.tolist() == FILES[2:]
+    (clip_retrieval(tmp_path) / "img_emb/img_emb_11.npy").unlink()
+    with pytest.raises(InputError, match=r"no shard of embeddings for metadata_11\.parquet"):
+        load_store(tmp_path)
+    clip_retrieval(tmp_path)
     for rows, cause in [(X[:3], "has 2 rows, and img_emb_0.npy has 3"), (X[:2, :5], "differ in their width")]:
         np.save(tmp_path / "img_emb/img_emb_0.npy", rows)
         with pytest.raises(InputError, match=cause):
@@ -133,8 +137,37 @@ def test_the_hubs_shards_and_splits(tmp_path):
         pd.DataFrame({"clip": list(rows)}).to_parquet(last := tmp_path / f"data/{name}.parquet")
     assert assert_holds(tmp_path).labels["split"].tolist() == ["test"] * 4 + ["train"] * 20
     last.unlink()
-    with pytest.warns(WringWarning, match="1 of the 2 shards of 'train'"):
-        assert_holds(tmp_path, X[:9])
+    with pytest.raises(InputError, match="1 of the 2 shards of 'train'"):
+        load_store(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "numbers", "missing"),
+    [
+        ("emb_{}", (0, 1, 3), 2),
+        ("emb_{}", (2, 3, 4), 1),
+        ("img_emb_{}", (1, 2, 3), 0),
+        ("part-{:05}-c000", (1, 2, 3), 0),
+        ("emb_{}", (1, 2, 3), None),
+        ("rows_{}", (0, 8, 16), None),
+        ("rows_{}", (8, 16, 24), None),
+        ("photos_{}", (2019, 2020, 2021), None),
+    ],
+)
+def test_a_gap_among_numbered_shards_is_refused(tmp_path, name, numbers, missing):
+    for number, rows in zip(numbers, np.split(X, 3), strict=True):
+        np.save(tmp_path / name.format(number), rows)
+    if missing is None:
+        assert_holds(tmp_path)
+    else:
+        with pytest.raises(InputError, match=f"lacks shard {missing}:"):
+            load_store(tmp_path)
+
+
+def test_files_that_are_named_after_their_image_are_no_shards(tmp_path):
+    for number in (3, 17):
+        np.save(tmp_path / str(number), X[number])
+    assert assert_holds(tmp_path, X[[3, 17]]).ids.tolist() == ["3", "17"]
 
 
 def test_shards_one_folder_further_down(tmp_path):

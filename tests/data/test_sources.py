@@ -206,12 +206,24 @@ def test_fairface_from_the_hub_in_any_order_and_from_threads(tmp_path):
     hub_shard(tmp_path / "0.25" / "train-00000-of-00001-ab.parquet", [0, 1, 2, 3, 4])
     hub_shard(tmp_path / "0.25" / "validation-00000-of-00001-cd.parquet", [5, 6])
     hub_shard(tmp_path / "1.25" / "train-00000-of-00001-ef.parquet", [1])
-    with pytest.warns(WringWarning, match=r"several sets.*0\.25"):
+    with pytest.warns(WringWarning, match=r"two crops.*Reading 0\.25"):
         images = open_images(lay_out(tmp_path, {"card.png": 9}))
     assert images.labels.iloc[5].tolist() == ["more than 70", "Female", "Latino_Hispanic", True, "validation"]
     rows = [6, 0, 3, 5, 1, 4, 2] * 4
     with ThreadPoolExecutor(4) as pool:
         assert list(map(number_of, pool.map(images.read, rows))) == rows
+
+
+def test_a_folder_that_leaves_its_images_or_labels_in_doubt_is_refused(tmp_path):
+    hub_shard(tmp_path / "old" / "train-00001-of-00002.parquet", [0, 1])
+    with pytest.raises(InputError, match="1 of the 2 shards"):
+        open_images(tmp_path)
+    hub_shard(tmp_path / "new" / "train-00000-of-00001.parquet", [0, 1])
+    with pytest.raises(InputError, match="several sets of Parquet files: new, old"):
+        open_images(tmp_path)
+    files = {"a.png": 1, "labels.csv": "file,g\na.png,x\n", "labels.tsv": "file\tg\na.png\ty\n"}
+    with pytest.raises(InputError, match=r"both labels\.csv and labels\.tsv"):
+        open_images(lay_out(tmp_path / "plain", files))
 
 
 def test_a_hub_files_own_class_names_win(tmp_path):

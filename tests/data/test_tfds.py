@@ -7,6 +7,7 @@ import subprocess
 import sys
 import zipfile
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -94,11 +95,20 @@ def test_an_unknown_name_and_a_failed_download_say_what_to_do(tiny_faces, monkey
     monkeypatch.setattr(tfds.core.DatasetBuilder, "download_and_prepare", fail)
     with pytest.raises(InputError, match="cannot open it"):
         open_images("tfds:no_such_faces")
-    monkeypatch.setattr(layout, "find_spec", lambda name: None)
+    monkeypatch.setattr(layout, "find_spec", lambda name: None if name == "tensorflow" else find_spec(name))
     with pytest.raises(InputError, match=r"Nothing was downloaded.*wring_jax\[tfds\]"):
         open_images("tfds:celeb_a")
     monkeypatch.setattr(layout, "_need_tensorflow", lambda *_: None)
     with pytest.raises(InputError, match=r"quota exceeded.*img_align_celeba.zip.*downloads.manual"):
+        open_images("tfds:celeb_a")
+
+
+@pytest.mark.parametrize(("platform", "remedy"), [("win32", "WSL"), ("darwin", "pip install array_record")])
+def test_without_array_record_nothing_is_downloaded(monkeypatch, platform, remedy):
+    monkeypatch.setattr(layout, "find_spec", lambda name: None)
+    monkeypatch.setattr(layout, "sys", SimpleNamespace(platform=platform))
+    monkeypatch.delattr(layout, "_prepared_builder")
+    with pytest.raises(InputError, match=remedy):
         open_images("tfds:celeb_a")
 
 

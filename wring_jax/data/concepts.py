@@ -18,7 +18,9 @@ MODEL_LABELLED = " (model-labelled)"
 RARE = "other (rare)"
 SMALL_GROUP = 20  # below this, over 1% of 20% reference samples miss the group
 
-_LOOKS_MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "none", "null", "-", "?"}
+_NO_LABEL = {"", "na", "n/a", "n.a", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?"}
+# EU, APAC or us. R writes NA beside the words that are left out here, and means no label.
+_CODE = re.compile(r"(?!(?i:true|false|yes|no|male|man|men|wom[ae]n)$)([A-Z]{2,5}|[a-z]{2})")
 _NUMBER = re.compile(r"[+-]?[\d.,]*\d(e[+-]?\d+)?")
 
 
@@ -27,7 +29,7 @@ class Concept:
     """`codes` holds each row's position in `groups`, or -1 for a row with no label.
 
     `goal` has the shares that the user wants, if they are not the gallery's own. `pooled` names the groups that were
-    too rare to keep.
+    too rare to keep, and `absent` the categories of a pandas Categorical that no row has.
     """
 
     name: str = field(metadata={"static": True})
@@ -36,6 +38,7 @@ class Concept:
     model_labelled: bool = field(default=False, metadata={"static": True})
     goal: Float[np.ndarray, " groups"] | None = None
     pooled: tuple[str, ...] = field(default=(), metadata={"static": True})
+    absent: tuple[str, ...] = field(default=(), metadata={"static": True})
 
     @classmethod
     def unnamed(cls, codes: Any, groups: int, goal: Any = None) -> "Concept":
@@ -93,7 +96,7 @@ def columns_of(*concepts: str) -> set[str]:
 
 
 def read_concept(store: Store, name: str) -> Concept:
-    """The groups of the column `name`, or of the intersection `a:b`, in order.
+    """The groups of the column `name`, or of the intersection `a:b`: sorted, or in an ordered Categorical's order.
 
     Labels that differ only in case or spacing are one group, under their commonest spelling.
 
@@ -114,7 +117,7 @@ def read_concept(store: Store, name: str) -> Concept:
     if unlabelled := int((concept.codes < 0).sum()):
         warn(f"{where} has no label in {unlabelled:,} of {len(store):,} rows. They are left out for it alone.")
     if (small := concept.sizes < SMALL_GROUP).any():
-        warn(f"{where} has very small groups, whose figures are unreliable: {_with_sizes(concept, small)}.")
+        warn(f"{where} has very small groups: {_with_sizes(concept, small)}.")
     return concept
 
 
@@ -123,13 +126,17 @@ def _read_column(store: Store, name: str) -> Concept:
     column = marked or find_column(store.labels, name, store.labels_where)
     where = f"{store.labels_where}: {name!r}"
     try:
-        codes, values = pd.factorize(store.labels[column])
+        codes, values = pd.factorize(cells := store.labels[column])
     except (TypeError, NotImplementedError):
         raise InputError(f"{where} holds lists, not labels. Give each row one label.") from None
     # Even in every spelling, real groups are far fewer than this; it spares cleaning a column of ids.
     spellings = [_spelling(value) for value in values[: 50 * limits.GROUPS]]
     keys = [label_key(spelling) for spelling in spellings]
-    ordered = sorted(set(keys) - {""})
+    declared = list(map(_spelling, cells.cat.categories)) if isinstance(cells.dtype, pd.CategoricalDtype) else []
+    order = dict.fromkeys(map(label_key, declared) if declared and cells.cat.ordered else sorted(keys))
+    marks = _marks_for_no_label([*spellings, *declared], where)
+    present = set(keys) - marks
+    ordered = [key for key in order if key in present]
     count = len(ordered) if len(keys) == len(values) else len(values)
     if count > limits.NUMERIC_GROUPS and sum(bool(_NUMBER.fullmatch(key)) for key in ordered) > 0.9 * len(ordered):
         raise InputError(
@@ -148,26 +155,35 @@ def _read_column(store: Store, name: str) -> Concept:
     model_labelled = column_key(column).endswith(column_key(MODEL_LABELLED))
     groups = tuple(commonest[key] for key in ordered)
     plain = name.removesuffix(MODEL_LABELLED)  # beside true labels, the guesses keep their mark
-    concept = Concept(
-        name if column_named(store.labels.columns, plain) else plain, groups, recode[codes], model_labelled
-    )
-    where = f"{file_name(store.labels_where)}: {name!r}"
-    if (doubtful := np.array([key in _LOOKS_MISSING for key in ordered], bool)).any():
-        warn(f"{where} keeps {_with_sizes(concept, doubtful)} as labels. Empty those cells if they mean no label.")
-    if (mixed := np.array([_joins_groups(key, ordered) for key in ordered], bool)).any():
-        warn(f"{where} keeps {_with_sizes(concept, mixed)} as groups of their own. Give each row one label, or none.")
-    if "-1" in positions and not set(ordered) <= {"-1", "1", "+1"}:
-        warn(
-            f"{where} keeps -1 as a group, of {concept.sizes[positions['-1']]:,} rows. If it means no label, as it "
-            "does to evaluate, make those cells empty or NaN."
+    absent = tuple(group for group in declared if label_key(group) not in present | marks)
+    name = name if column_named(store.labels.columns, plain) else plain
+    concept = Concept(name, groups, recode[codes], model_labelled, absent=absent)
+    if (mixed := np.array([_joins_groups(key, present) for key in ordered], bool)).any():
+        raise InputError(
+            f"{where} lists several groups in one cell: {_with_sizes(concept, mixed)}. Give each row one label, or "
+            "none. A mix can be a group of its own, under a name such as 'A/B'."
         )
     return concept
 
 
-def _joins_groups(key: str, keys: list[str]) -> bool:
+def _marks_for_no_label(spellings: list[str], where: str) -> set[str]:
+    """The keys that stand for no label in a column of these spellings."""
+    others = {key: spelling for spelling in spellings if (key := label_key(spelling)) not in _NO_LABEL}
+    codes = [spelling for spelling in others.values() if _CODE.fullmatch(spelling)]
+    if codes and 2 * len(codes) >= len(others) and "na" in map(label_key, spellings):
+        raise InputError(
+            f"{where} has NA among codes such as {some(codes, 3)}, so it could be a group or mean no label. Give that "
+            "group another name, or empty those cells."
+        )
+    # -1 is a group opposite 1, or on a scale that goes further down. So is - opposite +.
+    is_group = {"-1": others.keys() <= {"-1", "1", "+1"} or "-2" in others, "-": "+" in others}
+    return _NO_LABEL | {mark for mark, stays in is_group.items() if not stays}
+
+
+def _joins_groups(key: str, keys: set[str]) -> bool:
     """Whether a label is a list of others, as in "Male;Female"."""
-    parts = re.split(r"\s*[;,|/]\s*", key)
-    return len(parts) > 1 and set(parts) <= set(keys)
+    parts = re.split(r"\s*[;,|]\s*", key)
+    return len(parts) > 1 and set(parts) <= keys and not _NUMBER.fullmatch(key)
 
 
 def _spelling(value: object) -> str:

@@ -28,7 +28,7 @@ from wring_jax.data.vectors import (
     open_npy,
     row_blocks,
 )
-from wring_jax.errors import InputError, choices, warn
+from wring_jax.errors import InputError, choices
 from wring_jax.files import check_version, file_digest
 
 FORMAT_VERSION = 1
@@ -37,6 +37,7 @@ DESCRIPTION = ("model", "revision", "kind", "source")
 
 _USUAL_NAMES = ("embedding", "embeddings", "vector", "imageembedding", "textembedding", "emb")
 _LIKELY_NAME = re.compile(r"embed|emb(s|$)|^emb|vec(tor)?s?$|feat(ure)?s?$")
+_MODEL_KEYS = ("input_ids", "pooler_output")
 _BOX_WIDTH = 10  # a box or five landmarks
 
 
@@ -94,6 +95,11 @@ def choose_vectors(candidates: list[str], every: Iterable[Any], wanted: str | No
     if (column := candidates[0] if candidates else column_named(every, *_USUAL_NAMES)) is None:
         raise InputError(
             f"{where} has no column 'embedding', or other vectors, only {some(list(map(str, every)), 20)}. Add it."
+        )
+    if column == "pooler_output":
+        raise InputError(
+            f"{where} has only a pooler_output, which from a bare text or vision model comes before the projection. "
+            "If get_text_features or get_image_features gave it, pass that array itself. Otherwise embed with those."
         )
     return column
 
@@ -154,7 +160,7 @@ def from_mapping(mapping: Mapping[Any, Any], wanted: str | None) -> Parts:
     matrices = {key: lists for key, first in firsts.items() if (lists := _lists(first))}
     vectors = {key: firsts[key] if key in matrices and len(value) == 1 else value for key, value in sized.items()}
     # A model's output for one text also has one row under each name.
-    of_a_model = matrices and any(_LIKELY_NAME.search(column_key(key)) or key == "input_ids" for key in arrays)
+    of_a_model = matrices and any(_LIKELY_NAME.search(column_key(key)) or key in _MODEL_KEYS for key in arrays)
     if wanted is None and arrays and not of_a_model and all(_lists(vectors.get(key)) for key in arrays):
         return Parts(as_matrix(list(vectors.values()), name), pd.DataFrame({"id": list(vectors)}))
     if not matrices:
@@ -163,8 +169,6 @@ def from_mapping(mapping: Mapping[Any, Any], wanted: str | None) -> Parts:
             "or give texts as a list."
         )
     column = choose_vectors(_vector_candidates(matrices), arrays, wanted, name)
-    if column == "pooler_output" and wanted is None:
-        warn(f"Reading the pooler_output of {name}. That is the embedding if get_text_features or the like gave it.")
     embeddings = as_matrix(arrays[column], name)
     labels = {key: value for key, value in sized.items() if len(value) == len(embeddings) and not np.ndim(firsts[key])}
     return Parts(embeddings, pd.DataFrame({key: np.asarray(value) for key, value in labels.items()}))

@@ -2,13 +2,14 @@
 
 import re
 from collections import defaultdict
-from itertools import chain
+from itertools import chain, groupby
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from wring_jax import limits
+from wring_jax.data.images.image_files import has_image_files
 from wring_jax.data.keys import SPLITS
 from wring_jax.data.labels import read_labels
 from wring_jax.data.names import natural_key, some
@@ -16,19 +17,18 @@ from wring_jax.data.readers import LazyFile, Parts, choose_vectors, open_lazily,
 from wring_jax.data.tabular.parquet import parquet_file
 from wring_jax.data.tabular.tables import TABLE_SUFFIXES
 from wring_jax.data.vectors import join_blocks
-from wring_jax.errors import InputError, file_name, warn
+from wring_jax.errors import InputError
 
 _ARRAY_SUFFIXES = (".npy", ".safetensors")
 _HUB_NAME = re.compile(r"(?P<split>.+?)-(?P<number>\d+)-of-(?P<count>\d+)")
 # Folders that may lie one level further down: the Hub's default/train/, and clip-retrieval's embeddings/img_emb/.
 _DEEPER = [*((split, "parquet") for split in SPLITS), ("img_emb", "npy"), ("text_emb", "npy")]
 _CLIP_RETRIEVAL_NAME = re.compile(r"(img|text)_emb_\d+")
+_FROM_ZERO = re.compile(r"(img|text)_emb_\d|part-\d{5}")  # clip-retrieval and Spark
 
 
 def holds_shards(folder: Path) -> bool:
     """Whether the folder is a set of embedding files. Embeddings that merely lie beside images are not."""
-    from wring_jax.data.images.image_files import has_image_files
-
     paths = list(chain(*_series(folder).values()))
     if not paths or (folder / "config.json").is_file():  # a model's weights
         return False
@@ -76,8 +76,8 @@ def from_folder(folder: Path, wanted: str | None) -> Parts:
         (paths,) = series.values()
     else:
         paths, wanted = series[choose_vectors(list(series), series, wanted, str(folder))], None
-    _check_complete(paths, folder)
     shards = [open_lazily(path, wanted) for path in paths]
+    refuse_missing_shards({path: shard.rows for path, shard in zip(paths, shards, strict=True)}, str(folder))
     limits.check_rows(rows := sum(shard.rows for shard in shards), folder)
     paths, shards = (
         [path for path, shard in zip(paths, shards, strict=True) if shard.rows],
@@ -111,14 +111,25 @@ def _number(path: Path) -> int | None:
     return int(match[0]) if match else None
 
 
-def _check_complete(paths: list[Path], folder: Path) -> None:
-    named = [match for path in paths if (match := _HUB_NAME.match(path.stem))]
-    for split, count in dict.fromkeys((match["split"], int(match["count"])) for match in named):
-        if (present := sum(match["split"] == split for match in named)) != count:
-            warn(f"{file_name(folder)} has {present:,} of the {count:,} shards of {split!r}.")
-    numbers = sorted({number for path in paths if (number := _number(path)) is not None})
-    if not named and numbers and (missing := numbers[-1] - min(numbers[0], 1) + 1 - len(numbers)):
-        warn(f"{file_name(folder)}: its shards go up to number {numbers[-1]:,}, and {missing:,} are not there.")
+def refuse_missing_shards(rows: dict[Path, int], where: str) -> None:
+    """Refuse numbered files with a gap, since shards are seldom a fair sample. `rows` has each file's, in order."""
+    remedy = "Copy the rest; or, to read only these, number them anew from 0, with no '-of-' in their names."
+    for (_, split), group in groupby(rows, lambda path: (path.parent, _split(path))):
+        paths = list(group)
+        if named := _HUB_NAME.match(paths[0].stem):
+            if len(paths) != (count := int(named["count"])):
+                raise InputError(f"{where} has {len(paths):,} of the {count:,} shards of {split!r}. {remedy}")
+            continue
+        sizes = {number: rows[path] for path in paths if (number := _number(path)) is not None}
+        if len(sizes) < 2 or set(sizes.values()) == {1}:  # a lone file, or one for each image, named after it
+            continue
+        numbers, ends = sorted(sizes), np.cumsum([sizes[number] for number in sorted(sizes)]).tolist()
+        if numbers in (ends, [0, *ends[:-1]]):  # named after their last or first row
+            continue
+        # Some count from 1, and years and dates from anywhere.
+        first = 0 if _FROM_ZERO.match(paths[0].stem) else numbers[0] if numbers[0] > 1900 else min(numbers[0], 1)
+        if missing := [place for place, number in enumerate(numbers, first) if place != number]:
+            raise InputError(f"{where} lacks shard {missing[0]}: its files go up to {paths[-1].name}. {remedy}")
 
 
 def _labels(paths: list[Path], shards: list[LazyFile], folder: Path) -> pd.DataFrame:
@@ -135,7 +146,10 @@ def _labels(paths: list[Path], shards: list[LazyFile], folder: Path) -> pd.DataF
                 )
             tables[place] = tables[place].assign(**table)
         if beside:
-            warn(f"{some([path.name for path in beside.values()])}: no embeddings go with this metadata.")
+            names = some([path.name for path in beside.values()])
+            raise InputError(
+                f"{folder} has no shard of embeddings for {names}. Copy the whole folder, or remove those."
+            )
     splits = list(map(_split, paths))
     labels = pd.concat(tables, ignore_index=True)
     if len(set(splits)) > 1 and "split" not in labels:

@@ -19,7 +19,7 @@ from wring_jax.data.readers import DESCRIPTION, FORMAT_VERSION, METADATA_KEY, Pa
 from wring_jax.data.tabular.defects import TEXT, first_bytes
 from wring_jax.data.tabular.parquet import BLANK_CHECKSUM, fill_checksum, parquet_file
 from wring_jax.data.tabular.tables import column_named, find_column
-from wring_jax.data.vectors import Matrix, as_matrix, warn_if_quantised
+from wring_jax.data.vectors import Matrix, as_matrix, refuse_codes
 from wring_jax.errors import InputError
 from wring_jax.files import atomic_write, refuse_existing
 
@@ -123,6 +123,8 @@ def _label_name(name: object) -> str:
 
 
 def _arrow_column(column: pd.Series) -> pa.Array:
+    if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered:  # Parquet keeps the order of text alone
+        column = column.cat.rename_categories(str)
     try:
         return pa.array(column)
     except (pa.ArrowException, OverflowError):  # text mixed with numbers
@@ -167,7 +169,7 @@ def load_store(
     """
     if isinstance(source, Store):
         readers.refuse_column(None if embedding_column == "embedding" else embedding_column, source.name)
-        warn_if_quantised(source.embeddings, source.name)
+        refuse_codes(source.embeddings, source.name)
         return _labelled(source, _rows_of(source), labels, id_column)
     name = str(source) if isinstance(source, str | os.PathLike) else "the embeddings"
     if isinstance(source, str | os.PathLike):
@@ -182,7 +184,7 @@ def load_store(
         parts = Parts(
             as_matrix(source if index is None else list(source), "The embedding array"), pd.DataFrame(index=index)
         )
-    warn_if_quantised(parts.embeddings, name)
+    refuse_codes(parts.embeddings, name)
     return from_parts(parts, name, labels, id_column)
 
 

@@ -13,7 +13,7 @@ from jaxtyping import Float
 
 from wring_jax import limits
 from wring_jax.data.tabular.defects import first_bytes
-from wring_jax.errors import InputError, file_name, warn
+from wring_jax.errors import InputError
 from wring_jax.files import atomic_write, cache_folder
 
 Matrix = Float[np.ndarray, "rows dim"]
@@ -53,22 +53,23 @@ def as_matrix(values: Any, name: str) -> Matrix:
     return matrix
 
 
-def warn_if_quantised(embeddings: Matrix, name: str) -> None:
-    """Warn of whole numbers, which are usually codes. It goes by the values, so a cast to floats hides nothing."""
+def refuse_codes(embeddings: Matrix, name: str) -> None:
+    """Refuse whole numbers, which are usually codes. It goes by the values, so a cast to floats hides nothing."""
     sample = np.asarray(embeddings[:64], np.float64)
     if not ((np.abs(sample) <= 2.0**64).all() and (sample == np.round(sample)).all()):
         return
     low, high = int(sample.min()), int(sample.max())
-    # Narrow rows are examples typed by hand. Wide rows of 0 and 1 are bits, whose signs are meant.
-    if max(-low, high) <= _SMALL_INTEGER and (sample.shape[1] < 32 or abs(sample.mean()) <= sample.std() / 2):
+    # Narrow or constant rows are examples typed by hand. Others of 0 and 1 are bits, whose signs are meant.
+    is_example = sample.shape[1] < 8 or low == high
+    if max(-low, high) <= _SMALL_INTEGER and (is_example or abs(sample.mean()) <= sample.std() / 2):
         return
     types = [np.iinfo(code) for code in ("u1", "i1", "u2", "i2", "u4", "i4", "u8")]
     dtype = next((each.dtype for each in types if each.min <= low and high <= each.max), np.dtype("i8"))
     decoding = _DECODING.get(dtype.itemsize, "packed bits by numpy.unpackbits")
-    warn(
-        f"{file_name(name)}: the numbers are integers ({dtype}, from {low} to {high}), and are used as they are. That "
-        "is right only if they are the embeddings times one scale. Otherwise decode them first: quantised codes by "
-        f"offset + scale * rows, and {decoding}."
+    raise InputError(
+        f"{name}: the numbers are integers ({dtype}, from {low} to {high}), and so may be codes. Decode them first: "
+        f"quantised codes by offset + scale * rows, and {decoding}. If they are the embeddings times one scale, "
+        "divide each row by its length."
     )
 
 

@@ -15,6 +15,8 @@ from wring_jax import limits
 from wring_jax.data.images.image_set import ImageSet
 from wring_jax.data.keys import SPLITS
 from wring_jax.data.labels import as_ids, without_bookkeeping
+from wring_jax.data.names import natural_key, some
+from wring_jax.data.shards import refuse_missing_shards
 from wring_jax.data.tabular.parquet import flat_columns, image_column, parquet_file
 from wring_jax.data.tabular.public_labels import with_known_names
 from wring_jax.errors import InputError, file_name, warn
@@ -36,12 +38,20 @@ def _in_split_folder(path: Path) -> bool:
 
 
 def open_folder(folder: Path) -> ImageSet | None:
-    """Open the first set of shards. Any others are usually other crops of the same images."""
-    shards = find_shards(folder)
-    if len(shards) > 1:
-        first = file_name(os.path.commonpath([path.parent for path in shards[0]]))
-        warn(f"{file_name(folder)} holds several sets of Parquet files. Reading {first}; name another to read it.")
-    return open_shards(shards[0], str(folder)) if shards else None
+    """Open the folder's one set of shards, or the first of FairFace's two crops of the same images."""
+    if not (shards := find_shards(folder)):
+        return None
+    names = [file_name(os.path.commonpath([path.parent for path in paths])) for paths in shards]
+    if names == ["0.25", "1.25"]:
+        warn(f"{file_name(folder)} holds two crops of the images. Reading 0.25; name 1.25 to read that.")
+    elif len(names) > 1:
+        raise InputError(f"{folder} holds several sets of Parquet files: {some(names)}. Give one file or subfolder.")
+    rows = {}
+    for path in sorted(shards[0], key=lambda path: natural_key(path.as_posix())):
+        with parquet_file(path) as file:
+            rows[path] = file.metadata.num_rows
+    refuse_missing_shards(rows, str(folder))
+    return open_shards(shards[0], str(folder))
 
 
 def has_images(path: Path) -> bool:

@@ -26,8 +26,13 @@ def open_folder(folder: Path, labels: Labels | None = None, id_column: str | Non
 
 
 def labels_file_in(folder: Path) -> Path | None:
-    tables = (path for path in sorted(folder.iterdir()) if path.suffix.lower() in TABLE_SUFFIXES)
-    return next((path for path in tables if path.stem.lower() in ("labels", "metadata")), None)
+    tables = [path for path in sorted(folder.iterdir()) if path.suffix.lower() in TABLE_SUFFIXES]
+    for stem in ("labels", "metadata"):
+        if len(named := [path for path in tables if path.stem.lower() == stem]) > 1:
+            raise InputError(f"{folder} has both {named[0].name} and {named[1].name}. Name one with `labels`.")
+        if named:
+            return named[0]
+    return None
 
 
 def unlabelled(folder: Path, files: list[str]) -> ImageSet:

@@ -1,6 +1,7 @@
 """Any image set of tensorflow-datasets, read without TensorFlow. Preparing one of its own needs TensorFlow."""
 
 import os
+import sys
 import threading
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
@@ -29,10 +30,14 @@ _CELEBA_BY_HAND = (
 
 def open_dataset(request: str, limit: int | None) -> ImageSet:
     """`request` is a TFDS name or a prepared folder, then perhaps "@split". Ids are "<split>/<row>"."""
-    import tensorflow_datasets as tfds
-
     name, _, chosen = request.partition("@")
     where = f"tfds:{request}"
+    if find_spec("array_record") is None:
+        on_windows = "It does not run on Windows: use WSL, or give a folder of the images."
+        remedy = on_windows if sys.platform == "win32" else "Install it with pip install array_record."
+        raise InputError(f"{where} is read with array_record. {remedy} Nothing was downloaded.")
+    import tensorflow_datasets as tfds
+
     builder = _prepared_builder(tfds, name, where)
     if chosen and chosen not in list(builder.info.splits):
         raise InputError(f"{where}: there is no split {chosen!r}. {choices(chosen, builder.info.splits)}")
