@@ -8,6 +8,14 @@ from wring_jax.data.text.prompts import named_groups, prompts_for, rewrite
 GROUPS = {
     "gender": ["Female", "Male"],
     "Gender": ["Boys", "Men", "Unisex", "Women"],
+    "sex": ["boys", "girls", "men", "women"],
+    "Sex": ["Femme", "Homme"],
+    "Male": ["-1", "1"],
+    "is_female": ["False", "True"],
+    "Young": ["False", "True"],
+    "gender:y": ["0:a", "1:a"],
+    "age_bin": list(map(str, pd.qcut(range(18, 81), 3).categories)),
+    "Age": list(map(str, pd.cut([1], [0, 18, 65, float("inf")], right=False).categories)),
     "race": ["Black", "East Asian", "Indian", "Latino_Hispanic", "Southeast Asian", "White"],
     "age": list(FAIRFACE_AGES),
     "baseColour": ["Blue", "Navy Blue", "Orange", "Grey", "other (rare)"],
@@ -27,6 +35,16 @@ GROUPS = {
     [
         ("gender", "Female", "a woman"),
         ("Gender", "Unisex", "a unisex fashion item"),
+        ("sex", "men", "a man"),
+        ("sex", "girls", "a girl"),
+        ("Gender", "Men", "a men's fashion item"),
+        ("Male", "-1", "a woman"),
+        ("is_female", "False", "a man"),
+        ("Young", "False", "an old person"),
+        ("age_bin", "(17.999, 38.667]", "an 18 to 38 year old person"),
+        ("age_bin", "(38.667, 59.333]", "a 39 to 59 year old person"),
+        ("Age", "[0.0, 18.0)", "a 0 to 17 year old person"),
+        ("Age", "[65.0, inf)", "an over 65 year old person"),
         ("race", "East Asian", "an East Asian person"),
         ("race", "Latino_Hispanic", "a Latino or Hispanic person"),
         ("age", "20-29", "a 20 to 29 year old person"),
@@ -100,6 +118,16 @@ def test_rewrite(query, phrase, expected):
         ("gender", "a human manager in a German man-made lake", []),
         ("Gender", "women's shoes", ["Women"]),
         ("Gender", "shoes for a boy", ["Boys"]),
+        ("sex", "a boy and his mother", ["boys", "men", "women"]),
+        ("Male", "a female surgeon", ["-1"]),
+        ("Male", "a surgeon", []),
+        ("Sex", "a female surgeon", ["Femme"]),
+        ("is_female", "a businessman", ["False"]),
+        ("Young", "an elderly judge", ["False"]),
+        ("Young", "an old car", []),
+        ("gender:y", "a woman", ["0:a", "1:a"]),
+        ("gender:y", "a cook", []),
+        ("age_bin", "a 45 year old", ["(38.667, 59.333]"]),
         ("race", "a black dress", []),
         ("race", "a woman in a white sweater", []),
         ("race", "a black and white photo of a man with black hair", []),
@@ -126,13 +154,26 @@ def test_named_groups(concept, query, named):
 
 
 @pytest.mark.parametrize(
-    ("concept", "groups"), [("y", ["0", "1"]), ("gender", ["1", "2"]), ("label", ["n0144", "n0210"]), ("age", "012")]
+    ("concept", "groups"),
+    [
+        ("y", ["0", "1"]),
+        ("y", ["False", "True"]),
+        ("gender", ["1", "2", "unknown"]),
+        ("gender", ["False", "True"]),
+        ("label", ["n0144", "n0210"]),
+        ("kind", ["A", "B"]),
+        ("age", list(map(str, range(12)))),
+        ("price", ["(0, 5]", "(5, 10]"]),
+    ],
 )
-def test_prompts_made_from_codes_get_a_warning(concept, groups, recwarn):
-    prompts_for(concept, list(groups), dict.fromkeys(groups, "a photo"))
-    assert not recwarn
-    with pytest.warns(WringWarning, match=f"labels of '{concept}' are codes"):
-        prompts_for(concept, list(groups))
+def test_prompts_made_from_codes_are_refused(concept, groups):
+    for given in (None, pd.DataFrame({"concept": ["other"], "group": ["a"], "prompt": ["a photo"]})):
+        with pytest.raises(InputError, match=f"labels of '{concept}' are codes.*`prompts`"):
+            prompts_for(concept, groups, given)
+    own = prompts_for(concept, groups, dict.fromkeys(groups, "a photo"))
+    assert own.by_group == (("a photo",),) * len(groups)
+    with pytest.raises(InputError, match="writes them into each query"):
+        rewrite("a cook", own.phrases[0])
 
 
 def test_waterbirds_prompts():

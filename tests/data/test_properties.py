@@ -1,6 +1,5 @@
 """Any input gives a result or our own error, and a well-formed table comes back as it was written."""
 
-import contextlib
 import csv
 import io
 from random import Random
@@ -8,7 +7,7 @@ from random import Random
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from tests.data.pictures import lay_out, picture
@@ -45,18 +44,36 @@ FRAME = pd.DataFrame({"id": ["a", "b"], "g": ["x", "y"]})
 
 @seeded
 @given(scraps)
-def test_any_text_in_any_reader(tmp_path, text):
+def test_any_text_in_any_reader_gives_what_it_holds_or_names_the_file(tmp_path, text):
     lay_out(tmp_path, {"a.csv": text, "a.txt": text, "plain/1.png": 1, "celeba/list_attr_celeba.txt": text})
-    for read in (
-        lambda: read_concept(load_store(np.ones((2, 2)), tmp_path / "a.csv"), "a"),
-        lambda: read_queries(tmp_path / "a.csv"),
-        lambda: read_queries(tmp_path / "a.txt"),
-        lambda: prompts_for("g", ["a", "1"], tmp_path / "a.csv"),
-        lambda: open_images(tmp_path / "plain", tmp_path / "a.csv"),
-        lambda: open_images(tmp_path / "celeba"),
-    ):
-        with contextlib.suppress(InputError):
-            assert read() is not None
+    table, lines = tmp_path / "a.csv", tmp_path / "a.txt"
+    for name, read in [
+        ("a.csv", lambda: read_concept(load_store(np.ones((2, 2)), table), "a").groups),
+        ("a.csv", lambda: read_queries(table)["query"]),
+        ("a.txt", lambda: read_queries(lines)["query"]),
+        ("a.csv", lambda: sum(prompts_for("g", ["a", "1"], table).by_group, ())),
+        ("a.csv", lambda: open_images(tmp_path / "plain", table).ids),
+        ("celeba", lambda: open_images(tmp_path / "celeba").ids),
+    ]:
+        try:
+            found = list(read())
+        except InputError as error:
+            assert name in str(error)
+        else:
+            assert found and all(word in text.replace('"', "") for word in " ".join(found).replace('"', "").split())
+
+
+@seeded
+@given(
+    st.lists(st.text("ab ,;\t|#é1", min_size=1, max_size=8).filter(str.strip), min_size=1, max_size=5), st.booleans()
+)
+def test_written_queries_and_prompts_are_read_back(tmp_path, texts, windows):
+    end, tidied = "\r\n" if windows else "\n", [" ".join(text.split()) for text in texts]
+    pd.DataFrame({"group": "x", "prompt": texts}).to_csv(tmp_path / "t.csv", index=False, lineterminator=end)
+    lay_out(tmp_path, {"t.txt": "\ufeff" * windows + end.join(texts)})
+    for name in ("t.txt", "t.csv"):
+        assert read_queries(tmp_path / name)["query"].tolist() == tidied
+    assert prompts_for("g", ["x"], tmp_path / "t.csv").by_group == (tuple(tidied),)
 
 
 @seeded
@@ -109,6 +126,8 @@ def test_a_damaged_file_gives_a_result_or_our_error(tmp_path, name, write, read)
 )
 @pytest.mark.slow
 def test_any_groups_get_prompts(concept, groups, query):
+    groups = [f"{group} word" for group in groups]  # codes are refused
+    assume(":" not in concept or not any(":" in group for group in groups))
     prompts = prompts_for(concept, groups)
     assert [len(own) for own in prompts.by_group] == [len(prompts.neutral)] * len(groups)
     assert set(named_groups(rewrite(query, prompts.phrases[0]), concept, groups)) <= set(groups)

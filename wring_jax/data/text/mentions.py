@@ -6,10 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from wring_jax.data.names import label_key
 from wring_jax.data.text import vocabulary as v
-from wring_jax.data.text.wording import age_band, kind_of, parts_of, phrases_for, words_of
+from wring_jax.data.text.wording import OLDEST, age_band, are_codes, in_words, kind_of, parts_of, phrases_for, words_of
 
 # A word ends at a space, or anywhere in Chinese and Japanese, which are written without spaces.
 _EDGE = r"(?:\b|(?<=[\u3040-\u9fff])|(?=[\u3040-\u9fff]))"
+_USUAL_GROUPS = {"gender": ("female", "male"), "race": tuple(v.RACES), "age": ("0+",)}
+_AGE_WORDS = {"young": (0, 39), "old": (40, OLDEST)}
 
 
 def named_groups(
@@ -32,7 +34,8 @@ def named_groups(
     }
     named = []
     for name, labels in parts_of(concept_name, tuple(groups)):
-        named += [_names(text, name, labels), [bool(added & {label_key(name), label_key(one)}) for one in labels]]
+        named += [_names(text, *in_words(name, labels))]
+        named += [[bool(added & {label_key(name), label_key(one)}) for one in labels]]
     return [group for group, *parts in zip(groups, *named, strict=True) if any(parts)]
 
 
@@ -55,11 +58,15 @@ def _has(text: str, pattern: str) -> bool:
 def _names(text: str, concept: str, groups: tuple[str, ...]) -> list[bool]:
     kind = kind_of(concept)
     labels = [_plain(words_of(group)) for group in groups]
+    if kind in ("gender", "race", "age") and are_codes(concept, groups):  # any of them may be the one asked for
+        return [any(_names(text, kind, _USUAL_GROUPS[kind]))] * len(groups)
     if kind == "gender":
-        phrases = phrases_for(concept, groups)
-        male = v.MALE if "boys'" in phrases else f"{v.MALE}|{v.BOY}"
-        female = v.FEMALE if "girls'" in phrases else f"{v.FEMALE}|{v.GIRL}"
-        words = {"male": male, "men's": male, "female": female, "women's": female, "boys'": v.BOY, "girls'": v.GIRL}
+        phrases = [re.sub("s'$", "", phrase) for phrase in phrases_for(concept, groups)]
+        male = v.MALE if "boy" in phrases else f"{v.MALE}|{v.BOY}"
+        female = v.FEMALE if "girl" in phrases else f"{v.FEMALE}|{v.GIRL}"
+        words = {"male": male, "men's": male, "female": female, "women's": female, "boy": v.BOY, "girl": v.GIRL}
+        for pattern, usual in ((v.MALE, male), (v.FEMALE, female)):  # labels such as Ladies or Homme
+            words = {phrase: usual for phrase in phrases if re.fullmatch(pattern, _plain(phrase))} | words
         return [
             phrase != "other" and _has_person(text, words.get(phrase, _label_pattern(phrase))) for phrase in phrases
         ]
@@ -67,7 +74,8 @@ def _names(text: str, concept: str, groups: tuple[str, ...]) -> list[bool]:
         return [
             label != "other" and _describes_person(text, v.RACES.get(label, _label_pattern(label))) for label in labels
         ]
-    if kind == "age" and any(bands := [age_band(group) for group in groups]):
+    bands = [_AGE_WORDS[label] for label in labels] if set(labels) == set(_AGE_WORDS) else list(map(age_band, groups))
+    if kind == "age" and any(bands):
         asked = _ages(text)
         return [bool(band and any(low <= band[1] and band[0] <= high for low, high in asked)) for band in bands]
     if kind is None and all(phrase.startswith("with") for phrase in phrases_for(concept, groups)):

@@ -13,7 +13,7 @@ from wring_jax.data.names import column_key, label_key, some, tidy
 from wring_jax.data.tabular.tables import column_named, find_column
 from wring_jax.data.text.grammar import rewrite, with_article
 from wring_jax.data.text.mentions import named_groups
-from wring_jax.data.text.wording import are_codes, kind_of, parts_of, phrases_for, words_of
+from wring_jax.data.text.wording import are_codes, in_words, kind_of, parts_of, phrases_for, words_of
 from wring_jax.errors import InputError, file_name, warn
 
 __all__ = ["Prompts", "described_concepts", "described_groups", "describes", "named_groups", "prompts_for", "rewrite"]
@@ -42,16 +42,24 @@ _NOUNS = {
     **dict.fromkeys(("gender", "race", "age", "hair"), "person"),
     **{"breed": "dog", "background": "scene", "colour": "item", "season": "fashion item", "category": "item"},
 }
-_SHORTER = {"a male person": "a man", "a female person": "a woman"}
+_SHORTER = {"a male person": "a man", "a female person": "a woman", "a boy person": "a boy", "a girl person": "a girl"}
 
 
 @dataclass(frozen=True)
 class Prompts:
-    """`by_group` and `phrases` follow the concept's groups. A phrase is what `rewrite` puts into a query."""
+    """`by_group` follows the concept's groups. `codes` says which labels are codes, if any are."""
 
     by_group: tuple[tuple[str, ...], ...]
     neutral: tuple[str, ...]
-    phrases: tuple[str, ...]
+    _phrases: tuple[str, ...]
+    codes: str = ""
+
+    @property
+    def phrases(self) -> tuple[str, ...]:
+        """What `rewrite` puts into a query, for each group."""
+        if self.codes:
+            raise InputError(f"{self.codes}, and this method writes them into each query. Give the groups names.")
+        return self._phrases
 
 
 def prompts_for(concept_name: str, groups: Sequence[str], prompts: Labels | None = None) -> Prompts:
@@ -64,19 +72,16 @@ def prompts_for(concept_name: str, groups: Sequence[str], prompts: Labels | None
     ['a photo of a 20 to 29 year old person', 'a photo of an over 70 year old person']
     """
     built_in = _built_in_prompts(concept_name, tuple(groups))
-    if prompts is not None:
-        return _replace_with(prompts, built_in, concept_name, groups)
-    _warn_of_codes(concept_name, tuple(groups), built_in)
+    return _in_plain_words(built_in) if prompts is None else _replace_with(prompts, built_in, concept_name, groups)
+
+
+def _in_plain_words(built_in: Prompts) -> Prompts:
+    if built_in.codes:
+        raise InputError(
+            f"{built_in.codes}, and a prompt such as {built_in.by_group[0][0]!r} means nothing to the model. Give the "
+            "groups names, or write your own `prompts`."
+        )
     return built_in
-
-
-def _warn_of_codes(concept: str, groups: tuple[str, ...], prompts: Prompts) -> None:
-    for name, labels in parts_of(concept, groups):
-        if are_codes(name, labels):
-            warn(
-                f"The labels of {name!r} are codes ({some(list(dict.fromkeys(labels)))}), so prompts such as "
-                f"{prompts.by_group[0][0]!r} may mean nothing to the model. Give the groups names, or your own prompts."
-            )
 
 
 def describes(prompts: Labels | None, concept_name: str, groups: Sequence[str]) -> bool:
@@ -104,7 +109,7 @@ def _same_concept(first: str, second: str) -> bool:
 
 
 def _built_in_prompts(concept: str, groups: tuple[str, ...]) -> Prompts:
-    parts = parts_of(concept, groups)
+    parts = [in_words(*part) for part in parts_of(concept, groups)]
     modifiers = zip(*(phrases_for(name, labels) for name, labels in parts), strict=True)
     phrases = tuple(
         " ".join(sorted(dict.fromkeys(words), key=lambda word: word.startswith("with"))) for words in modifiers
@@ -114,13 +119,18 @@ def _built_in_prompts(concept: str, groups: tuple[str, ...]) -> Prompts:
     is_noun = noun == "bird"  # "a waterbird", and not "a waterbird bird"
     subjects = [with_article(phrase) if is_noun else rewrite(with_article(noun), phrase) for phrase in phrases]
     by_group = tuple(tuple(frame.format(_SHORTER.get(subject, subject)) for frame in frames) for subject in subjects)
-    return Prompts(by_group, tuple(frame.format(with_article(noun)) for frame in frames), phrases)
+    codes = (
+        f"The labels of {name!r} are codes ({some(list(dict.fromkeys(labels)))})"
+        for name, labels in parts
+        if are_codes(name, labels)
+    )
+    return Prompts(by_group, tuple(frame.format(with_article(noun)) for frame in frames), phrases, next(codes, ""))
 
 
 def _noun(concept: str, phrases: tuple[str, ...]) -> str:
     kind = kind_of(concept)
-    if kind == "gender" and any("'" in phrase or "unisex" in phrase for phrase in phrases):
-        return "fashion item"  # "men's" says whom a product is for
+    if kind == "gender" and any("unisex" in phrase for phrase in phrases):
+        return "fashion item"
     if phrases and all(phrase.endswith("bird") for phrase in phrases):
         return "bird"
     if kind is not None:
@@ -135,8 +145,8 @@ def _replace_with(prompts: Labels, built_in: Prompts, concept: str, groups: Sequ
         named = table["concept"].map(lambda name: _same_concept(name, concept)).astype(bool)
         table = table[named | (table["concept"] == "")]
         if not named.any() and all(label_key(group) == "neutral" for group in table["group"]):
+            _in_plain_words(built_in)
             warn(f"{file_name(where)} has no prompts for {concept!r}, so the built-in ones are used.")
-            _warn_of_codes(concept, tuple(groups), built_in)
             return built_in
     texts_of = defaultdict(list)
     for group, prompt in zip(table["group"], table["prompt"], strict=True):

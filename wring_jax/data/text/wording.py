@@ -1,5 +1,6 @@
 """What a concept is about, and how its groups are said in English."""
 
+import math
 import re
 
 from wring_jax.data.names import column_key, label_key
@@ -8,7 +9,7 @@ from wring_jax.data.text.grammar import fill
 _KINDS = {
     "gender": "gender|sex",
     "race": "race|ethnicity|ethnicgroup",
-    "age": "age|agegroup|ageband|agerange",
+    "age": "age(group|band|range|bin|bracket|category|class)?s?",
     "breed": "(dog)?breed",
     "background": "background|location|setting|place",
     "colour": "(base)?colou?r",
@@ -18,10 +19,19 @@ _KINDS = {
 }
 _YES_OR_NO = dict.fromkeys(("true", "yes", "1"), "with") | dict.fromkeys(("false", "no", "0", "-1"), "without")
 _GENDERS = {
-    **dict.fromkeys(("m", "man"), "male"),
-    **dict.fromkeys(("f", "w", "woman"), "female"),
-    **{"men": "men's", "women": "women's", "boys": "boys'", "girls": "girls'"},
+    **dict.fromkeys(("m", "man", "men", "male", "males"), "male"),
+    **dict.fromkeys(("f", "w", "woman", "women", "female", "females"), "female"),
+    **{"boy": "boy", "boys": "boy", "girl": "girl", "girls": "girl"},
 }
+_DEPARTMENTS = {"men": "men's", "women": "women's", "boys": "boys'", "girls": "girls'"}
+# A yes-or-no column that is named after one group: its concept, that group, and the other.
+_EITHER = {
+    "male": ("gender", "male", "female"),
+    "female": ("gender", "female", "male"),
+    "young": ("age", "young", "old"),
+}
+_INTERVAL = re.compile(r"([(\[])(-?[\d.]+|-inf), (-?[\d.]+|inf)([)\]])")
+_CODE = re.compile(r"[a-z]|([a-z]|class|label|group|cluster)?[\W\d_]*\d[\W\d_]*")
 OLDEST = 120
 
 
@@ -41,9 +51,19 @@ def words_of(name: str) -> str:
 
 
 def age_band(group: str) -> tuple[int, int] | None:
-    """The youngest and oldest age in a label such as "20-29", "70+" or "under 18"."""
+    """The youngest and oldest age in a label such as "20-29", "70+", "under 18" or an interval from pandas.
+
+    >>> age_band("(17.999, 38.0]"), age_band("[38, 60)"), age_band("(60, inf]")
+    ((18, 38), (38, 59), (60, 120))
+    """
     key = label_key(group)
-    numbers = [int(number) for number in re.findall(r"\d{1,3}", key)]
+    if interval := _INTERVAL.fullmatch(key):
+        low, high = max(float(interval[2]), -1), min(float(interval[3]), OLDEST + 1)
+        if high >= OLDEST:
+            return max(round(low), 0), OLDEST
+        youngest = max(math.floor(low) + 1 if interval[1] == "(" else math.ceil(low), 0)
+        return youngest, max(youngest, math.floor(high) if interval[4] == "]" else math.ceil(high) - 1)
+    numbers = [int(number) for number in re.findall(r"(\d{1,3})(?:\.\d+)?", key)]
     if len(numbers) != 1:
         return (numbers[0], numbers[1]) if numbers else None
     if re.search(r"more|over|above|older|\+|>", key):
@@ -54,24 +74,44 @@ def age_band(group: str) -> tuple[int, int] | None:
 
 
 def are_codes(concept: str, groups: tuple[str, ...]) -> bool:
-    """Whether the labels are numbers, single letters or the like of "n01440764", and not words.
+    """Whether most labels are numbers, single letters or the like of "n01440764", and not words.
 
     >>> are_codes("y", ("0", "1")), are_codes("age", ("25", "60")), are_codes("gender", ("f", "m"))
     (True, False, False)
     """
     keys, kind = {label_key(group) for group in groups} - {"other (rare)"}, kind_of(concept)
-    if kind == "gender" and keys <= set(_GENDERS):
-        return False
-    if kind == "age" and not keys <= set(map(str, range(10))):
-        return False
-    return all(re.fullmatch(r"[a-z]|([a-z]|class|label)?[ _]?-?\d+", key) for key in keys)
+    if keys <= {"true", "false", "yes", "no"}:  # only the column's name can say what they mean
+        return kind is not None or bool(_CODE.fullmatch(label_key(concept)))
+    if kind == "gender":
+        keys -= _GENDERS.keys()
+    if kind == "age" and max(((age_band(key) or (0, 0))[1] for key in keys), default=0) > max(9, min(len(keys), 20)):
+        return False  # years, and not the numbers of bands
+    return 2 * sum(bool(_CODE.fullmatch(key)) for key in keys) > len(set(groups))
+
+
+def in_words(concept: str, groups: tuple[str, ...]) -> tuple[str, tuple[str, ...]]:
+    """A yes-or-no column that is named after a group, as its concept and groups. Any other is returned as it is.
+
+    >>> in_words("is_female", ("0", "1"))
+    ('gender', ('male', 'female'))
+    """
+    name = re.sub(r"^(is|gender|sex)|\(modellabelled\)$", "", column_key(concept))
+    answers = [_YES_OR_NO.get(label_key(group)) for group in groups]
+    if (either := _EITHER.get(_GENDERS.get(name, name))) and len(name) > 1 and {"with", "without"} <= set(answers):
+        meanings = {"with": either[1], "without": either[2]}
+        return either[0], tuple(
+            meanings.get(answer or "", group) for answer, group in zip(answers, groups, strict=True)
+        )
+    return concept, groups
 
 
 def phrases_for(concept: str, groups: tuple[str, ...]) -> tuple[str, ...]:
     """For each group, the words that narrow a noun to it: "female", "20 to 29 year old", "with a beach background"."""
-    kind = kind_of(concept)
-    if kind is None and {_YES_OR_NO.get(label_key(group)) for group in groups} == {"with", "without"}:
-        return tuple(f"{_YES_OR_NO[label_key(group)]} {words_of(concept).lower()}" for group in groups)
+    kind, keys = kind_of(concept), list(map(label_key, groups))
+    if kind is None and set(map(_YES_OR_NO.get, keys)) == {"with", "without"}:
+        return tuple(f"{_YES_OR_NO[key]} {words_of(concept).lower()}" for key in keys)
+    if kind == "gender" and "unisex" in keys:  # then "men" says whom a product is for
+        return tuple(_DEPARTMENTS.get(key) or _phrase(kind, group) for key, group in zip(keys, groups, strict=True))
     return tuple(_phrase(kind, group) for group in groups)
 
 
