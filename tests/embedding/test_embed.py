@@ -30,7 +30,8 @@ def test_a_folder_with_labels_becomes_a_store_in_the_labels_order(wring, photos,
     store = load_store(out)
     assert store.ids.tolist() == names[:10]
     assert store.labels["colour"].tolist()[:4] == ["red", "blue", "grey", "red"]
-    assert (store.model, store.revision, store.kind) == (str(model), load_encoder(model).revision, "images")
+    revision = f"{load_encoder(model).revision}~{load_encoder(model).image_digest}"
+    assert (store.model, store.revision, store.kind) == (str(model), revision, "images")
     assert_embeds(store, photos, model)
 
 

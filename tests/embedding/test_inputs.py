@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from tests.encoders.tiny import write_tiny_checkpoint
 from wring_jax.data.store import load_store
@@ -11,7 +12,7 @@ from wring_jax.embedding.inputs import as_gallery, as_queries, model_of
 from wring_jax.embedding.pipeline import embed
 from wring_jax.embedding.texts import embed_texts
 from wring_jax.encoders import DEFAULT_MODEL
-from wring_jax.errors import InputError, WringWarning
+from wring_jax.errors import InputError
 
 VECTORS = np.random.default_rng(0).normal(size=(3, 16)).astype("float32")
 BARE = load_store(VECTORS)
@@ -50,8 +51,14 @@ def test_bare_queries_are_named_by_the_text_beside_them_or_numbered(tmp_path):
     assert as_queries(path, BARE).ids.tolist() == ["a", "b", "c"]
     assert as_queries(load_store(path), BARE).ids.tolist() == ["a", "b", "c"]
     path.with_suffix(".txt").write_text("a\nb\n")
-    with pytest.warns(WringWarning, match="numbered"):
-        assert as_queries(path, BARE).ids.tolist() == numbered
+    with pytest.raises(InputError, match=r"queries\.txt has 2 queries, and names the 3 rows"):
+        as_queries(path, BARE)
+
+
+def test_text_for_a_gallery_of_no_known_model_is_refused(model):
+    with pytest.raises(InputError, match=r"names no model.*`model`"):
+        as_queries(["a hat"], BARE)
+    np.testing.assert_array_equal(as_queries(["a hat"], BARE, model=model).embeddings, embed_texts(["a hat"], model))
 
 
 @pytest.mark.parametrize(
@@ -85,6 +92,27 @@ def test_the_same_weights_elsewhere_are_the_same_model_until_they_change(gallery
     write_tiny_checkpoint(copy, seed=1)
     with pytest.raises(InputError, match="with other weights"):
         as_queries(["a hat"], moved)
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+def test_another_text_tower_may_search_the_same_images(gallery, model, tmp_path, recorded):
+    def tuned(layer):
+        folder = shutil.copytree(model, tmp_path / layer)
+        tensors = load_file(folder / "model.safetensors")
+        save_file(tensors | {f"{layer}.weight": -tensors[f"{layer}.weight"]}, folder / "model.safetensors")
+        return folder
+
+    # An earlier release recorded no digest of the tower, and then the model's own files must be at hand.
+    images = replace(gallery, **({"model": "gone/away"} if recorded else {"revision": gallery.revision.split("~")[0]}))
+    text_only = tuned("text_projection")
+    for queries in (
+        as_queries(["a hat"], images, model=text_only),
+        as_queries(embed(["a hat"], model=text_only), images),
+    ):
+        np.testing.assert_allclose(queries.embeddings, -embed_texts(["a hat"], model), atol=1e-6)
+    for searched, other in [(images, tuned("visual_projection")), (embed(["a cook"], model=model), text_only)]:
+        with pytest.raises(InputError, match="two models cannot be compared"):
+            as_queries(["a hat"], searched, model=other)
 
 
 def test_the_model_is_the_named_one_then_the_gallerys_then_the_default(gallery, model):

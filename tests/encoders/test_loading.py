@@ -68,6 +68,9 @@ def test_only_the_needed_tower_loads_and_old_position_ids_are_ignored(folder):
         ("preprocessor_config.json", {}, "has no preprocessor_config.json"),
         ("config.json", {}, "config.json is missing"),
         (None, {"config.json": '{"model_type": "bert"}'}, "is a 'bert' model"),
+        ("config.json", {"open_clip_config.json": "{}"}, "open_clip's format"),
+        (None, {"config.json": '{"architecture": "vit"}', "open_clip_config.json": "{}"}, "open_clip's format"),
+        ("model.safetensors", {"open_clip_model.safetensors": ""}, "open_clip's format"),
     ],
 )
 def test_a_broken_folder_is_refused(folder, removed, written, message):
@@ -88,6 +91,22 @@ def test_an_overlong_text_keeps_its_end_token_and_warns(tmp_path, family):
     assert tokens[1, -1] == tokens[0, -1] != tokens[0, -2]
     with pytest.warns(WringWarning, match=f"1 text is longer than the model's {CONTEXT} tokens"):
         encoder.texts([fitting, fitting + "a" * 50])
+
+
+@pytest.mark.parametrize("end_token", [2, 49407])
+def test_clip_pools_at_the_tokenizers_end_token_whatever_is_added(folder, tmp_path, end_token):
+    """Renaming a token changes nothing, so the unchanged model gives the right value."""
+    added = shutil.copytree(folder, tmp_path / "added")
+    vocabulary, config = (json.loads((added / name).read_text()) for name in ("vocab.json", "config.json"))
+    (added / "added_tokens.json").write_text(json.dumps({"<new>": len(vocabulary)}))
+    config["text_config"] |= {"eos_token_id": end_token, "vocab_size": len(vocabulary) + 1}
+    (added / "config.json").write_text(json.dumps(config))
+    name = "text_model.embeddings.token_embedding.weight"
+    edit_weights(
+        added, lambda tensors: tensors.update({name: tensors[name][[*range(len(vocabulary)), vocabulary["x</w>"]]]})
+    )
+    expected = load_encoder(folder).texts(["x a cook", "a judge"])
+    np.testing.assert_allclose(load_encoder(added).texts(["<new> a cook", "a judge"]), expected, atol=1e-6)
 
 
 def test_text_that_siglip_reduces_to_nothing_warns(tmp_path):

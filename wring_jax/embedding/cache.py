@@ -16,6 +16,8 @@ from wring_jax.files import cache_folder
 
 # Raise it when decoding, preprocessing or a tower changes its results. Each version has its own file.
 _VERSION = 1
+# Or raise that of one kind of input, which leaves the others in use.
+_KIND_VERSIONS = {"text": " 2"}
 _LOCK_SECONDS = 120
 
 
@@ -50,7 +52,8 @@ def open_cache(encoder: Encoder | SentenceEncoder, kind: str) -> Iterator[Cache]
     try:
         with closing(sqlite3.connect(path, timeout=_LOCK_SECONDS, check_same_thread=False)) as database:
             database.execute("CREATE TABLE IF NOT EXISTS embeddings (key BLOB PRIMARY KEY, vector BLOB, note TEXT)")
-            yield Cache(database, f"{encoder.checkpoint.content} {encoder.dtype} {kind}\n")
+            scope = f"{encoder.checkpoint.content} {encoder.dtype} {kind}{_KIND_VERSIONS.get(kind, '')}\n"
+            yield Cache(database, scope)
     except sqlite3.OperationalError as error:
         raise InputError(
             f"{path}: the embedding cache cannot be written ({error}). Finished work is kept: free some space or set "

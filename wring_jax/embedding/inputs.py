@@ -14,9 +14,10 @@ from wring_jax.data.tabular.tables import column_named
 from wring_jax.data.text.queries import QUERY_COLUMNS, one_or_many, read_queries
 from wring_jax.embedding.pipeline import QueryTexts, embed, embed_queries
 from wring_jax.encoders import DEFAULT_MODEL, Model
-from wring_jax.encoders.checkpoint import checkpoint_at_hand, weights_digest
+from wring_jax.encoders.checkpoint import IMAGE_TOWER, SENTENCE, checkpoint_at_hand, weights_digest
+from wring_jax.encoders.loading import load_encoder
 from wring_jax.encoders.text_only import FUNCTION, FunctionEncoder
-from wring_jax.errors import InputError, file_name, warn
+from wring_jax.errors import InputError
 
 
 def as_gallery(
@@ -59,6 +60,11 @@ def as_queries(source: Any, gallery: Store, *, model: Model | None = None, progr
         queries = source
         if model:
             model_of(queries, model)
+    elif not (model or gallery.model):
+        raise InputError(
+            f"{gallery.name} names no model, and text must be embedded with the one that made it. Name that with "
+            f"`model`, as in {DEFAULT_MODEL}."
+        )
     else:
         queries = embed_queries(source, model_of(gallery, model), progress=progress)
     if queries.model:
@@ -69,9 +75,6 @@ def as_queries(source: Any, gallery: Store, *, model: Model | None = None, progr
             f"{queries.name} has {width} dimensions{f' (from {queries.model})' if queries.model else ''}, and "
             f"{gallery.name} has {wanted}. Embed both with the same model; `model` names the one for text."
         )
-    if not (isinstance(source, Store) or model or gallery.model):
-        name = file_name(gallery.name)
-        warn(f"{name} names no model, so {DEFAULT_MODEL} embedded the text. Pass `model` if it is another's.")
     return queries
 
 
@@ -121,11 +124,28 @@ def _refuse_other_model(store: Store, model: str, revision: str | None, role: st
         else (store.model.casefold() == model.casefold())
     ):
         return
+    tower = _image_tower(store.model, store.revision) if store.kind == "images" or _recorded(store.revision) else None
+    if tower and tower == _image_tower(model, revision):  # only the text tower was tuned or edited
+        return
     other = f"{model} with other weights" if model == store.model else model
     raise InputError(
         f"{store.name} was embedded with {store.model}, but {role} {other}. Embeddings from two models cannot be "
         "compared: embed both with the same one."
     )
+
+
+def _recorded(revision: str | None) -> str:
+    return (revision or "").partition(IMAGE_TOWER)[2]
+
+
+def _image_tower(model: str, revision: str | None) -> str | None:
+    """The digest of a model's image tower: as recorded, or else from its files, if those are at hand and unchanged."""
+    if _recorded(revision):
+        return _recorded(revision)
+    checkpoint = checkpoint_at_hand(model)
+    if checkpoint and checkpoint.family != SENTENCE and weights_digest(checkpoint.revision) == weights_digest(revision):
+        return load_encoder(model).image_digest
+    return None
 
 
 def _named(queries: Store) -> Store:
@@ -138,7 +158,10 @@ def _named(queries: Store) -> Store:
         return replace(queries, ids=as_ids(queries.labels[column]))
     if Path(queries.name).is_file() and (beside := Path(queries.name).with_suffix(".txt")).is_file():
         texts = read_queries(beside)["query"].tolist()
-        if len(texts) == len(queries):
-            return replace(queries, ids=np.array(texts))
-        warn(f"{beside.name} has {len(texts):,} queries for {len(queries):,} embeddings, so the queries are numbered.")
+        if len(texts) != len(queries):
+            raise InputError(
+                f"{beside} has {len(texts):,} queries, and names the {len(queries):,} rows of {queries.name}. Give it "
+                "a line for each row; or, if it is not their text, rename it."
+            )
+        return replace(queries, ids=np.array(texts))
     return replace(queries, ids=np.array([f"query {row + 1}" for row in range(len(queries))]))

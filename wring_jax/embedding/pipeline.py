@@ -15,6 +15,7 @@ from wring_jax.data.text.documents import open_documents
 from wring_jax.data.text.queries import is_image_list, is_query_source, read_queries
 from wring_jax.embedding.texts import text_embeddings
 from wring_jax.encoders import DEFAULT_MODEL, Model
+from wring_jax.encoders.checkpoint import IMAGE_TOWER
 from wring_jax.encoders.loading import load_encoder, load_text_encoder
 from wring_jax.errors import InputError, file_name, warn
 
@@ -80,7 +81,8 @@ def embed(
         warn(f"{file_name(images.name)}: {count}, and were left out.{listed}")
         embeddings = embeddings[kept]
     table = images.labels.iloc[kept].reset_index(drop=True)
-    store = Store(images.ids[kept], embeddings, table, encoder.name, encoder.revision, "images", images.source)
+    revision = f"{encoder.revision}{IMAGE_TOWER}{encoder.image_digest}"
+    store = Store(images.ids[kept], embeddings, table, encoder.name, revision, "images", images.source)
     return replace(store, name=images.name, matched=images.matched)
 
 

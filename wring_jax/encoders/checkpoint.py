@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -41,6 +41,8 @@ _MODULE_SETTINGS = ("sentence_*_config.json", "config_sentence_transformers.json
 _PART_SETTINGS = ("*.json", "*.txt", "*.model")
 _PART_FOLDERS = "*[0-9]_*"  # on the Hub, where * also matches a slash: 1_Pooling, or a Router's query_0_Dense
 SENTENCE = "sentence-transformers"
+IMAGE_TOWER = "~"  # in the revision of a store of images, the digest of that tower follows it
+_OPEN_CLIP = "open_clip_config.json"
 _SETTLED_NANOSECONDS = 2_000_000_000
 
 
@@ -70,6 +72,10 @@ def find_checkpoint(model: str | Path) -> Checkpoint:
     """A local folder, or else a Hugging Face model, which is downloaded if this machine lacks it."""
     if checkpoint := checkpoint_at_hand(model):
         return checkpoint
+    if Path(model).expanduser().is_file():
+        raise InputError(
+            f"{model} is one file, as open_clip saves, and a model is a folder in transformers' format. Give that."
+        )
     folder = _download(str(model))
     return _describe(str(model), folder, origin=folder.name)
 
@@ -121,7 +127,7 @@ def quiet_transformers() -> Iterator[None]:
 
 def _download(name: str) -> Path:
     parts = [f"{_PART_FOLDERS}/{pattern}" for pattern in _PART_SETTINGS]
-    folder = fetch(name, [*SETTINGS, _MODULES, *_MODULE_SETTINGS, *parts])
+    folder = fetch(name, [*SETTINGS, _MODULES, _OPEN_CLIP, *_MODULE_SETTINGS, *parts])
     family, _, root = _inspect(name, folder)  # What the small files can refuse costs no download of weights.
     inner = "" if root == folder else f"{root.name}/"
     for patterns in _DOWNLOADS[:2] if family == SENTENCE else _DOWNLOADS:
@@ -150,6 +156,8 @@ def _inspect(name: str, folder: Path) -> tuple[str, str, Path]:
     """The family, the tokenizer and the folder of the model's own files, from its small files alone."""
     root = folder / _CLIP_MODULE if (folder / _CLIP_MODULE).is_dir() else folder
     config, modular = root / "config.json", (folder / _MODULES).is_file()
+    if not modular and not (config.is_file() and b'"model_type"' in config.read_bytes()):
+        _refuse_open_clip(name, folder)
     family = SENTENCE if modular and not config.is_file() else str(_json_field(config, "model_type"))
     if family not in ("clip", "siglip"):
         if not modular:
@@ -166,6 +174,14 @@ def _inspect(name: str, folder: Path) -> tuple[str, str, Path]:
         if not any(all((root / file).is_file() for file in files) for files in options):
             raise InputError(f"{name} has no {options[0][0]}. Copy all of the model's files into the folder.")
     return family, tokenizer, root
+
+
+def _refuse_open_clip(name: str, folder: Path) -> None:
+    if any(folder.glob("open_clip_*")):
+        raise InputError(
+            f"{name} is in open_clip's format, which is not read. Use a copy in transformers' format, with config.json "
+            "and model.safetensors; or embed with open_clip yourself, and give the arrays."
+        )
 
 
 def _has_gemma_tokenizer(folder: Path) -> bool:
@@ -201,6 +217,8 @@ def _json_field(path: Path, field: str) -> object:
 def _weight_files(name: str, folder: Path) -> list[Path]:
     path = next((folder / file for file, *_ in _DOWNLOADS if (folder / file).is_file()), None)
     if path is None:
+        if not (folder / "pytorch_model.bin").is_file():
+            _refuse_open_clip(name, folder)
         raise InputError(
             f"{name} has no model.safetensors or flax_model.msgpack. A pytorch_model.bin is a pickle, and is never "
             "read: convert it with transformers' AutoModel.from_pretrained(NAME).save_pretrained(FOLDER), copy the "
@@ -226,8 +244,13 @@ def _remembered_digest(path: Path) -> str:
     if status.st_size < 2**24 or time.time_ns() - status.st_ctime_ns < _SETTLED_NANOSECONDS:
         return file_digest(path)
     stamp = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}".encode()
-    memo = cache_folder("digests") / hashlib.sha256(os.fsencode(path.resolve()) + stamp).hexdigest()
+    return remembered(os.fsencode(path.resolve()) + stamp, lambda: file_digest(path))
+
+
+def remembered(key: bytes, compute: Callable[[], str]) -> str:
+    """A digest that is slow to compute, kept in the cache under `key`."""
+    memo = cache_folder("digests") / hashlib.sha256(key).hexdigest()
     if not memo.is_file():
         with atomic_write(memo) as scratch:
-            scratch.write_text(file_digest(path))
+            scratch.write_text(compute())
     return memo.read_text()

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from wring_jax.encoders import DEFAULT_MODEL, Model
-from wring_jax.encoders.checkpoint import SENTENCE, Checkpoint, find_checkpoint, quiet_transformers
+from wring_jax.encoders.checkpoint import SENTENCE, Checkpoint, find_checkpoint, quiet_transformers, remembered
 from wring_jax.encoders.text_only import FUNCTION, FunctionEncoder, SentenceEncoder
 from wring_jax.errors import InputError, choices, warn
 
@@ -88,7 +88,20 @@ class Encoder:
 
     @cached_property
     def text_tower(self) -> "RunningTower":
+        # OpenAI's configs name the wrong end token, and with added tokens it is not the largest id either.
+        self._config.text_config.eos_token_id = self._tokenizer.eos_token_id
         return self._tower("text")
+
+    @cached_property
+    def image_digest(self) -> str:
+        """Equal for two checkpoints whose image towers are equal, whatever their text towers."""
+
+        def compute() -> str:
+            from wring_jax.encoders.weights import tower_digest
+
+            return tower_digest(self.checkpoint, "vision")
+
+        return remembered(f"image tower {self.checkpoint.content}".encode(), compute)
 
     def _tower(self, side: str) -> "RunningTower":
         with _LOADING:
@@ -117,7 +130,10 @@ class Encoder:
         if self.name == _LAION_L14:
             settings = self._config.vision_config.hidden_act, {*processor.image_mean, *processor.image_std}
             if settings != ("gelu", {0.5}):
-                warn(f"open_clip runs {self.name} with gelu and a mean and spread of 0.5, but its files say otherwise.")
+                raise InputError(
+                    f"{self.name} was trained with gelu and a mean and spread of 0.5, but its files say otherwise. "
+                    "Copy them into a folder, mend config.json and preprocessor_config.json, and pass that as `model`."
+                )
         return processor
 
     def _pretrained(self, part: str) -> Any:

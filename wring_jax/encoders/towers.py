@@ -11,8 +11,6 @@ from jaxtyping import Array, Float, Int
 
 from wring_jax.encoders.blocks import Attention, Mlp, Patches, Shape, Transformer
 
-_LEGACY_END_TOKEN = 2
-
 
 def _shape(config: Any, dtype: str) -> Shape:
     return Shape(
@@ -101,8 +99,7 @@ class ClipTextTower(_TextTrunk):
         self.text_projection = shape.linear(shape.width, config.projection_dim, rngs, use_bias=False)
 
     def __call__(self, tokens: Int[Array, "batch tokens"]) -> Float[Array, "batch dim"]:
-        # OpenAI's configs name the wrong end token. Theirs is the largest id.
-        end = jnp.argmax(tokens if self.end_token == _LEGACY_END_TOKEN else tokens == self.end_token, axis=1)
+        end = jnp.argmax(tokens == self.end_token, axis=1)
         return self.text_projection(self.pooled(tokens, end, causal=True))
 
 

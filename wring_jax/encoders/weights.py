@@ -11,6 +11,7 @@ from safetensors import SafetensorError, safe_open
 
 from wring_jax.encoders.checkpoint import Checkpoint
 from wring_jax.errors import InputError
+from wring_jax.files import digest
 
 _ROOTS = {"vision": ("vision_model", "visual_projection"), "text": ("text_model", "text_projection")}
 _NOT_IN_A_TOWER = ("logit_scale", "logit_bias", "position_ids")
@@ -19,18 +20,26 @@ _LEVELS_WE_LACK = ("vision_model", "text_model", "embeddings")
 Named = Iterator[tuple[str, np.ndarray]]
 
 
-def load_weights(abstract: nnx.Module, checkpoint: Checkpoint, side: str) -> Any:
-    """The state of `abstract`, a tower of shapes alone, holding the checkpoint's values."""
+def _tower_tensors(checkpoint: Checkpoint, side: str) -> Named:
     other = _ROOTS["text" if side == "vision" else "vision"]
 
     def wanted(name: str) -> bool:
         return name.split(".")[0] not in other and not name.endswith(_NOT_IN_A_TOWER)
 
-    tensors = {
-        ".".join(part for part in name.split(".") if part not in _LEVELS_WE_LACK): array
-        for path in checkpoint.weights
-        for name, array in _read(path, wanted)
-    }
+    for path in checkpoint.weights:
+        for name, array in _read(path, wanted):
+            yield ".".join(part for part in name.split(".") if part not in _LEVELS_WE_LACK), array
+
+
+def tower_digest(checkpoint: Checkpoint, side: str) -> str:
+    """A hash of one tower's values, which does not depend on how the files store them."""
+    tensors = _tower_tensors(checkpoint, side)
+    return digest({name: digest(np.ascontiguousarray(array, np.float32)) for name, array in tensors})[:16]
+
+
+def load_weights(abstract: nnx.Module, checkpoint: Checkpoint, side: str) -> Any:
+    """The state of `abstract`, a tower of shapes alone, holding the checkpoint's values."""
+    tensors = dict(_tower_tensors(checkpoint, side))
     state = nnx.state(abstract)
     slots = {".".join(map(str, path)): slot for path, slot in nnx.to_flat_state(state)}
     refuse = partial(_refuse, checkpoint, side)
