@@ -6,7 +6,7 @@ from uuid import UUID
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from tests.data.seeded import seeded
@@ -42,6 +42,7 @@ JOINED = {
     "zeros on the other": ({"sku": NUMBERS * 3}, {"SKU": [f"{3 * row:05}" for row in NUMBERS]}),
     "whole floats": ({"id": NUMBERS}, {"id": NUMBERS * 1.0}),
     "the same numbers under another heading": ({"id": NUMBERS + 900}, {"article": NUMBERS + 900}),
+    "thousands under another heading": ({"sku": NUMBERS + 1000}, {"article": spelt("{:,}", 1000)}),
     "two columns": ({"video": NUMBERS // 4, "frame": NUMBERS % 4}, {"video": NUMBERS // 4, "frame": NUMBERS % 4}),
     "dates": ({"taken": DAYS}, {"taken": DAYS.strftime("%Y-%m-%d")}),
     "UUIDs as bytes and text": ({"uid": [one.bytes for one in UUIDS]}, {"uid": list(map(str, UUIDS))}),
@@ -57,7 +58,6 @@ REFUSED = {
     "numbers that name nothing": ({"file": spelt("p{}.png")}, {"sku": NUMBERS + 900}),
     "times under another heading": ({"t": NUMBERS / 4 + 0.125}, {"time": NUMBERS / 4 + 0.125}),
     "dates under another heading": ({"taken": DAYS}, {"when": DAYS.strftime("%Y-%m-%dT%H:%M:%S")}),
-    "thousands under another heading": ({"sku": NUMBERS + 1000}, {"article": spelt("{:,}", 1000)}),
     "a shared column that is no key": ({"side": NUMBERS // 12}, {"side": NUMBERS // 12}),
 }
 
@@ -101,31 +101,47 @@ def test_what_could_be_a_key_and_does_not_join_is_refused(tmp_path, case):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("names", [FILES, spelt("img_{}"), sorted(spelt("{}.jpg"))])
-def test_unsorted_names_beside_a_bare_array_are_warned_of(names):
-    table = pd.DataFrame({"file": names, "g": TRUTH})
-    assert labels_of(X, table) == TRUTH
-    shuffled = table.iloc[SHUFFLE].reset_index(drop=True)
-    with pytest.warns(WringWarning, match="not sorted by 'file'"):
-        assert labels_of(X, shuffled) == shuffled["g"].tolist()
-    assert labels_of(X, shuffled, id_column="none") == shuffled["g"].tolist()
+def test_a_file_of_unsorted_names_beside_a_bare_array_is_refused(tmp_path, names):
+    (table := pd.DataFrame({"file": names, "g": TRUTH})).to_csv(path := tmp_path / "t.csv", index=False)
+    assert labels_of(X, path) == TRUTH
+    (shuffled := table.iloc[SHUFFLE].reset_index(drop=True)).to_csv(path, index=False)
+    with pytest.raises(InputError, match=r"not sorted by 'file'.*`id_column`"):
+        load_store(X, path)
+    assert labels_of(X, path, id_column="none") == labels_of(X, shuffled) == shuffled["g"].tolist()
+
+
+def shuffled_form(theirs, order, form):
+    table = pd.DataFrame({**theirs, "g": TRUTH}).iloc[order]
+    return [table, table.reset_index(drop=True), table.set_index(list(theirs))["g"]][form]
 
 
 @seeded
-@given(
-    st.permutations(range(ROWS)), st.sampled_from([*JOINED.values(), *REFUSED.values(), ({}, {})]), st.integers(0, 3)
-)
-def test_shuffled_labels_give_the_same_rows_or_a_refusal(order, case, form):
-    ours, theirs = case
-    if "side" in ours:  # rows that trade places within a side leave no trace, but for the index
-        form = 0
-    table = pd.DataFrame({**theirs, "g": TRUTH}).iloc[order]
-    if form and theirs:
-        unnamed = table.set_index(list(theirs)).rename_axis([None] * len(theirs))
-        table = [table.reset_index(drop=True), table.set_index(list(theirs))["g"], unnamed][form - 1]
-    try:
-        assert labels_of(gallery_of(ours), table) == TRUTH
-    except InputError as error:
-        assert "`id_column`" in str(error)
+@given(st.permutations(range(ROWS)), st.sampled_from(list(JOINED)), st.integers(0, 2))
+def test_a_key_joins_in_any_order(order, case, form):
+    ours, theirs = JOINED[case]
+    assert labels_of(gallery_of(ours), shuffled_form(theirs, order, form)) == TRUTH
+
+
+@seeded
+@given(st.permutations(range(ROWS)), st.sampled_from(list(REFUSED)), st.integers(0, 2))
+def test_what_does_not_join_is_refused_in_any_other_order(order, case, form):
+    assume(list(order) != sorted(order))
+    ours, theirs = REFUSED[case]
+    with pytest.raises(InputError, match="`id_column`"):
+        # Rows that trade places within a side leave no trace, but for the index.
+        load_store(gallery_of(ours), shuffled_form(theirs, order, 0 if "side" in ours else form))
+
+
+def test_an_unnamed_index_joins_only_if_its_values_can_be_nothing_but_ids():
+    def joined(case):
+        ours, theirs = JOINED[case]
+        return labels_of(gallery_of(ours), shuffled_form(theirs, SHUFFLE, 2).rename_axis([None] * len(theirs)))
+
+    for case in ("a longer path", "a shared column of any text", "zeros on one side"):
+        assert joined(case) == TRUTH
+    for case in ("whole floats", "two columns", "dates", "row numbers"):
+        with pytest.raises(InputError, match="`id_column`"):
+            joined(case)
 
 
 def test_a_key_inside_a_record_or_stored_as_bytes_is_found(tmp_path):
@@ -163,6 +179,9 @@ def test_id_column_settles_what_is_unclear():
         load_store(gallery, table)
     assert labels_of(gallery, table, id_column="photo=left") == TRUTH
     assert labels_of(gallery, table, id_column="right") == TRUTH[::-1]
+    assert labels_of(gallery, table.rename(columns={"photo": "right"})) == TRUTH[::-1]
+    with pytest.raises(InputError, match="'file' and 'twin' could each be the key"):
+        load_store(gallery_of({"name": FILES}), {"file": FILES, "twin": FILES[::-1], "g": TRUTH})
     assert load_store(gallery, id_column="Right").ids.tolist() == FILES[::-1]
     with pytest.raises(InputError, match="no column 'foto'"):
         load_store(gallery, table, id_column="foto")
@@ -174,7 +193,8 @@ def test_a_tiny_table_and_repeated_paths_do_not_slip_into_row_order():
     with pytest.raises(InputError, match="in another order"):
         load_store(gallery, {"who": list("cab"), "g": list("zxy")})
     with pytest.raises(InputError, match="more than one row"):
-        load_store(gallery_of({"file": FILES[:12] * 2}), {"photo": FILES[11::-1] * 2, "g": TRUTH})
+        load_store(gallery_of({"file": FILES[:12] * 2}), {"photo": FILES[11::-1] * 2, "g": NUMBERS})
+    assert labels_of(gallery_of({"file": FILES[:12] * 2}), {"photo": FILES[11::-1] * 2, "g": TRUTH[::-1]}) == TRUTH
 
 
 def test_names_outweigh_numbers_that_were_given_after_a_shuffle():

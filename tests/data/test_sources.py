@@ -68,7 +68,7 @@ def test_celebas_attribute_file_labels_any_folder_or_array(tmp_path):
     lay_out(tmp_path, {"attributes.txt": "2\nBlond_Hair Male \n000002.jpg  1 -1\n000001.jpg -1  1\n"})
     images = open_images(tmp_path / "faces", tmp_path / "attributes.txt")
     assert numbers(images) == [2, 1]
-    for labels in (images.labels, load_store(np.eye(2), tmp_path / "attributes.txt").labels):
+    for labels in (images.labels, load_store(np.eye(2), tmp_path / "attributes.txt", id_column="none").labels):
         assert labels[["gender", "hair"]].to_numpy().tolist() == [["female", "blond"], ["male", "not blond"]]
 
 

@@ -1,26 +1,29 @@
-"""The one rule for giving rows their labels: join on anything that could identify a row, or refuse."""
+"""The one rule for giving rows their labels. One key joins, none means row order, and anything else is refused."""
 
+import os
 import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import pairwise, product
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Int
 
 from wring_jax.data.keys import (
     FEW,
+    NONE,
     KeyColumn,
-    Match,
+    common_codes,
     find_key,
     id_column_of,
     is_id_name,
     is_index_name,
-    is_text_as_bytes,
     key_columns,
 )
 from wring_jax.data.labels import Labels, as_ids, labels_name, read_labels, without_bookkeeping
-from wring_jax.data.names import column_key, label_key, natural_key, some
+from wring_jax.data.names import column_key, natural_key, some
 from wring_jax.data.tabular.tables import column_named, find_column
 from wring_jax.errors import InputError, file_name, warn
 
@@ -28,9 +31,6 @@ BY_ORDER_AS_ASKED = "Labels were matched by row order, as asked."
 
 _ORDER_WORDS = ("none", "order", "roworder")
 _IF_IN_ORDER = "if the rows are in the same order, set `id_column` to 'none'"
-# Leading zeros, commas between thousands, what stands between a date and its time, and midnight.
-_PADDING = re.compile(r"^0+(?=\d+$)|(?<=\d),(?=\d{3}(,|$))|(?<=\d{4}-\d\d-\d\d)[ t](00:00:00$)?")
-_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _KEY_NAME = re.compile(r"(?i:(^|[^a-z])(u?u?id|key|sku))$|[a-z](Id|ID)$")
 _ROW_NUMBER = re.compile(r"row(number|num|no|id|idx|index)?|embedding(row|idx|index)")
 
@@ -53,10 +53,13 @@ class Joined(NamedTuple):
     ids: np.ndarray | None
 
 
-class _Pairing(NamedTuple):
-    table_rows: np.ndarray  # for each row, its row of the table or -1
-    keys: list[str]
+class _Key(NamedTuple):
+    """Numbers that are equal for a row of the table and the gallery's rows that it names. A negative one names none."""
+
+    columns: list[str]
     how: str
+    of_table: Int[np.ndarray, " table"]
+    of_gallery: Int[np.ndarray, " rows"]
 
 
 def asks_for_order(id_column: str | None) -> bool:
@@ -70,25 +73,45 @@ def join_labels(rows: Rows, labels: Labels, id_column: str | None = None) -> Joi
     """
     where, table, count = labels_name(labels), read_labels(labels), len(rows.labels)
     by_order = asks_for_order(id_column) and id_column not in table
-    pairing = None if by_order else _pair(rows, table, where, id_column)
-    if pairing is None:
+    key = None if by_order else _Sides(rows, table, where, id_column).key()
+    if key is None:
         table = table if len(table) == count else _in_order(labels, count, rows.name)
-        if id_column is None:
-            _warn_unsorted_names(table, where, rows.name)
+        if id_column is None and isinstance(labels, str | os.PathLike):
+            _refuse_unsorted_names(table, where, rows.name)
         why = "they have no column of ids" if _gallery_keys(rows) else f"{file_name(rows.name)} has no ids"
         matched = BY_ORDER_AS_ASKED if by_order else f"Labels were matched by row order, since {why}."
     else:
-        labelled = pairing.table_rows >= 0
-        if unused := len(table) - np.count_nonzero(np.bincount(pairing.table_rows[labelled])):
+        table_rows = _merge(key, table, where)
+        if unused := np.count_nonzero((key.of_table < 0) | ~np.isin(key.of_table, key.of_gallery)):
             warn(f"{file_name(where)}: {unused:,} rows name nothing in {file_name(rows.name)}, and are not used.")
-        table = table.drop(columns=pairing.keys).reindex(pairing.table_rows).reset_index(drop=True)
-        matched = f"Labels were matched {pairing.how}: {labelled.sum():,} of {count:,} rows have one."
+        table = table.drop(columns=key.columns).reindex(table_rows).reset_index(drop=True)
+        matched = f"Labels were matched {key.how}: {np.sum(table_rows >= 0):,} of {count:,} rows have one."
     ids = None
     if rows.ids is None and (column := column_named(table, id_column or "") or id_column_of(table)) is not None:
         ids, table = as_ids(table[column]), table.drop(columns=column)
     kept = [column for column in rows.labels.columns if column_named(table.columns, column) is None]
     joined = pd.concat([rows.labels[kept].reset_index(drop=True), table], axis=1)
     return Joined(without_bookkeeping(joined), matched, ids)
+
+
+def _merge(key: _Key, table: pd.DataFrame, where: str) -> Int[np.ndarray, " rows"]:
+    """For each of the gallery's rows, its row of the table, or NONE."""
+    named = pd.DataFrame({"key": key.of_table, "row": np.arange(len(table))})[key.of_table >= 0]
+    if repeated := _conflicts(table, key.columns[0], key.of_table):
+        raise InputError(
+            f"{where} has more than one row for {some(repeated)}, with different labels. Keep one row for each; or, "
+            f"{_IF_IN_ORDER}."
+        )
+    merged = pd.DataFrame({"key": key.of_gallery}).merge(named.drop_duplicates("key"), "left", validate="many_to_one")
+    return merged["row"].fillna(NONE).to_numpy(np.int64)
+
+
+def _conflicts(table: pd.DataFrame, column: str, codes: np.ndarray) -> list[str]:
+    """The cells of `column` that have one code and different labels, which only their order could tell apart."""
+    repeats = pd.Index(codes).duplicated(keep=False) & (codes >= 0)
+    labels = table.loc[repeats, [name for name in table if name != column and not is_index_name(name)]].astype(str)
+    distinct = labels.set_axis(range(labels.shape[1]), axis=1).assign(code=codes[repeats]).drop_duplicates()["code"]
+    return table.loc[distinct.index[distinct.duplicated()], column].astype(str).unique().tolist()
 
 
 def _in_order(labels: Labels, rows: int, name: str) -> pd.DataFrame:
@@ -101,18 +124,16 @@ def _in_order(labels: Labels, rows: int, name: str) -> pd.DataFrame:
     return table
 
 
-def _warn_unsorted_names(table: pd.DataFrame, where: str, other: str) -> None:
-    """Warn if the table's file names are not sorted, since files are usually embedded in sorted order."""
+def _refuse_unsorted_names(table: pd.DataFrame, where: str, other: str) -> None:
+    """Files are usually embedded in sorted order, and a table that was saved apart may have been reordered since."""
     for name, cells in key_columns(table).items():
         if (is_id_name(name) or cells.are_paths) and cells.could_identify and not cells.are_numbers:
             names = cells.text.dropna().tolist()
             if not any(all(a <= b for a, b in pairwise(map(key, names))) for key in (str, natural_key)):
-                warn(
-                    f"{file_name(where)} is not sorted by {name!r}, and there are no ids in {file_name(other)}, so "
-                    "rows are matched in order. If the embeddings are in another order, the results are wrong. "
-                    "Set `id_column` to 'none' to confirm the order."
+                raise InputError(
+                    f"{where} is not sorted by {name!r}, and {other} has no ids to join on. Sort it as the rows were "
+                    f"embedded; and then, {_IF_IN_ORDER}."
                 )
-                return
 
 
 def _gallery_keys(rows: Rows) -> dict[str, KeyColumn]:
@@ -125,68 +146,6 @@ def _is_key(name: str, cells: KeyColumn) -> bool:
     return is_id_name(name) or is_index_name(name) or cells.could_identify
 
 
-def _pair(rows: Rows, table: pd.DataFrame, where: str, id_column: str | None) -> _Pairing | None:
-    """Find each gallery row's row of the table. Returns None if they go by row order."""
-    columns, targets, count = key_columns(table), _gallery_keys(rows), len(rows.labels)
-    if id_column is not None:
-        columns, targets = _named_key(rows, table, where, id_column, columns, targets)
-    match = find_key(columns, targets, where, trusted=id_column is not None)
-    if match and match.repeats_in_step:  # another shared column may tell the repeats apart
-        with_key = rows._replace(labels=rows.labels.assign(**{match.column: match.known.text.array}))
-        if pairing := _on_shared_columns(with_key, table):
-            return pairing
-        _refuse_repeats(match.column, table, where)
-    if match:
-        return _on_key(match, rows, where, trusted=id_column is not None)
-    if id_column is None:
-        if pairing := _on_shared_columns(rows, table):
-            return pairing
-        _refuse_faulty_shared_keys(rows, table, where)
-
-    numberings = {name: cells for name, cells in columns.items() if _holds_row_numbers(name, cells, rows, id_column)}
-    if targets and not (id_column and numberings):
-        for name, cells in columns.items():
-            in_order = cells.ascending and (is_index_name(name) or cells.counts(count))
-            harmless = in_order or name in numberings or (bool(numberings) and is_index_name(name))
-            if id_column or is_id_name(name) or (_is_key(name, cells) and not harmless):
-                _refuse_unmatched(name, cells, rows, targets, where)
-    for name, cells in numberings.items():
-        return _on_row_numbers(name, cells, count, where, trusted=id_column is not None)
-    if id_column is None:
-        _refuse_reordered(rows, table, where)
-        _refuse_shuffled(columns, count, where, rows.name)
-        _refuse_shuffled(
-            {name: cells for name, cells in targets.items() if is_index_name(name)}, count, rows.name, where
-        )
-    return None
-
-
-def _named_key(
-    rows: Rows,
-    table: pd.DataFrame,
-    where: str,
-    id_column: str,
-    columns: dict[str, KeyColumn],
-    targets: dict[str, KeyColumn],
-) -> tuple[dict[str, KeyColumn], dict[str, KeyColumn]]:
-    """Narrow the table's and the gallery's candidate keys to those that `id_column` names."""
-    table_key, equals, gallery_key = (
-        (id_column, "", "") if id_column in table else map(str.strip, id_column.partition("="))
-    )
-    gallery_columns = [*targets, *rows.labels.columns]
-    target = column_named(gallery_columns, gallery_key or table_key)
-    if equals and target is None:
-        target = find_column(pd.DataFrame(columns=list(dict.fromkeys(gallery_columns))), gallery_key, rows.name)
-    if target is not None:
-        targets = {target: targets.get(target) or named_cells(rows.labels, target, rows.name)}
-    if equals or target is None or column_named(table, table_key) is not None:
-        column = find_column(table, table_key, where)
-        columns = {column: named_cells(table, column, where)}
-    elif not columns:
-        find_column(table, table_key, where)
-    return columns, targets
-
-
 def named_cells(table: pd.DataFrame, column: str, where: str) -> KeyColumn:
     """A column that the user has called the ids."""
     if (cells := KeyColumn.of(table[column])) is None:
@@ -196,179 +155,156 @@ def named_cells(table: pd.DataFrame, column: str, where: str) -> KeyColumn:
     return cells
 
 
-def _on_key(match: Match, rows: Rows, where: str, trusted: bool) -> _Pairing:
-    known, count = match.known, len(match.known)
-    shifted = match.by_number and len(match.cells) == count > match.coverage and known.counts(count)
-    if shifted and not trusted and match.cells.distinct:
-        raise InputError(
-            f"{where}: its {match.column!r} and the {match.target!r} of {rows.name} number as many rows, but not "
-            f"alike. Does one count from 1? Mend it, or set `id_column` to {match.column!r} to join them as they are."
-        )
-    if match.coverage < min(len(match.cells), count):
-        _refuse_rounded(match.column, match.cells, where)
-        _refuse_rounded(match.target, known, rows.name)
-    if match.cells.text.equals(known.text):
-        table_rows = np.arange(count)
-    else:
-        match.check(where, f"rows of {rows.name}")
-        table_rows = match.table_rows
-    other = "" if column_key(match.column) == column_key(match.target) else f" and the gallery's {match.target!r}"
-    return _Pairing(table_rows, [match.column], f"on {match.column!r}{other}{match.ignored}")
+class _Sides:
+    """A gallery and a table. `columns` are the table's candidate keys, and `targets` the gallery's."""
 
+    def __init__(self, rows: Rows, table: pd.DataFrame, where: str, id_column: str | None) -> None:
+        self.rows, self.table, self.where, self.count = rows, table, where, len(rows.labels)
+        self.columns, self.targets, self.is_named = key_columns(table), _gallery_keys(rows), id_column is not None
+        shared = {name: ours for name in table if (ours := column_named(rows.labels.columns, name)) is not None}
+        # A table that adds no column replaces those that it has.
+        self.shared = {} if len(shared) == len(table.columns) else shared
+        if id_column is not None:
+            self._narrow_to(id_column)
 
-def _shared_columns(rows: Rows, table: pd.DataFrame) -> dict[str, str]:
-    """Map the table's name of each shared column to the gallery's. Empty if the table adds no column."""
-    shared = {
-        name: gallery_name for name in table if (gallery_name := column_named(rows.labels.columns, name)) is not None
-    }
-    return {} if len(shared) == len(table.columns) else shared
+    def _narrow_to(self, id_column: str) -> None:
+        rows, table = self.rows, self.table
+        column, equals, target = (id_column, "", "") if id_column in table else map(str.strip, id_column.partition("="))
+        names = list(dict.fromkeys([*self.targets, *rows.labels.columns]))
+        found = find_column(pd.DataFrame(columns=names), target, rows.name) if equals else column_named(names, column)
+        if found is not None:
+            self.targets = {found: self.targets.get(found) or named_cells(rows.labels, found, rows.name)}
+        if equals or found is None or not self.columns or column_named(table, column) is not None:
+            column = find_column(table, column, self.where)
+            self.columns = {column: named_cells(table, column, self.where)}
 
-
-def _on_shared_columns(rows: Rows, table: pd.DataFrame) -> _Pairing | None:
-    """Join on all shared columns together, such as video and frame, if they pick one row of the table."""
-    shared = {
-        name: gallery_name for name, gallery_name in _shared_columns(rows, table).items() if not is_index_name(name)
-    }
-    if not shared:
+    def key(self) -> _Key | None:
+        """The key that joins the two, or None if nothing speaks against row order."""
+        if key := self._one_column() or (not self.is_named and self._together({})):
+            return key
+        numbered = [name for name, cells in self.columns.items() if self._holds_row_numbers(name, cells)]
+        self._refuse(self._unmatched_keys(numbered))
+        if numbered:
+            return self._row_numbers(numbered[0])
+        if not self.is_named:
+            self._refuse(self._signs_of_another_order())
         return None
-    codes = [_common_codes(table[name], rows.labels[gallery_name]) for name, gallery_name in shared.items()]
-    table_keys, gallery_keys = (pd.MultiIndex.from_arrays(side) for side in zip(*codes, strict=True))
-    if table_keys.is_unique:
-        table_rows = table_keys.get_indexer(gallery_keys)
-        if (table_rows >= 0).all() or np.isin(np.arange(len(table)), table_rows).all():
-            return _Pairing(table_rows, list(shared), f"on {' and '.join(map(repr, shared))}")
-    return None
 
+    def _one_column(self) -> _Key | None:
+        if (match := find_key(self.columns, self.targets, self.where, self.is_named)) is None:
+            return None
+        column, cells, target, known = match[:4]
+        if match.coverage < min(len(cells), self.count):
+            self._refuse_rounded({column: cells}, {target: known})
+            is_shifted = match.by_number and len(cells) == self.count and known.counts(self.count) and cells.distinct
+            if is_shifted and not self.is_named:
+                raise InputError(
+                    f"{self.where}: its {column!r} and the {target!r} of {self.rows.name} number as many rows, but not "
+                    f"alike. Does one count from 1? Mend it, or set `id_column` to {column!r} to join them as they are."
+                )
+        match.refuse_unclear(self.where, f"rows of {self.rows.name}")
+        codes = [match.positions, match.known_positions]
+        if _conflicts(self.table, column, match.positions) and (key := self._together({column: codes})):
+            return key
+        other = "" if column_key(column) == column_key(target) else f" and the gallery's {target!r}"
+        return _Key([column], f"on {column!r}{other}{match.ignored}", *codes)
 
-def _refuse_faulty_shared_keys(rows: Rows, table: pd.DataFrame, where: str) -> None:
-    """Refuse a column of both sides that is meant as a key and cannot be joined on, lest row order take its place."""
-    for name, gallery_name in _shared_columns(rows, table).items():
-        sides = [cells for side in (table[name], rows.labels[gallery_name]) if (cells := KeyColumn.of(side))]
-        if len(sides) < 2 or is_index_name(name):
-            continue
-        _refuse_rounded(name, sides[0], where)
-        _refuse_rounded(gallery_name, sides[1], rows.name)
-        table_codes, gallery_codes = _common_codes(table[name], rows.labels[gallery_name])
-        values, named_as_key = max(len(cells.names) for cells in sides), bool(_KEY_NAME.search(name))
-        if np.array_equal(table_codes, gallery_codes):
-            # Two tables that were each sorted by the column agree in it, whatever their order within a value.
-            is_grouped = np.count_nonzero(np.diff(table_codes)) < values
-            if named_as_key or (is_grouped and values > FEW):
-                _refuse_repeats(name, table, where)
-        elif named_as_key or values > max(FEW, len(table) / 20):
-            cause = "its ids repeat" if table[name].dropna().duplicated().any() else "its ids are not the same"
+    def _together(self, codes: dict[str, list[np.ndarray]]) -> _Key | None:
+        """All shared columns, such as video and frame, with any in `codes`, if they pick one row of the table."""
+        codes = {
+            name: common_codes(self.table[name], self.rows.labels[ours])
+            for name, ours in self.shared.items()
+            if not is_index_name(name)
+        } | codes
+        if not codes:
+            return None
+        both = pd.DataFrame({name: np.concatenate(sides) for name, sides in codes.items()})
+        theirs, ours = np.split(both.groupby(list(codes)).ngroup().to_numpy(), [len(self.table)])
+        if pd.Index(theirs).is_unique and (np.isin(ours, theirs).all() or np.isin(theirs, ours).all()):
+            return _Key(list(codes), f"on {' and '.join(map(repr, codes))}", theirs, ours)
+        return None
+
+    def _holds_row_numbers(self, name: str, cells: KeyColumn) -> bool:
+        """Whether the column is known to give each row's place in the gallery."""
+        numbers, count = cells.numbers, self.count
+        if numbers is None or numbers.min() < 0 or numbers.max() > count or np.ptp(numbers) >= count:
+            return False
+        # A store shows its row numbers as its ids, so a table may quote them.
+        is_quoted = self.rows.ids is not None and self.rows.id_name is None and is_id_name(name) and 0 in numbers
+        return self.is_named or bool(_ROW_NUMBER.fullmatch(column_key(name))) or (is_quoted and cells.counts(count))
+
+    def _row_numbers(self, name: str) -> _Key:
+        numbers = np.asarray(self.columns[name].numbers, np.int64)
+        first = int(numbers.max() == self.count)
+        if not (first or numbers.min() == 0 or self.is_named):
             raise InputError(
-                f"{where} shares the column {name!r} with {rows.name}, but cannot be joined on it: {cause}. Give "
-                f"each row one id, the same on both sides; or, {_IF_IN_ORDER}."
+                f"{self.where}: {name!r} could count from 0 or from 1. Count from 0, and set `id_column` to {name!r}."
             )
+        how = f"on the row numbers in {name!r}, counted from {first}"
+        return _Key([name], how, numbers - first, np.arange(self.count))
 
+    def _unmatched_keys(self, numbered: list[str]) -> Iterator[str]:
+        examples = some([f"{name!r} ({known.sample.iloc[0][:80]}, ...)" for name, known in self.targets.items()], 3)
+        for name, cells in self.columns.items() if self.targets else ():
+            counts_rows = cells.ascending and (is_index_name(name) or cells.counts(self.count))
+            is_harmless = counts_rows or (numbered and is_index_name(name)) or not _is_key(name, cells)
+            if name not in numbered and (self.is_named or is_id_name(name) or not is_harmless):
+                yield f"its column {name!r} ({cells.sample.iloc[0][:80]}, ...) does not clearly match {examples}"
 
-def _refuse_rounded(name: str, cells: KeyColumn, where: str) -> None:
-    if cells.are_rounded:
-        raise InputError(
-            f"{where}: the ids in {name!r} ({cells.sample.iloc[0]}, ...) were rounded through floats, and have lost "
-            f"their last digits. Export them again as text; or, {_IF_IN_ORDER}."
-        )
-
-
-def _refuse_repeats(name: str, table: pd.DataFrame, where: str) -> None:
-    """Refuse rows that have one id and different labels, since only their order could tell them apart."""
-    repeats = table[table[name].duplicated(keep=False) & table[name].notna()]
-    columns = [column for column in table if column == name or not is_index_name(column)]
-    ids = repeats[columns].astype(str).drop_duplicates()[name]
-    if unclear := ids[ids.duplicated()].unique().tolist():
-        raise InputError(
-            f"{where} has more than one row for {some(unclear)}: the ids in {name!r} repeat, with different labels. "
-            f"Give each row an id of its own; or, {_IF_IN_ORDER}."
-        )
-
-
-def _refuse_reordered(rows: Rows, table: pd.DataFrame, where: str) -> None:
-    """Refuse a table that has one of the gallery's columns in another order."""
-    indexes = [name for name in table if is_index_name(name) and not KeyColumn(table[name]).ascending]
-    pairs = [*_shared_columns(rows, table).items(), *product(indexes, rows.labels.columns)]
-    if len(table) == len(rows.labels) and len(rows.labels.columns):  # dates or times, say, under another heading
-        sizes = (_distinct_counts(side).items() for side in (table, rows.labels))
-        alike = [(name, gallery_name) for (name, size), (gallery_name, same) in product(*sizes) if size == same]
-        pairs += [(name, gallery_name) for name, gallery_name in alike if column_key(name) != column_key(gallery_name)]
-    if len(table) <= FEW and len(table.columns) > 1:  # too few rows for a key to stand out by its values
-        sides = (key_columns(side).items() for side in (table, rows.labels))
-        texts = [[name for name, cells in side if not cells.are_numbers] for side in sides]
-        pairs += product(texts[0], texts[1])
-    for name, gallery_name in pairs if len(table) == len(rows.labels) else []:
-        table_codes, gallery_codes = _common_codes(table[name], rows.labels[gallery_name])
-        if not np.array_equal(table_codes, gallery_codes) and np.array_equal(
-            np.sort(table_codes), np.sort(gallery_codes)
+    def _signs_of_another_order(self) -> Iterator[str]:
+        table, gallery = self.table, self.rows.labels
+        indexes = {name: cells for name, cells in self.targets.items() if is_index_name(name)}
+        for name, cells in (*self.columns.items(), *indexes.items()):
+            if _is_key(name, cells) and cells.counts(self.count) and not cells.ascending:
+                yield f"{name!r} holds row numbers out of order, and either side could have been made first"
+        for (name, size), (ours, our_size) in product(
+            _distinct_counts(table).items(), _distinct_counts(gallery).items()
         ):
+            is_shared, values = self.shared.get(name) == ours, max(size, our_size)
+            # With few values, two columns can hold the same ones by accident.
+            is_telling = size > FEW or size == len(table) > 2 or is_index_name(name)
+            if not (is_shared or (size == our_size and is_telling and column_key(name) != column_key(ours))):
+                continue
+            theirs, codes = common_codes(table[name], gallery[ours])
+            is_key = is_shared and not is_index_name(name) and _KEY_NAME.search(name)
+            if np.array_equal(theirs, codes):
+                # Two tables that were each sorted by a column agree in it, whatever their order within a value.
+                is_sorted = is_shared and np.count_nonzero(np.diff(theirs)) < values > FEW
+                if (is_key or is_sorted) and _conflicts(table, name, theirs):
+                    yield f"the ids in {name!r} repeat, with different labels"
+            elif is_key or (is_shared and not is_index_name(name) and values > max(FEW, len(table) / 20)):
+                if KeyColumn.of(table[name]) and KeyColumn.of(gallery[ours]):
+                    yield f"the ids in {name!r} {'repeat' if size < table[name].count() else 'are not the same'}"
+            if not np.array_equal(theirs, codes) and np.array_equal(np.sort(theirs), np.sort(codes)):
+                yield f"it has the column {ours!r} in another order"
+
+    def _refuse(self, doubts: Iterator[str]) -> None:
+        for doubt in doubts:
+            self._refuse_rounded(self.columns | _cells(self.table, self.shared), self.targets)
             raise InputError(
-                f"{where} has the column {gallery_name!r} of {rows.name} in another order, and no key to join on. "
-                f"Give both a column of ids; or, {_IF_IN_ORDER}."
+                f"{self.where} cannot be joined to {self.rows.name}: {doubt}. Give both one column of ids, or name the "
+                f"key with `id_column`; or, {_IF_IN_ORDER}."
             )
+
+    def _refuse_rounded(self, columns: dict[str, KeyColumn], targets: dict[str, KeyColumn]) -> None:
+        for where, side in ((self.where, columns), (self.rows.name, targets)):
+            for name, cells in side.items():
+                if cells.are_rounded:
+                    raise InputError(
+                        f"{where}: the ids in {name!r} ({cells.sample.iloc[0]}, ...) were rounded through floats, and "
+                        f"have lost their last digits. Export them again as text; or, {_IF_IN_ORDER}."
+                    )
+
+
+def _cells(table: pd.DataFrame, names: Iterable[str]) -> dict[str, KeyColumn]:
+    return {name: cells for name in names if (cells := KeyColumn.of(table[name]))}
 
 
 def _distinct_counts(table: pd.DataFrame) -> dict[str, int]:
-    """Count the distinct values of each column that has too many to equal another by accident."""
+    """Count each column's distinct values, but for an index that only counts upwards."""
     sizes = {}
     for name, column in table.items():
         with suppress(TypeError):  # lists
-            sizes[name] = column.nunique()
-    return {name: size for name, size in sizes.items() if size > FEW and not is_index_name(name)}
-
-
-def _common_codes(first: pd.Series, second: pd.Series) -> list[np.ndarray]:
-    """The same number for cells that are the same but for case, spacing, leading zeros or how a file stores them."""
-    codes, cells = pd.factorize(pd.concat([first.astype(object), second.astype(object)]).map(_text, na_action="ignore"))
-    spellings = np.array([_PADDING.sub("", label_key(cell)) for cell in cells], object)
-    codes = np.append(pd.factorize(spellings)[0], -1)[codes]
-    return np.split(codes, [len(first)])
-
-
-def _text(cell: object) -> str:
-    if isinstance(cell, bytes):
-        return cell.decode() if is_text_as_bytes(cell) else cell.hex()
-    text = str(cell)
-    return text.replace("-", "") if _UUID.fullmatch(text) else text
-
-
-def _holds_row_numbers(name: str, cells: KeyColumn, rows: Rows, id_column: str | None) -> bool:
-    """Whether the column is known to give each row's place in the gallery."""
-    numbers, count = cells.numbers, len(rows.labels)
-    if numbers is None or numbers.min() < 0 or numbers.max() > count or np.ptp(numbers) >= count:
-        return False
-    if id_column is not None or _ROW_NUMBER.fullmatch(column_key(name)):
-        return True
-    # A store shows its row numbers as its ids, so a table may quote them.
-    return rows.ids is not None and rows.id_name is None and is_id_name(name) and cells.counts(count) and 0 in numbers
-
-
-def _on_row_numbers(name: str, cells: KeyColumn, count: int, where: str, trusted: bool) -> _Pairing:
-    numbers = np.asarray(cells.numbers, np.int64)
-    first = int(numbers.max() == count)
-    if not (first or numbers.min() == 0 or trusted):
-        raise InputError(
-            f"{where}: {name!r} could count from 0 or from 1. Count from 0, and set `id_column` to {name!r}."
-        )
-    table_rows = np.full(count, -1)
-    table_rows[numbers - first] = np.arange(len(numbers))
-    return _Pairing(table_rows, [name], f"on the row numbers in {name!r}, counted from {first}")
-
-
-def _refuse_unmatched(name: str, cells: KeyColumn, rows: Rows, targets: dict[str, KeyColumn], where: str) -> None:
-    _refuse_rounded(name, cells, where)
-    for target, known in targets.items():
-        _refuse_rounded(target, known, rows.name)
-    examples = some([f"{target!r} ({some(known.sample.tolist()[:1])}, ...)" for target, known in targets.items()], 3)
-    raise InputError(
-        f"{where}: its column {name!r} ({cells.sample.iloc[0][:80]}, ...) could identify rows, but does not clearly "
-        f"match {examples} of {rows.name}. Spell them alike, or name the key with `id_column`; or, {_IF_IN_ORDER}."
-    )
-
-
-def _refuse_shuffled(columns: dict[str, KeyColumn], count: int, where: str, other: str) -> None:
-    """Refuse shuffled row numbers, which do not tell whether the other side was made before the shuffle."""
-    for name, cells in columns.items():
-        if _is_key(name, cells) and cells.counts(count) and not cells.ascending:
-            raise InputError(
-                f"{where}: {name!r} holds row numbers out of order. If they are the rows of {other}, sort by them or "
-                f"set `id_column` to {name!r}; or, {_IF_IN_ORDER}."
-            )
+            if not (is_index_name(name) and KeyColumn(column).ascending):
+                sizes[name] = column.nunique()
+    return sizes

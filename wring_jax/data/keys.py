@@ -1,4 +1,4 @@
-"""Finding the column of a table that names known rows or files."""
+"""Which columns could identify rows, the one spelling of a key, and which column names known rows or files."""
 
 import os
 import posixpath
@@ -29,9 +29,37 @@ SPLITS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "dev
 _SAMPLE = 200
 _EXTENSION = r"\.[a-z][a-z0-9]{1,4}$"
 _ENDS_IN_EXTENSION = re.compile(_EXTENSION)
-_LEADING_ZEROS = re.compile(rf"^0+(?=\d+($|{_EXTENSION}))")
+# A name's leading zeros, commas between thousands, what stands between a date and its time, and midnight.
+_PADDING = re.compile(rf"^0+(?=\d+($|{_EXTENSION}))|(?<=\d),(?=\d{{3}}(,|$))|(?<=\d{{4}}-\d\d-\d\d)[ t](00:00:00$)?")
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _WHOLE_NUMBER = r" *-?[0-9]+(\.0+)? *"
 _PLAIN_PATH = re.compile(r"[a-z0-9_/-]+\.[a-z]+")
+
+_Path = tuple[str, ...]
+
+
+def normalised(cell: object) -> _Path:
+    """What two spellings of one key share: any folders, and then its name.
+
+    >>> normalised("./Photos/007.JPG"), normalised(1000.0) == normalised("1,000")
+    (('photos', '7.jpg'), True)
+    """
+    if isinstance(cell, bytes):
+        cell = cell.decode() if is_text_as_bytes(cell) else cell.hex()
+    if _PLAIN_PATH.fullmatch(plain := str(cell).lower()):  # most are, and need no tidying
+        *folders, name = plain.split("/")
+    else:
+        *folders, name = posixpath.normpath(label_key(str(cell)).replace("\\", "/")).split("/")
+        name = name.replace("-", "") if _UUID.fullmatch(name) else label_key(name)
+    return (*(folder for folder in folders if folder not in ("", "..")), _PADDING.sub("", name))
+
+
+def common_codes(first: pd.Series, second: pd.Series) -> list[np.ndarray]:
+    """For each of two columns, numbers that are equal where the cells are the same key. An empty cell has NONE."""
+    both = pd.concat([first.astype(object), second.astype(object)])
+    codes, cells = pd.factorize(both.map(lambda cell: cell if isinstance(cell, bytes) else str(cell), "ignore"))
+    keys = np.array(["/".join(normalised(cell)) for cell in cells], object)
+    return np.split(np.append(pd.factorize(keys)[0], NONE)[codes], [len(first)])
 
 
 def is_id_name(name: object) -> bool:
@@ -141,21 +169,12 @@ class KeyColumn:
         return self.numbers is not None and bool((np.diff(self.numbers) > 0).all())
 
     @cached_property
-    def _factorized(self) -> tuple[np.ndarray, pd.Index]:
-        return pd.factorize(self.text)
-
-    @property
-    def codes(self) -> Int[np.ndarray, " rows"]:
-        """For each row, its position in `names`, or NONE."""
-        return self._factorized[0]
-
-    @property
     def names(self) -> pd.Index:
-        return self._factorized[1]
+        return pd.Index(self.text.dropna().unique())
 
     @cached_property
     def _paths(self) -> "_PathIndex":
-        return _PathIndex([_parts(f"{self._root}/{name}") for name in self.names.tolist()])
+        return _PathIndex([normalised(f"{self._root}/{name}") for name in self.names.tolist()])
 
     def find_exactly(self, wanted: "KeyColumn") -> Int[np.ndarray, " wanted"]:
         asked, known = (pa.array(side, pa.large_string()) for side in (wanted.text, self.names))
@@ -167,28 +186,15 @@ class KeyColumn:
         missed = np.flatnonzero((positions == NONE) & wanted.text.notna().to_numpy())
         if not len(missed):
             return positions, ""
-        tried = [_parts(name) for name in wanted.text.iloc[missed[:: max(1, len(missed) // _SAMPLE)]]]
+        tried = [normalised(name) for name in wanted.text.iloc[missed[:: max(1, len(missed) // _SAMPLE)]]]
         if len(missed) > 50 * _SAMPLE and all(self._paths.find(path[-1:]) == NONE for path in tried):
             return positions, ""
-        paths = [_parts(name) for name in wanted.text.iloc[missed].tolist()]
+        paths = list(map(normalised, wanted.text.iloc[missed].tolist()))
         positions[missed] = list(map(self._paths.find, paths))
         if (positions == NONE).all() and (moved := self._paths.find_moved(paths, trusted)):
             positions[missed], ignored = moved
             return positions, ignored
         return positions, ""
-
-
-_Path = tuple[str, ...]
-
-
-def _parts(name: str) -> _Path:
-    """A path's folders and file, whatever their case, accents' encoding, kind of slash and leading zeros."""
-    if _PLAIN_PATH.fullmatch(plain := name.lower()):  # most are, and need no tidying
-        *folders, last = plain.split("/")
-    else:
-        *folders, last = posixpath.normpath(label_key(name).replace("\\", "/")).split("/")
-        folders, last = [folder for folder in folders if folder != ".."], label_key(last)
-    return (*filter(None, folders), _LEADING_ZEROS.sub("", last))
 
 
 def _stem(name: str) -> str:
@@ -266,36 +272,26 @@ class Match(NamedTuple):
         return self.cells.are_numbers or self.known.are_numbers
 
     @property
-    def repeats_in_step(self) -> bool:
-        """Whether both sides list the same ids in the same order, and some more than once."""
-        return len(self.known.names) < len(self.known) and self.cells.text.equals(self.known.text)
-
-    @property
-    def rank(self) -> tuple[bool, ...]:
-        """A sort key that prefers names to numbers, which can agree by accident, and then the usual headings."""
-        return not self.by_number, is_id_name(self.column), _same_name(self.column, self.target)
-
-    @property
     def coverage(self) -> int:
         return int(
             np.count_nonzero(np.bincount(self.positions[self.positions >= 0])) + np.sum(self.positions == SEVERAL)
         )
 
     @property
+    def known_positions(self) -> Int[np.ndarray, " known"]:
+        return self.known.find_exactly(self.known)
+
+    @property
     def table_rows(self) -> Int[np.ndarray, " known"]:
         """For each known row, the row of the table that names it, or NONE."""
         rows = np.full(len(self.known.names) + 1, NONE)
         rows[self.positions[self.positions >= 0]] = np.flatnonzero(self.positions >= 0)
-        return rows[self.known.codes]
+        return rows[self.known_positions]
 
-    def check(self, where: str, things: str) -> None:
-        """Refuse a cell that could mean several `things`, and two cells that mean one."""
+    def refuse_unclear(self, where: str, things: str) -> None:
         if (unclear := self.positions == SEVERAL).any():
             names = some(self.cells.text[unclear].tolist())
             raise InputError(f"{where}: several {things} answer to {names}. Give each one's folder and extension.")
-        if (repeated := pd.Series(self.positions).duplicated().to_numpy() & (self.positions >= 0)).any():
-            names = some(self.cells.text[repeated].tolist())
-            raise InputError(f"{where} has more than one row for {names}. Keep one row for each.")
 
 
 def _same_name(column: str, target: str) -> bool:
@@ -318,32 +314,29 @@ def find_key(
 ) -> Match | None:
     """The one of `columns` that names the rows of one of `targets`. `trusted` says that the user chose the column."""
     pairs = [(*column, *target) for column in columns.items() for target in targets.items()]
-    matches = [Match(*pair, pair[3].find_exactly(pair[1]), "") for pair in pairs]
+    exact = [Match(*pair, pair[3].find_exactly(pair[1]), "") for pair in pairs]
     # Comparing paths is slow, and a name that is spelt exactly, in every row of either side, cannot be bettered.
-    if not any(match.coverage == min(len(match.cells), len(match.known)) and not match.by_number for match in matches):
-        matches = [Match(*pair, *pair[3].find(pair[1], trusted)) for pair in pairs]
-    else:
-        best = max(match.coverage for match in matches)
-        matches = [
-            Match(*match[:4], *match.known.find(match.cells, trusted)) if match.coverage == best else match
-            for match in matches
-        ]
+    whole = [
+        each.coverage for each in exact if each.coverage == min(len(each.cells), len(each.known)) and not each.by_number
+    ]
+    matches = [
+        Match(*match[:4], *match.known.find(match.cells, trusted)) if match.coverage >= max(whole, default=0) else match
+        for match in exact
+    ]
     matches = [match for match in matches if match.coverage and (trusted or _is_no_accident(match))]
     most = max((match.coverage for match in matches), default=0)
     matches = [match for match in matches if 2 * match.coverage >= most]
-    if not matches:
-        return None
-    leader = max(matches, key=lambda match: (match.rank, match.coverage))
-    agreeing = [match for match in matches if _agree(leader, match)]
+    # Numbers can agree by accident, and a column that has a namesake is meant for that one.
+    matches = [match for match in matches if not match.by_number] or matches
+    matches = [match for match in matches if _same_name(match.column, match.target)] or matches
+    best = max(matches, key=lambda match: (match.coverage, is_id_name(match.column)), default=None)
     for rival in matches:
-        if rival.rank == leader.rank and not _agree(leader, rival):
-            first, second = (f"{match.column}={match.target}" for match in (leader, rival))
-            if leader.target == rival.target:
-                first, second = leader.column, rival.column
+        if best and not _agree(best, rival):
+            first, second = (each.column + f"={each.target}" * (best.target != rival.target) for each in (best, rival))
             raise InputError(
                 f"{where}: {first!r} and {second!r} could each be the key, and they disagree. Choose with `id_column`."
             )
-    return max(agreeing, key=lambda match: (match.coverage, match.rank))
+    return best
 
 
 def _is_no_accident(match: Match) -> bool:

@@ -82,8 +82,10 @@ def from_table(
     )
     if not match:
         return None
-    match.check(where, "images")
+    match.refuse_unclear(where, "images")
     ids, present = as_ids(table[match.column]), match.positions >= 0
+    if repeated := ids[present & pd.Index(match.positions).duplicated()].tolist():
+        raise InputError(f"{where} has more than one row for {some(repeated)}. Keep one row for each.")
     warn_left_out([files[row] for row in np.flatnonzero(match.table_rows < 0)], file_name(where))
     if not present.all():
         missing = [name or "(no name)" for name in ids[~present].tolist()]
