@@ -62,6 +62,40 @@ def test_parquet_and_the_fullest_sheet_of_a_workbook(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("other", "refused"),
+    [
+        ({"Gender": list("mf") * 10, "checked by": "x", "note": "y"}, True),
+        ({"file": ["a.jpg"], "gender": ["f"]}, True),
+        ({"gender": list("fm"), "count": [10, 10]}, False),
+        ({"change": range(20)}, False),
+    ],
+    ids=["a draft", "another part", "a summary", "a log"],
+)
+def test_two_sheets_that_could_be_the_table_are_refused(tmp_path, other, refused):
+    table = pd.DataFrame({"file": [f"{row}.jpg" for row in range(20)], "gender": list("fm") * 10})
+    with pd.ExcelWriter(path := tmp_path / "t.xlsx") as book:
+        pd.DataFrame(other).to_excel(book, sheet_name="other", index=False)
+        table.to_excel(book, sheet_name="final", index=False)
+    with pytest.raises(InputError, match="several sheets") if refused else pytest.warns(WringWarning, match="'final'"):
+        assert cells(read_table(path)) == cells(table)
+    (book := openpyxl.load_workbook(path))["other"].sheet_state = "hidden"
+    book.active = 1
+    book.save(path)
+    assert cells(read_table(path)) == cells(table)
+
+
+def test_a_sheets_last_row_may_be_unlabelled(tmp_path):
+    pd.DataFrame({"g": ["a", "b", None]}).to_excel(tmp_path / "t.xlsx", index=False)
+    with pytest.warns(WringWarning, match="1 count as unlabelled"):
+        assert cells(read_table(tmp_path / "t.xlsx", rows=3)) == [["a"], ["b"], [""]]
+
+
+def test_long_ids_beside_a_missing_one_keep_their_digits(tmp_path):
+    table = read_table(saved(tmp_path, '{"id": 1234567890123456789}\n{"g": "a"}\n', "t.jsonl"))
+    assert cells(table) == [["1234567890123456789", ""], ["", "a"]]
+
+
+@pytest.mark.parametrize(
     ("content", "header", "rows"),
     [
         (",gender\n0,Male\n1,Female\n", ["column 1", "gender"], [["0", "Male"], ["1", "Female"]]),
@@ -85,6 +119,7 @@ def test_awkward_shapes(tmp_path, content, header, rows):
         ("", "a.csv", "is empty"),
         ("a,b\n1,2\n1,2,3\n4,5\n", "a.csv", "line 3 has 3 cells"),
         ('a,b\n1,2\n3,"4\n5,6\n7,8\n', "a.csv", "starts on line 3"),
+        ('a,b\n1,"x\n2,y\n3,"z"\n', "a.csv", "starts on line 2"),
         ("a,a\n1,2\n", "a.csv", "two columns called 'a'"),
         ("a,b\n1,é\n".encode("cp1252"), "a.csv", "line 2 is not UTF-8"),
         ("a,b\n1,2\n".encode("utf-16"), "a.csv", "not UTF-8"),

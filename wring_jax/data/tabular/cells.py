@@ -1,4 +1,7 @@
-"""Finding the header and the cells of a delimited text file, JSON Lines or a workbook."""
+"""Finding the header and the cells of a delimited text file, JSON Lines or a workbook. Each reader gives text.
+
+pandas' readers would merge the rows after a stray quote, round JSON's long ids, and drop a sheet's last empty rows.
+"""
 
 import csv
 import datetime
@@ -11,17 +14,16 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
-import pyarrow as pa
+import pandas as pd
 
 from wring_jax import limits
-from wring_jax.data.tabular.defects import free_text_column
+from wring_jax.data.names import column_key, some
+from wring_jax.data.tabular.defects import TEXT, free_text_column
 from wring_jax.errors import InputError, file_name, warn
-
-TextTable = tuple[list[str], list[pa.ChunkedArray]]  # the header, and a column of text under each name
 
 _SAMPLE_CHARACTERS = 1 << 18
 _SAMPLE_ROWS = 200
-_CHUNK_ROWS = 512
+_CHUNK_ROWS = 2048
 _NO_SEPARATOR = "\x1f"
 
 # A cell may be a whole document. The module has no setting for one reader alone.
@@ -39,7 +41,7 @@ def decode_text(data: bytes, path: Path) -> str:
     return text
 
 
-def text_cells(path: Path) -> TextTable:
+def text_cells(path: Path) -> pd.DataFrame:
     """Read a file separated by commas, semicolons, tabs or bars."""
     text = _read_text(path)
     sample = text[: text.find("\n", _SAMPLE_CHARACTERS) + 1 or None]
@@ -49,10 +51,10 @@ def text_cells(path: Path) -> TextTable:
     if declared:
         rows[0] = []
     top = _header_row(rows, path)
-    return rows[top], _columns(_body(text, separator, top, rows[top], path), len(rows[top]))
+    return _frame(rows[top], _body(text, separator, top, rows[top], path))
 
 
-def json_cells(path: Path) -> TextTable:
+def json_cells(path: Path) -> pd.DataFrame:
     """Read a JSON object a line. An inner object's fields become columns. Lists, such as boxes, are no labels."""
     records = []
     for line, text in enumerate(_lines(_read_text(path)), 1):
@@ -64,7 +66,7 @@ def json_cells(path: Path) -> TextTable:
     header = [name for name in dict.fromkeys(name for record in records for name in record) if name not in nested]
     if not header:
         raise InputError(f"{path} is empty. It needs a JSON object on each line.")
-    return header, _columns(([_cell_text(record.get(name)) for name in header] for record in records), len(header))
+    return _frame(header, ([_cell_text(record.get(name)) for name in header] for record in records))
 
 
 def _flat_record(record: dict[str, object]) -> dict[str, object]:
@@ -84,8 +86,8 @@ def _lines(text: str) -> Iterator[str]:
     return io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="")
 
 
-def workbook_cells(path: Path) -> TextTable:
-    """Read the fullest visible sheet of an .xlsx file."""
+def workbook_cells(path: Path) -> pd.DataFrame:
+    """Read the fullest visible sheet of an .xlsx file, unless another could be the same table."""
     import openpyxl
 
     try:
@@ -95,16 +97,32 @@ def workbook_cells(path: Path) -> TextTable:
                 if sheet.sheet_state == "visible":
                     sheet.reset_dimensions()  # some programs record them wrongly
                     sheets[sheet.title] = [list(map(_cell_text, row)) for row in sheet.iter_rows(values_only=True)]
-        sizes = {title: sum(bool(cell) for row in rows for cell in row) for title, rows in sheets.items()}
-        title = max(sizes, key=sizes.__getitem__)
     except Exception as error:  # openpyxl passes on whatever its zip and XML readers raise
         raise InputError(f"{path} is not a readable .xlsx workbook ({error}). Save it again, or as CSV.") from None
-    if sum(map(bool, sizes.values())) > 1:
-        warn(f"{file_name(path)} has several sheets. Reading {title!r}, the fullest.")
-    width = max(map(len, sheets[title]), default=0)
-    rows = [row + [""] * (width - len(row)) for row in sheets[title]]
-    top = _header_row(rows[:_SAMPLE_ROWS], path)
-    return rows[top], _columns(rows[top + 1 :], width)
+    tables = {}
+    for title, ragged in sorted(sheets.items(), key=lambda item: -sum(len(_filled(row)) for row in item[1])):
+        if any(map(_filled, ragged)):
+            width = max(map(len, ragged))
+            rows = [row + [""] * (width - len(row)) for row in ragged]
+            top = _header_row(rows[:_SAMPLE_ROWS], path)
+            tables[title] = _frame(rows[top], rows[top + 1 :])
+    if not tables:
+        raise InputError(f"{path} is empty. It needs a header row, and rows under it.")
+    fullest, *others = tables
+    if rivals := [title for title in others if _are_alike(tables[fullest], tables[title])]:
+        raise InputError(
+            f"{path} has several sheets that could be the table: {some(list(map(repr, [fullest, *rivals])))}. Hide or "
+            "delete all but one, or save that one as CSV."
+        )
+    if others:
+        warn(f"{file_name(path)} has several sheets. Reading {fullest!r}, the fullest.")
+    return tables[fullest]
+
+
+def _are_alike(first: pd.DataFrame, second: pd.DataFrame) -> bool:
+    """Whether two sheets could be drafts or parts of one table. Notes and summaries are short, with other headings."""
+    ours, theirs = ({column_key(name) for name in table} - {""} for table in (first, second))
+    return bool(ours & theirs) and (theirs <= ours or 2 * len(second) >= len(first))
 
 
 def _cell_text(value: object) -> str:
@@ -212,10 +230,9 @@ def _body(text: str, separator: str, top: int, header: list[str], path: Path) ->
         ) from None
 
 
-def _columns(rows: Iterable[list[str]], width: int) -> list[pa.ChunkedArray]:
-    """Rows go to Arrow a few at a time, since a Python string a cell takes far more memory."""
-    rows, chunks = iter(rows), []
+def _frame(header: list[str], rows: Iterable[list[str]]) -> pd.DataFrame:
+    """Rows are packed a few at a time, since a Python string a cell takes far more memory."""
+    rows, chunks = iter(rows), [pd.DataFrame(columns=range(len(header)), dtype=TEXT)]
     while batch := list(islice(rows, _CHUNK_ROWS)):
-        chunks.append([pa.array(cells, pa.large_string()) for cells in zip(*batch, strict=True)])
-    columns = (pa.chunked_array([chunk[place] for chunk in chunks], pa.large_string()) for place in range(width))
-    return [pa.chunked_array([column.combine_chunks()]) for column in columns]
+        chunks.append(pd.DataFrame(batch, dtype=TEXT))
+    return pd.concat(chunks, ignore_index=True).set_axis(header, axis=1)

@@ -1,20 +1,17 @@
 """Tables as people save them: CSV, TSV, JSON Lines, .xlsx and Parquet."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable
-from functools import reduce
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from wring_jax.data.names import column_key
-from wring_jax.data.tabular.cells import TextTable, json_cells, text_cells, workbook_cells
-from wring_jax.data.tabular.defects import TEXT, first_bytes, mend_ages
+from wring_jax.data.tabular.cells import json_cells, text_cells, workbook_cells
+from wring_jax.data.tabular.defects import first_bytes, mend_ages
 from wring_jax.data.tabular.parquet import flat_columns, is_parquet, parquet_file, verified_checksum
 from wring_jax.errors import InputError, choices, file_name, warn
 
@@ -52,25 +49,21 @@ def read_table(path: str | Path, rows: int | None = None) -> pd.DataFrame:
     return mend_ages(frame, str(path))
 
 
-def _tidy(cells: TextTable, path: Path, rows: int | None) -> pd.DataFrame:
-    names, columns, filled = [], [], []
-    for position, (name, column) in enumerate(zip(*cells, strict=True), 1):
-        column = pc.utf8_trim_whitespace(column)
-        present = pc.not_equal(column, "")
-        if name.strip() or pc.any(present).as_py():
-            names.append(" ".join(name.split()) or f"column {position}")
-            columns.append(column if pc.all(present).as_py() else pc.if_else(present, column, None))
-            filled.append(present)
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"{path} has two columns called {repeated[0]!r}. Give it a header with a name for each.")
-    table, keep = pa.table(columns, names=names), reduce(pc.or_, filled)
-    kept = pc.sum(keep).as_py() or 0
-    if rows is not None and kept < rows <= len(table) and not pc.any(keep[rows:]).as_py():
+def _tidy(cells: pd.DataFrame, path: Path, rows: int | None) -> pd.DataFrame:
+    """Trim the cells, and drop the rows and the unnamed columns that are empty."""
+    columns = {}
+    for position, (heading, column) in enumerate(cells.items(), 1):
+        name, column = " ".join(str(heading).split()), column.str.strip()
+        if name in columns:
+            raise InputError(f"{path} has two columns called {name!r}. Give it a header with a name for each.")
+        if name or (column != "").any():
+            columns[name or f"column {position}"] = column.mask(column == "")
+    table = pd.DataFrame(columns)
+    keep = table.notna().any(axis=1)
+    if rows is not None and (kept := keep.sum()) < rows <= len(table) and not keep.iloc[rows:].any():
         warn(f"{file_name(path)}: its empty rows make up the {rows:,} needed, so {rows - kept:,} count as unlabelled.")
-        table = table[:rows]
-    elif kept < len(table):
-        table = table.filter(keep)
-    return table.to_pandas(types_mapper={pa.large_string(): TEXT}.get)
+        return table.iloc[:rows]
+    return table[keep].reset_index(drop=True)
 
 
 def column_named(columns: Iterable[Any], *names: str) -> Any | None:
