@@ -142,6 +142,8 @@ def test_rewrite(query, phrase, expected):
         ("age", "an old man", ["60-69", "more than 70"]),
         ("age", "a teenager in an old car", ["10-19"]),
         ("baseColour", "a navy blue shirt and other things", ["Navy Blue"]),
+        ("baseColour", "a navy shirt", ["Navy Blue"]),
+        ("baseColour", "a ship of the navy", []),
         ("baseColour", "a gray dress", ["Grey"]),
         ("season", "an autumn coat", ["Fall"]),
         ("subCategory", "a watch", ["Watches"]),

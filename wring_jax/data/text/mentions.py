@@ -83,10 +83,16 @@ def _names(text: str, concept: str, groups: tuple[str, ...]) -> list[bool]:
         return [asks and not phrase.startswith("without") for phrase in phrases_for(concept, groups)]
     # "navy blue" does not also name "blue".
     longer = [[other for other in labels if other != label and _has(other, _label_pattern(label))] for label in labels]
-    has = _has_colour if kind == "colour" else _has
+    has, patterns = _has_colour if kind == "colour" else _has, list(map(_label_pattern, labels))
+    if kind == "colour":
+        shades = [label.partition(" ")[0] for label in labels]
+        patterns = [
+            f"{pattern}|{shade}" if shade not in labels and re.fullmatch(v.SHADES, shade) else pattern
+            for pattern, shade in zip(patterns, shades, strict=True)
+        ]
     return [
-        label != "other" and has(re.sub("|".join(others) or "$", "", text), _label_pattern(label))
-        for label, others in zip(labels, longer, strict=True)
+        label != "other" and has(re.sub("|".join(others) or "$", "", text), pattern)
+        for label, others, pattern in zip(labels, longer, patterns, strict=True)
     ]
 
 

@@ -164,6 +164,10 @@ COLOUR_OR_THING = _any("""
     cream rose olive peach mustard lavender lime orange coral mint rust copper steel skin tan coffee chocolate salmon
     plum wine lemon sand navy
 """)
+# These name a colour with no second word: "navy" for Navy Blue, but not "sea" for Sea Green.
+SHADES = f"{COLOUR_OR_THING}|" + _any(
+    "turquoise teal aqua cobalt emerald burgundy crimson scarlet charcoal khaki ivory"
+)
 PHRASE_END = _any(r"""
     a an the and or of in on at by to as for from with without near beside behind over under into through that who is
     are was has worn his her their asleep awake alone outdoors indoors outside inside \w{3,}ing(?=_(?:a|an|the)\b|$)
