@@ -203,7 +203,7 @@ class _Sides:
                     f"alike. Does one count from 1? Mend it, or set `id_column` to {column!r} to join them as they are."
                 )
         match.refuse_unclear(self.where, f"rows of {self.rows.name}")
-        codes = [match.positions, match.known_positions]
+        codes = [match.positions, known.codes]
         if _conflicts(self.table, column, match.positions) and (key := self._together({column: codes})):
             return key
         other = "" if column_key(column) == column_key(target) else f" and the gallery's {target!r}"
@@ -257,26 +257,30 @@ class _Sides:
         for name, cells in (*self.columns.items(), *indexes.items()):
             if _is_key(name, cells) and cells.counts(self.count) and not cells.ascending:
                 yield f"{name!r} holds row numbers out of order, and either side could have been made first"
-        for (name, size), (ours, our_size) in product(
-            _distinct_counts(table).items(), _distinct_counts(gallery).items()
-        ):
-            is_shared, values = self.shared.get(name) == ours, max(size, our_size)
-            # With few values, two columns can hold the same ones by accident.
-            is_telling = size > FEW or size == len(table) > 2 or is_index_name(name)
-            if not (is_shared or (size == our_size and is_telling and column_key(name) != column_key(ours))):
-                continue
-            theirs, codes = common_codes(table[name], gallery[ours])
-            is_key = is_shared and not is_index_name(name) and _KEY_NAME.search(name)
-            if np.array_equal(theirs, codes):
-                # Two tables that were each sorted by a column agree in it, whatever their order within a value.
-                is_sorted = is_shared and np.count_nonzero(np.diff(theirs)) < values > FEW
-                if (is_key or is_sorted) and _conflicts(table, name, theirs):
-                    yield f"the ids in {name!r} repeat, with different labels"
-            elif is_key or (is_shared and not is_index_name(name) and values > max(FEW, len(table) / 20)):
-                if KeyColumn.of(table[name]) and KeyColumn.of(gallery[ours]):
-                    yield f"the ids in {name!r} {'repeat' if size < table[name].count() else 'are not the same'}"
-            if not np.array_equal(theirs, codes) and np.array_equal(np.sort(theirs), np.sort(codes)):
-                yield f"it has the column {ours!r} in another order"
+        yield from filter(None, map(self._fault_of_shared_key, self.shared))
+        sizes = (_distinct_counts(side).items() for side in (table, gallery))
+        for (name, size), (ours, our_size) in product(*sizes) if len(table) == self.count else ():
+            # Two columns with few values can hold the same ones by accident.
+            is_telling = size == our_size and (size > FEW or size == self.count > 2 or is_index_name(name))
+            if self.shared.get(name) == ours or (is_telling and column_key(name) != column_key(ours)):
+                first, second = common_codes(table[name], gallery[ours])
+                if not np.array_equal(first, second) and np.array_equal(np.sort(first), np.sort(second)):
+                    yield f"it has the column {ours!r} in another order"
+
+    def _fault_of_shared_key(self, name: str) -> str | None:
+        """Why a column of both sides did not join, if its heading or its many values say that it is meant as a key."""
+        sides = self.table[name], self.rows.labels[self.shared[name]]
+        if is_index_name(name) or not all(map(KeyColumn.of, sides)):
+            return None
+        (theirs, ours), values = common_codes(*sides), max(side.nunique() for side in sides)
+        if np.array_equal(theirs, ours):
+            # Two tables that were each sorted by the column agree in it, whatever their order within a value.
+            is_sorted = np.count_nonzero(np.diff(theirs)) < values
+            if (_KEY_NAME.search(name) or (is_sorted and values > FEW)) and _conflicts(self.table, name, theirs):
+                return f"the ids in {name!r} repeat, with different labels"
+        elif _KEY_NAME.search(name) or values > max(FEW, len(theirs) / 20):
+            return f"the ids in {name!r} {'are not the same' if sides[0].dropna().is_unique else 'repeat'}"
+        return None
 
     def _refuse(self, doubts: Iterator[str]) -> None:
         for doubt in doubts:

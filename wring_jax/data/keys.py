@@ -169,8 +169,17 @@ class KeyColumn:
         return self.numbers is not None and bool((np.diff(self.numbers) > 0).all())
 
     @cached_property
+    def _factorized(self) -> tuple[np.ndarray, pd.Index]:
+        return pd.factorize(self.text)
+
+    @property
+    def codes(self) -> Int[np.ndarray, " rows"]:
+        """For each row, its position in `names`, or NONE."""
+        return self._factorized[0]
+
+    @property
     def names(self) -> pd.Index:
-        return pd.Index(self.text.dropna().unique())
+        return self._factorized[1]
 
     @cached_property
     def _paths(self) -> "_PathIndex":
@@ -278,15 +287,11 @@ class Match(NamedTuple):
         )
 
     @property
-    def known_positions(self) -> Int[np.ndarray, " known"]:
-        return self.known.find_exactly(self.known)
-
-    @property
     def table_rows(self) -> Int[np.ndarray, " known"]:
         """For each known row, the row of the table that names it, or NONE."""
         rows = np.full(len(self.known.names) + 1, NONE)
         rows[self.positions[self.positions >= 0]] = np.flatnonzero(self.positions >= 0)
-        return rows[self.known_positions]
+        return rows[self.known.codes]
 
     def refuse_unclear(self, where: str, things: str) -> None:
         if (unclear := self.positions == SEVERAL).any():

@@ -70,7 +70,7 @@ def _locate(store: Store, images: ImageSet) -> np.ndarray:
         match = find_key({"id": KeyColumn(store.ids)}, targets, store.name, trusted=False)
         match = match if match and match.coverage == len(store) == len(images) else None
     if match is not None:
-        first_rows = np.unique(match.known_positions, return_index=True)[1][-len(match.known.names) :]
+        first_rows = np.unique(match.known.codes, return_index=True)[1][-len(match.known.names) :]
         return np.where(match.positions >= 0, first_rows[match.positions.clip(0)], NONE)
     if is_numbered(store):
         if store.matched == BY_ORDER_AS_ASKED and len(images) == len(store):
