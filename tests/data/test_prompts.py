@@ -178,6 +178,10 @@ def test_prompts_made_from_codes_are_refused(concept, groups):
         rewrite("a cook", own.phrases[0])
 
 
+def test_young_ages_are_no_codes():
+    assert prompts_for("age", ["0-2", "3-9"]).phrases == ("0 to 2 year old", "3 to 9 year old")
+
+
 def test_waterbirds_prompts():
     assert prompts_for("y", ["landbird", "waterbird"]).by_group[1][0] == "a photo of a waterbird"
     assert prompts_for("place", ["land", "water"]).by_group[0][0] == "a photo of a scene with a land background"

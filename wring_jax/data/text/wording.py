@@ -84,8 +84,9 @@ def are_codes(concept: str, groups: tuple[str, ...]) -> bool:
         return kind is not None or bool(_CODE.fullmatch(label_key(concept)))
     if kind == "gender":
         keys -= _GENDERS.keys()
-    if kind == "age" and max(((age_band(key) or (0, 0))[1] for key in keys), default=0) > max(9, min(len(keys), 20)):
-        return False  # years, and not the numbers of bands
+    bands = filter(None, map(age_band, keys if kind == "age" else ()))
+    if any(low < high or high > max(9, min(len(keys), 20)) for low, high in bands):  # years, not the numbers of bands
+        return False
     return 2 * sum(bool(_CODE.fullmatch(key)) for key in keys) > len(set(groups))
 
 
