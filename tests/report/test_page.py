@@ -5,19 +5,23 @@ import re
 import subprocess
 import sys
 from dataclasses import replace
+from inspect import signature
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import typer
 from PIL import Image
 
 import wring_jax as wj
 from tests.explorer.driving import CHROMIUM, laptop
 from tests.report.conftest import CONCEPT, MARKUP, MATHS
 from tests.report.planted import gaps
+from wring_jax.cli.main import app, main
 from wring_jax.report import figures
 from wring_jax.report import page as page_module
+from wring_jax.report.wording import AUDIT_FLAGS
 
 OFF_SCREEN = "all => all.filter(each => each.getBoundingClientRect().right > innerWidth).map(each => each.outerHTML)"
 
@@ -116,6 +120,35 @@ def test_missing_images_warn_and_the_rest_is_written(plain, gallery, tmp_path):
         wj.report.save_audit(plain, tmp_path, gallery=gallery, images=tmp_path / "elsewhere")
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "The top images" not in page and "images are not in" in page
+
+
+@pytest.mark.filterwarnings("ignore::wring_jax.WringWarning")
+def test_a_folder_that_has_the_images_is_not_said_to_lack_them(gallery, tmp_path):
+    numbered = wj.load_store(gallery.embeddings, gallery.labels)
+    result = wj.run_audit(numbered, np.eye(12)[:4], debias="size", methods=[], bootstraps=2)
+    wj.report.save_audit(result, tmp_path, gallery=numbered, images=gallery.source)
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "could not be matched" in page and "column of file names" in page and "are not in" not in page
+
+
+def test_the_notes_name_the_flags_of_the_command(plain, tmp_path):
+    flags = {parameter.name for parameter in typer.main.get_command(app).commands["audit"].params}
+    arguments = {*signature(wj.run_audit).parameters, *signature(wj.report.save_audit).parameters}
+    assert flags & arguments - {"gallery"} == AUDIT_FLAGS
+    wj.report.save_audit(replace(plain, run=plain.run | {"notes": ["Pool `mine` with `min_group`."]}), tmp_path)
+    assert "<li>Pool `mine` with --min-group.</li>" in (tmp_path / "report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "ascii", "cp437"])
+def test_the_summary_and_the_commands_print_in_any_encoding(plain, encoding, monkeypatch):
+    inputs = plain.run["inputs"] | {"queries": plain.run["inputs"]["queries"] | {"texts": ["医者"] * 4}}
+    monkeypatch.setattr(sys, "stdout", terminal := io.TextIOWrapper(io.BytesIO(), encoding, write_through=True))
+    wj.report.print_summary(replace(plain, run=plain.run | {"inputs": inputs}))
+    assert rb'"\u533b\u8005"' in terminal.buffer.getvalue() and terminal.errors == "strict"
+    monkeypatch.setattr(wj.theory, "verify", lambda seed: [wj.theory.Finding("d₁ − d₂", True, True, "")])
+    with pytest.raises(SystemExit, match="0"):
+        main(["verify"])
+    assert b"d1 - d2" in terminal.buffer.getvalue()
 
 
 @pytest.mark.filterwarnings("ignore::wring_jax.WringWarning")

@@ -1,17 +1,14 @@
 """The advice, on audits whose truth is planted and on random ones."""
 
 import re
-import shlex
 
 import numpy as np
 import pytest
 
 import wring_jax as wj
-from tests.audit import planted as made_up
 from tests.report.planted import gaps, level
-from wring_jax.report.debiasing import Debiasing
 from wring_jax.report.finding import Finding
-from wring_jax.report.recommendation import comparisons, fit_command, recommend
+from wring_jax.report.recommendation import comparisons, recommend
 from wring_jax.report.tables import concept_columns, method_columns
 
 # Neither method raises the gap for age, and rough moves it further.
@@ -131,7 +128,7 @@ def test_the_advice_never_contradicts_its_tables(planted, seed):
     debiasing = planted(dp, debiased, strength=strength)
     finding = Finding.of(debiasing)
     chosen, mean = finding.recommended.method, {key: values.mean() for key, values in dp.items()}
-    facts = [line for title, lines in finding.facts.items() if title != "To apply it" for line in lines]
+    facts = [line for title, lines in finding.facts.items() if title not in ("To apply it", "Then") for line in lines]
     text = " ".join([*finding.headlines, *facts, *comparisons(debiasing)])
 
     cells = [
@@ -170,36 +167,19 @@ def test_the_advice_never_contradicts_its_tables(planted, seed):
         assert not moved or f"side effect of {chosen} is on {max(moved, key=moved.get)}," in text
 
 
-def test_the_command_that_is_given_fits_what_was_audited(wring, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    options = [
-        "--methods",
-        "quantile",
-        "--target",
-        "tone=uniform",
-        "--strength",
-        0.8,
-        "--top-k",
-        100,
-        "--bootstraps",
-        4,
-    ]
-    ran = wring(
-        *made_up.write(made_up.planted(), tmp_path), "--debias", "tone", "--watch", "tone", *options, "-o", "out"
-    )
-    (command,) = re.findall("^To apply it: wring (.*)", ran.out, re.MULTILINE)
-    assert wring(*shlex.split(command)).status == 0
-    _, gallery, _, labels, *_ = shlex.split(command)
-    expected = wj.fit(
-        gallery, labels=labels, debias="tone", method="quantile", target="tone=uniform", strength=0.8, top_k=100
-    )
-    queries = np.random.default_rng(0).normal(size=(3, np.load(gallery).shape[1]))
-    np.testing.assert_allclose(
-        wj.load_debiaser("debiaser.safetensors").apply(queries), expected.apply(queries), atol=1e-6
-    )
+@pytest.mark.parametrize(
+    ("age", "words"),
+    [
+        (level(0.097, 0.02), "the gap for age stays at 9.7 points."),
+        (level(0.098, 0.02), "the gap for age goes from 9.7 to 9.8 points, which cannot be told from no change."),
+    ],
+)
+def test_a_side_effect_that_averages_out_ends_in_a_conclusion(planted, age, words):
+    advice = recommend(planted(gaps(baseline=0.1, wring=0.03) | gaps("age", baseline=0.097, wring=age)))
+    assert advice.cost.endswith(words)
 
 
-def test_a_finished_fix_needs_no_command(gallery):
-    queries = np.eye(12)[:4]
-    result = wj.run_audit(gallery, queries, debias="size", methods={"mine": queries[::-1]}, bootstraps=2)
-    assert fit_command(Debiasing.each(result)[0], "mine") is None
+def test_a_debiased_gap_that_does_not_move_is_said_to_be_left(planted):
+    dp = gaps(baseline=0.1, wring=0.03) | gaps("race", baseline=0.097, wring=0.097)
+    reason = recommend(planted(dp, ("gender", "race"))).reason
+    assert "takes the gap for gender from 10.0 to 3.0 points" in reason and "leaves the gap for race at 9.7" in reason

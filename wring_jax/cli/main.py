@@ -1,6 +1,5 @@
 """The `wring` command: its subcommands, and how errors and warnings reach the user."""
 
-import re
 import sys
 import warnings
 from collections.abc import Iterable
@@ -12,6 +11,7 @@ import typer
 from wring_jax import __version__
 from wring_jax.cli.startup import handle_cache_warning
 from wring_jax.errors import InputError, WringWarning, collect_warnings
+from wring_jax.report.wording import printing_anything, with_flags
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -33,24 +33,15 @@ def _root(version: Annotated[bool, typer.Option("--version", help="Print the ver
         raise typer.Exit
 
 
-def _command_flags(arguments: Iterable[str]) -> set[str]:
-    """The flags of the subcommand that a command line names."""
+def _with_flags(message: object, arguments: Iterable[str]) -> str:
+    """A message with the flags of the subcommand that a command line names, in place of Python's arguments."""
     command: Any = typer.main.get_command(app)
     for word in arguments:
         if word not in getattr(command, "commands", ()):
             break
         command = command.commands[word]
-    return {flag for parameter in command.params for flag in parameter.opts}
-
-
-def _with_flags(message: object, arguments: Iterable[str]) -> str:
-    """Turn each `argument_name` of a message into --argument-name, if the subcommand has that flag."""
-
-    def flag_or_name(match: re.Match[str]) -> str:
-        flag = "--" + match[1].replace("_", "-")
-        return flag if flag in _command_flags(arguments) else match[0]
-
-    return re.sub(r"`(\w+)`", flag_or_name, str(message))
+    flags = (flag for parameter in command.params for flag in parameter.opts if flag.startswith("--"))
+    return with_flags(message, {flag[2:].replace("-", "_") for flag in flags})
 
 
 def run() -> None:
@@ -67,7 +58,7 @@ def main(arguments: list[str] | None = None) -> None:
         title = "Warning" if category is WringWarning else category.__name__
         print(f"{title}: {_with_flags(message, words)}", file=sys.stderr)
 
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), printing_anything():
         warnings.showwarning = show_warning
         try:
             with collect_warnings():

@@ -1,13 +1,16 @@
 """What the page and the terminal open with, and what a reader must know before relying on it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import pandas as pd
 
 from wring_jax.data.concepts import columns_of
 from wring_jax.formatting import counted, joined, percent, points
+from wring_jax.report.applying import steps_to_apply
 from wring_jax.report.debiasing import Debiasing
-from wring_jax.report.recommendation import LEAST_RISE, Recommendation, fit_command, recommend
+from wring_jax.report.recommendation import LEAST_RISE, Recommendation, recommend
+from wring_jax.report.wording import with_flags
 
 # A gap that is real, but less than this above chance, is called slight.
 SLIGHT = 0.02
@@ -22,7 +25,7 @@ class Finding:
     recommended: Recommendation
 
     @classmethod
-    def of(cls, debiasing: Debiasing) -> "Finding":
+    def of(cls, debiasing: Debiasing, show_path: Callable[[str], str] = str) -> "Finding":
         facts, recommended = {}, recommend(debiasing)
         # Where the gap is chance, so are its groups and its queries.
         for concept in filter(debiasing.is_biased, debiasing.concepts):
@@ -30,8 +33,8 @@ class Finding:
             facts[f"Favoured{suffix}"] = _favoured(debiasing, concept)
             facts[f"Worst queries{suffix}"] = _worst_queries(debiasing, concept)
         facts["Recommended"] = [str(recommended)]
-        if recommended.method and (command := fit_command(debiasing, recommended.method)):
-            facts["To apply it"] = [command]
+        if recommended.method and (steps := steps_to_apply(debiasing, recommended.method, show_path)):
+            facts["To apply it"], facts["Then"] = steps.lines, [steps.then]
         for other in debiasing.at_each_depth[:-1]:
             lines = facts[f"In the top {other.top_k:,}"] = [_headline(other, concept) for concept in other.concepts]
             if (advice := recommend(other)).method:
@@ -182,7 +185,7 @@ def _rises(debiasing: Debiasing) -> list[str]:
 def caveats(run: dict) -> list[str]:
     """Every warning of the run, and the settings that change what its figures mean."""
     settings, concepts = run["settings"], run["concepts"]
-    notes = list(run["notes"])
+    notes = list(map(with_flags, run["notes"]))
     if guessed := [name for name, concept in concepts.items() if concept["model_labelled"]]:
         notes.append(f"The groups of {joined(guessed)} are model-labelled, so they carry the model's own errors.")
     for name, shares in settings["target"].items():

@@ -18,6 +18,7 @@ from wring_jax.report import finding, recommendation, style, tables
 from wring_jax.report.debiasing import Debiasing
 from wring_jax.report.figures import MOST_SCANS, write_figures
 from wring_jax.report.pictures import PROBES, data_address, with_thumbnails
+from wring_jax.report.wording import shareable, with_flags
 
 _PICTURED_QUERIES = 3
 _TEMPLATES = Path(__file__).parent / "templates"
@@ -54,8 +55,8 @@ def save_audit(
         page = _template().render(
             run=result.run,
             debiasings=debiasings,
-            findings={debiasing.name: finding.Finding.of(debiasing) for debiasing in debiasings},
-            notes=list(dict.fromkeys([*finding.caveats(result.run), *warned])),
+            findings={debiasing.name: finding.Finding.of(debiasing, shareable) for debiasing in debiasings},
+            notes=list(dict.fromkeys([*finding.caveats(result.run), *map(with_flags, warned)])),
             pictures=pictures,
             panels={name: [data_address(svg, "svg+xml") for svg in each] for name, each in panels.items()},
             intervals=debiasings[0].has_intervals,
@@ -76,7 +77,7 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
         optimized=False,  # which would take longer than rendering does
     )
-    environment.filters["breakable"] = _breakable
+    environment.filters |= {"breakable": _breakable, "shareable": shareable}
     environment.globals |= {"formatting": formatting, "style": style, "tables": tables}
     environment.globals |= {"finding": finding, "recommendation": recommendation}
     environment.globals |= {"PRESENT_SHARE": PRESENT_SHARE, "MOST_SCANS": MOST_SCANS, "PROBES": PROBES}

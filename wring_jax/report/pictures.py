@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from wring_jax.audit.result import AuditResult
-from wring_jax.data.images.pictures import thumbnails
-from wring_jax.data.store import Store
+from wring_jax.data.images.pictures import open_pictures, thumbnails
+from wring_jax.data.store import Store, is_numbered
 from wring_jax.errors import InputError, file_name, warn
 
 PROBES = (
@@ -32,11 +32,17 @@ def with_thumbnails(
     jpegs = zip(distinct, thumbnails(gallery, distinct, 112, images), strict=True)
     addresses = {row: data_address(jpeg, "jpeg") for row, jpeg in jpegs if jpeg}
     if missing := len(distinct) - len(addresses):
-        source = images or gallery.source
-        where = (
-            f"are not in {file_name(source)}"
-            if source
-            else f"cannot be found, since {file_name(gallery.name)} names no source"
-        )
-        warn(f"{missing} of the report's {len(distinct)} images {where}. Give their folder as `images`.")
+        warn(f"{missing} of the report's {len(distinct)} images {why_not_shown(gallery, images or gallery.source)}")
     return shown.assign(picture=[addresses.get(row, "") for row in rows]).head(len(shown) if addresses else 0)
+
+
+def why_not_shown(gallery: Store, source: str | Path | None) -> str:
+    """The cause and the remedy, to follow "these images"."""
+    if not source:
+        return f"cannot be found, since {file_name(gallery.name)} names no source. Give their folder as `images`."
+    try:
+        open_pictures(source)
+    except (InputError, OSError):
+        return f"are not in {file_name(source)}, where no image can be read. Give their folder as `images`."
+    remedy = "Give the labels a column of file names." if is_numbered(gallery) else "Check `images`, and the ids."
+    return f"could not be matched to a readable file in {file_name(source)}. {remedy}"

@@ -1,13 +1,10 @@
 """Which method to use, why and how, and how the methods compare. Every comparative word has a paired test behind it."""
 
-import shlex
 from typing import NamedTuple
 
 import numpy as np
 
-from wring_jax.data.concepts import MODEL_LABELLED
 from wring_jax.formatting import joined, percent, points
-from wring_jax.methods import registry
 from wring_jax.report.debiasing import Debiasing
 
 # A method must remove this share of the gap to be recommended.
@@ -125,18 +122,17 @@ def _best_and_gentlest(debiasing: Debiasing, gains: dict[str, float]) -> tuple[s
 
 
 def _effect(debiasing: Debiasing, method: str) -> str:
-    gaps = [
-        f"for {concept} from {points(debiasing.figure('baseline', concept))} to"
-        f" {points(debiasing.figure(method, concept))} points"
-        f" ({'still above chance' if debiasing.is_biased(concept, method) else 'which chance could give'})"
-        for concept in debiasing.concepts
-    ]
+    gaps: dict[str, list[str]] = {"takes": [], "leaves": []}
+    for concept in debiasing.concepts:
+        span = _from_to(debiasing, method, concept)
+        verdict = "still above chance" if debiasing.is_biased(concept, method) else "which chance could give"
+        gaps["leaves" if span.startswith("at") else "takes"].append(f"for {concept} {span} ({verdict})")
+    effects = ", ".join(f"{verb} the gap {joined(spans)}" for verb, spans in gaps.items() if spans)
     before, after = (debiasing.rows[name, debiasing.concepts[0]] for name in ("baseline", method))
-    text = (
-        f"{debiasing.scope}, it takes the gap {joined(gaps)}, and replaces {percent(after.turnover, 1)} of the results"
-    )
+    text = f"{debiasing.scope}, it {effects}, and replaces {percent(after.turnover, 1)} of the results"
     if debiasing.has_precision:
-        return f"{text}. Precision goes from {percent(before.precision, 1)} to {percent(after.precision, 1)}."
+        old, new = percent(before.precision, 1), percent(after.precision, 1)
+        return f"{text}. Precision {'stays at' if old == new else f'goes from {old} to'} {new}."
     return f"{text}, so check that they are still relevant." if after.turnover > 0.5 else f"{text}."
 
 
@@ -156,22 +152,30 @@ def _standing(debiasing: Debiasing, method: str, rivals: list[str]) -> list[str]
 
 def _move(debiasing: Debiasing, method: str, concept: str) -> str:
     """A clause on where a method takes a concept's gap. Its verb gives a direction only if the test does."""
-    verb = "goes"
+    span = _from_to(debiasing, method, concept)
+    verb = "stays" if span.startswith("at") else "goes"
     if debiasing.is_smaller("baseline", method, concept):
         verb = "rises"
     elif debiasing.is_smaller(method, "baseline", concept):
         verb = "falls"
+    return f"the gap for {concept} {verb} {span}"
+
+
+def _from_to(debiasing: Debiasing, method: str, concept: str) -> str:
     before, after = (points(debiasing.figure(name, concept)) for name in ("baseline", method))
-    return f"the gap for {concept} {verb} from {before} to {after} points"
+    return f"at {after} points" if before == after else f"from {before} to {after} points"
 
 
 def _side_effect(debiasing: Debiasing, method: str) -> str:
     concept = debiasing.most_moved(method)
     if np.isnan(size := debiasing.figure(method, concept, "abs_change")):
         return f"The side effects of {method} could not be measured."
+    move = _move(debiasing, method, concept)
+    if debiasing.has_intervals and move.startswith(f"the gap for {concept} goes"):
+        move += ", which cannot be told from no change"
     return (
         f"The largest side effect of {method} is on {concept}, where a query's gap moves by {points(size)} points"
-        f" either way. On average, {_move(debiasing, method, concept)}."
+        f" either way. On average, {move}."
     )
 
 
@@ -202,31 +206,3 @@ def _comparison(debiasing: Debiasing, first: str, second: str, concept: str, met
     if debiasing.is_smaller(low, high, concept, metric):
         return f"{opening} {subject} is smaller with {low} than with {high}: {sizes} points."
     return f"{opening} {subject} with {low} cannot be told from that with {high}: {sizes} points."
-
-
-def fit_command(debiasing: Debiasing, method: str) -> str | None:
-    """The command that fits a method as it was audited. A finished fix has none, nor has a local function."""
-    run = debiasing.result.run
-    settings, spec = run["settings"], run["settings"]["methods"][method]
-    kind = spec.partition(":")[0]
-    if kind not in registry.names() and "." not in kind:
-        return None
-    files = {name: (record or {}).get("name") for name, record in run["inputs"].items()}
-    gallery, labels = files["gallery"] or "GALLERY", files["labels"]
-    if run["inputs"].get("reference_set"):
-        gallery, labels = files["reference_set"] or "REFERENCE_SET", None
-    options = [("--labels", labels), ("--debias", debiasing.name), ("--method", spec), ("--top-k", debiasing.top_k)]
-    options += [("--keep", concept) for concept in settings["keep"]]
-    for concept, shares in settings["target"].items():
-        groups = zip(run["concepts"][concept]["groups"], shares, strict=True)
-        options.append(("--target", f"{concept}={','.join(f'{group}:{share:g}' for group, share in groups)}"))
-    for concept, guess in run.get("pseudo_labels", {}).items():
-        options.append(("--pseudo-label", f"{concept}={','.join(guess['groups'])}"))
-    if (run.get("prompts") or run.get("pseudo_labels")) and run.get("text_model"):
-        options.append(("--model", run["text_model"]["name"]))
-    options += [("--prompts", files["prompts"]), ("--min-group", settings["min_group"])]
-    options += [
-        (f"--{name}", settings[name]) for name, usual in (("strength", 1), ("seed", 0)) if settings[name] != usual
-    ]
-    words = [str(word).replace(MODEL_LABELLED, "") for option in options if option[1] is not None for word in option]
-    return shlex.join(["wring", "fit", gallery, *words, "-o", "debiaser.safetensors"])

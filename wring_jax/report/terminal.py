@@ -13,6 +13,7 @@ from wring_jax.formatting import counted
 from wring_jax.report.debiasing import Debiasing
 from wring_jax.report.finding import Finding
 from wring_jax.report.tables import concept_caption, concept_columns, metric_cell
+from wring_jax.report.wording import printing_anything
 
 _MOST_WATCHED, _WIDTH = 5, 100
 
@@ -21,7 +22,8 @@ def print_summary(result: AuditResult) -> None:
     """Print each debiasing's finding and its table, in percentage points."""
     console = _console()
     console.width = min(console.width, _WIDTH)
-    _print(result, console)
+    with printing_anything():
+        _print(result, console)
 
 
 def summary_as_html(result: AuditResult) -> str:
@@ -42,9 +44,10 @@ def _print(result: AuditResult, console: Console) -> None:
         finding = Finding.of(debiasing)
         console.print(Text("\n".join(finding.headlines), "bold"))
         for title, lines in finding.facts.items():
-            text = Text.assemble((f"{title}: ", "bold"), (" " if lines[0][-1] == "." else ", ").join(lines))
+            is_code = title == "To apply it"
+            separator = "\n" + " " * len(f"{title}: ") if is_code else " " if lines[0][-1] == "." else ", "
             # A command that is broken into lines could not be pasted.
-            console.print(text, soft_wrap=title == "To apply it")
+            console.print(Text.assemble((f"{title}: ", "bold"), separator.join(lines)), soft_wrap=is_code)
         console.print()
         console.print(_table(debiasing))
         if (hidden := len(debiasing.watched) - _MOST_WATCHED) > 0:

@@ -1,0 +1,135 @@
+"""The steps from an audited method to a served one: commands, or Python where the inputs were no files."""
+
+import os
+import re
+import shlex
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from wring_jax.data import demo
+from wring_jax.data.concepts import MODEL_LABELLED, columns_of
+from wring_jax.errors import InputError
+from wring_jax.methods import registry
+from wring_jax.methods.base import Method
+from wring_jax.methods.needs import needs, reranks
+from wring_jax.report.debiasing import Debiasing
+
+_PATHS = ("gallery", "queries", "labels", "prompts", "model")
+_READING = ("labels", "id_column", "embedding_column", "text_column", "skip_corrupt")
+
+
+class Steps(NamedTuple):
+    """Lines to paste in order, and what to do after them."""
+
+    lines: list[str]
+    then: str
+
+
+class _Variable(str):
+    """An input that was given as a Python object, under the name of its argument."""
+
+    __repr__ = str.__str__
+
+
+def steps_to_apply(debiasing: Debiasing, name: str, show_path: Callable[[str], str] = str) -> Steps | None:
+    """How to fit a method as it was audited, and serve it. A finished fix has no steps, nor has a local function."""
+    spec = debiasing.result.run["settings"]["methods"][name]
+    kind = spec.partition(":")[0]
+    if kind not in registry.names() and "." not in kind:
+        return None
+    try:  # a path is not imported, since a stored result could name any module
+        method = registry.get(spec) if kind in registry.names() else None
+    except InputError:  # a setting that has no text, such as an array
+        return None
+    options = _inputs(debiasing) | _settings(debiasing, method, spec)
+    for key in _PATHS:
+        if type(options.get(key)) is str:
+            options[key] = show_path(options[key])
+    gallery, queries = options.pop("gallery"), options.pop("queries")
+    options = {key: value for key, value in options.items() if value not in (None, [])}
+    is_reranker, file = method is not None and reranks(method), _file_stem(debiasing)
+    if any(isinstance(value, _Variable) for value in (gallery, queries, *options.values())):
+        arguments = ", ".join([repr(gallery), *(f"{key}={value!r}" for key, value in options.items())])
+        lines, debiaser = [f"debiaser = wj.fit({arguments})"], "debiaser"
+        model = f", model={options['model']!r}" if "model" in options else ""
+        applying, vectors = f"vectors = debiaser.apply({queries!r}{model})", "these vectors"
+    else:
+        lines = [_command("fit", [gallery], options, f"{file}.safetensors")]
+        debiaser, vectors = f'wj.load_debiaser("{file}.safetensors")', f"the rows of {file}.npy"
+        applying = _command("apply", [f"{file}.safetensors", queries], {"model": options.get("model")}, f"{file}.npy")
+    if is_reranker:
+        then = f"Ask your index for a query's top {method.candidates(debiasing.top_k):,} embeddings, and show them in"  # type: ignore[union-attr]
+        return Steps(lines, f"{then} the order that {debiaser}.rerank(query, candidates) gives, in Python.")
+    return Steps([*lines, applying], f"Search with {vectors} in place of the queries' own. The index stays as it is.")
+
+
+def _inputs(debiasing: Debiasing) -> dict[str, Any]:
+    """The audit's inputs, and how they were read. A result that was loaded knows only what its record names."""
+    result, run = debiasing.result, debiasing.result.run
+    names = {key: (record or {}).get("name") for key, record in run["inputs"].items()}
+    if run.get("demo"):
+        names |= {"gallery": names["gallery"] or demo.SOURCE, "queries": names["queries"] or "queries:demo"}
+    found: dict[str, Any] = {key: names[key] or _Variable(key) for key in ("gallery", "queries")}
+    found |= {"labels": names["labels"], "prompts": names["prompts"]}
+    if result._inputs is None:
+        found["model"] = (run.get("text_model") or {}).get("name")
+    else:
+        for key in (*_READING, "prompts", "model"):
+            value = getattr(result._inputs.settings, key)
+            if isinstance(value, str | os.PathLike):
+                found[key] = os.fspath(value)
+            elif value is not None and value is not False:
+                found[key] = value if value is True else _Variable(key)
+    if run["inputs"].get("reference_set"):
+        found |= dict.fromkeys(_READING) | {"gallery": names["reference_set"] or _Variable("reference_set")}
+    return found
+
+
+def _settings(debiasing: Debiasing, method: Method | None, spec: str) -> dict[str, Any]:
+    """The settings that bear on this debiasing and method, where they are not `fit`'s own."""
+    run, settings = debiasing.result.run, debiasing.result.run["settings"]
+    if method is not None:
+        spec = re.sub(r":mean(?=:|$)", "", registry.describe(method))
+    used = columns_of(*debiasing.concepts, *settings["keep"])
+    aimed_at = settings["target"] if method is None or method.aims_at_goal else {}
+    guesses = {name: each for name, each in run.get("pseudo_labels", {}).items() if columns_of(name) & used}
+    given = debiasing.result._inputs and debiasing.result._inputs.settings.pseudo_label
+    return {
+        "debias": _column(debiasing.name),
+        "method": spec,
+        "top_k": debiasing.top_k if method is None or "top_k" in needs(method) or reranks(method) else None,
+        "keep": list(map(_column, settings["keep"])),
+        "target": [_target(run, name) for name in debiasing.concepts if name in aimed_at],
+        "pseudo_label": _Variable("pseudo_label")
+        if isinstance(given, dict)
+        else [f"{_column(name)}={','.join(guess['groups'])}" for name, guess in guesses.items()],
+        "min_group": settings["min_group"],
+        "strength": None if settings["strength"] == 1 else float(settings["strength"]),
+        "seed": settings["seed"] or None,
+    }
+
+
+def _column(concept: str) -> str:
+    return concept.replace(MODEL_LABELLED, "")
+
+
+def _target(run: dict[str, Any], concept: str) -> str:
+    shares = dict(zip(run["concepts"][concept]["groups"], run["settings"]["target"][concept], strict=True))
+    each = ",".join(f"{group}:{share:g}" for group, share in shares.items())
+    return f"{_column(concept)}={'uniform' if len(set(shares.values())) == 1 else each}"
+
+
+def _file_stem(debiasing: Debiasing) -> str:
+    """A name of its own for each debiasing, even where case is ignored."""
+    names = list(debiasing.result.run["debiased"])
+    stems = ["-".join(["debiased", *re.findall(r"\w+", _column(name).lower())])[:60] for name in names]
+    stem = stems[place := names.index(debiasing.name)]
+    return stem if stems.count(stem) == 1 else f"{stem}-{place + 1}"
+
+
+def _command(name: str, arguments: list[str], options: dict[str, Any], out: str) -> str:
+    words = ["wring", name, *arguments]
+    for key, value in options.items():
+        for each in value if isinstance(value, list) else [] if value is None else [value]:
+            words += ["--" + key.replace("_", "-"), *([] if each is True else [str(each)])]
+    return shlex.join([*words, "-o", out])
