@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 import wring_jax as wj
-from tests.explorer.driving import CHROMIUM, PATIENCE, explorer, laptop
+from tests.explorer.driving import CHROMIUM, LONG_QUERIES, PATIENCE, explorer, laptop
 
 
 @pytest.fixture(scope="module")
@@ -16,12 +16,14 @@ def gate(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def address(tmp_path_factory, gate):
-    """The explorer on the demo's data, on a machine that has no model. Two odd queries are added."""
+    """The explorer on the demo's data, on a machine that has no model. Odd queries are added."""
     if not CHROMIUM:
         pytest.skip("no chromium is on the PATH")
     queries, path = wj.load_demo()[1], tmp_path_factory.mktemp("queries") / "queries.parquet"
-    rows = np.vstack([queries.embeddings, queries.embeddings[:2]])
-    wj.Store([*queries.ids, "a red character", "a \b bell"], rows, pd.DataFrame(), kind="text").save(path)
+    rows = np.vstack([queries.embeddings, queries.embeddings[:4]])
+    wj.Store([*queries.ids, "a red character", "a \b bell", *LONG_QUERIES], rows, pd.DataFrame(), kind="text").save(
+        path
+    )
     empty = str(tmp_path_factory.mktemp("hub"))
     env = os.environ | {"HF_HOME": empty, "HF_HUB_CACHE": empty, "HF_HUB_OFFLINE": "1", "GATE": str(gate)}
     with explorer("--queries", path, env=env, module="tests.explorer.held") as address:

@@ -11,6 +11,7 @@ from playwright.sync_api import sync_playwright
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 PATIENCE = 120_000
+LONG_QUERIES = ("公園で犬と一緒に走っている人の写真" * 8, "W" * 150)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import wring_jax as wj
-from tests.explorer.driving import choose, enter, explorer, press, saved, slide
+from tests.explorer.driving import LONG_QUERIES, choose, enter, explorer, press, saved, slide
 
 pytestmark = pytest.mark.slow
 
@@ -112,6 +112,14 @@ def test_a_picture_is_saved_despite_a_control_character_and_a_failure_is_reporte
     expect(page.locator(".export .problem")).to_contain_text("nothing was saved")
 
 
+@pytest.mark.parametrize("query", LONG_QUERIES, ids=["Japanese", "wide letters"])
+def test_a_picture_holds_the_whole_of_a_long_query(view, query):
+    page = view("Images", f"images.query={query}")
+    pixels = np.asarray(Image.open(saved(page, "Save a picture")).convert("L"))
+    assert query in page.evaluate(PICTURE_TEXT).replace(" ", "")
+    assert pixels[:, -30:].min() == 255 and pixels[:200, -400:].min() < 100  # the lines are full, and end in time
+
+
 @pytest.fixture
 def patchy_gallery(tmp_path):
     """The demo, with a concept of rare groups, and one that only the first query's worst matches are labelled for."""
@@ -165,6 +173,8 @@ def test_a_query_that_names_a_group_is_not_called_debiased_until_it_is(view):
     expect(page.locator(".shares h3").first).to_contain_text("colour (not edited)")
     page.get_by_role("checkbox", name="Edit a query that names a group").press("Space")
     expect(page.locator(".shares h3").first).to_contain_text("colour (debiased)")
+    page.get_by_text("Edit a query that names a group", exact=True).click()
+    expect(page.locator(".shares h3").first).to_contain_text("colour (not edited)")
 
 
 def test_the_address_restores_every_view(view):

@@ -1,19 +1,27 @@
 """What needs no browser."""
 
+import asyncio
 import socket
 import threading
+import webbrowser
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from http.client import HTTPConnection
 from itertools import combinations
+from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 import numpy as np
 import pandas as pd
 import pytest
+from markupsafe import Markup
 from PIL import Image
 
 import wring_jax as wj
 from wring_jax.errors import collect_warnings, warn
 from wring_jax.explorer import collection, server
+from wring_jax.explorer.access import kept_token
+from wring_jax.explorer.controls import fragments
 from wring_jax.explorer.downloads import vectors_csv
 from wring_jax.explorer.images import ImagesState
 from wring_jax.explorer.jobs import Job, shared_cache
@@ -179,11 +187,87 @@ def test_the_server_listens_on_this_machine_alone(monkeypatch):
     bind, bound = server.bind_sockets, []
     monkeypatch.setattr(server, "bind_sockets", lambda *where: bound.extend(bind(*where)) or bound)
 
-    def stop(address):
+    def stop(address, single_use):
         raise InterruptedError(address)
 
     with pytest.raises(InterruptedError) as stopped:
         server.serve(None, 0, stop)
     with bound[0] as listening:
         host, port = listening.getsockname()
-    assert (len(bound), host, str(stopped.value)) == (1, "127.0.0.1", f"http://127.0.0.1:{port}/")
+    assert (len(bound), host, str(stopped.value)) == (1, "127.0.0.1", f"http://127.0.0.1:{port}/{kept_token()}/")
+
+
+def test_only_the_token_opens_the_page_its_files_and_its_websocket(wring, monkeypatch):
+    answers, done = {}, threading.Event()
+
+    def visit(single_use):
+        def ask(path):
+            connection = HTTPConnection(urlsplit(single_use).netloc, timeout=120)
+            connection.request("GET", path)
+            answer = connection.getresponse()
+            return answer.status, answer.getheader("Location"), answer.read().decode()
+
+        try:
+            answers["launched"], token = single_use, kept_token()
+            answers["first"], answers["second"] = (ask(urlsplit(single_use).path) for _ in range(2))
+            paths = ("/", "/ws", "/autoload.js", "/static/js/bokeh.min.js", f"/{token[:-1]}/", f"/?token={token}")
+            answers["without"] = [ask(path) for path in paths]
+            answers["with"] = [ask(f"/{token}/{path}")[0] for path in ("?view=Geometry", "static/js/bokeh.min.js")]
+        finally:
+            done.set()
+
+    class UntilVisited:
+        async def wait(self):
+            await asyncio.to_thread(done.wait)
+
+    monkeypatch.setattr(webbrowser, "open", visit)
+    monkeypatch.setattr(server, "asyncio", SimpleNamespace(run=asyncio.run, Event=UntilVisited))
+    printed, token = wring("explore").out, kept_token()
+    assert f"/{token}/" in printed and token not in answers["launched"]
+    assert answers["first"][:2] == (302, f"/{token}/") and answers["with"] == [200, 200]
+    for status, _, text in [answers["second"], *answers["without"]]:
+        assert status == 403 and "wring explore printed" in text and token not in text
+
+
+def test_the_token_is_kept_and_private(monkeypatch, tmp_path):
+    monkeypatch.setenv("WRING_CACHE", str(tmp_path))
+    first, path = kept_token(), tmp_path / "explorer" / "token"
+    assert kept_token() == first and path.stat().st_mode & 0o777 == 0o600
+    path.chmod(0o644)
+    assert kept_token() != first and path.stat().st_mode & 0o777 == 0o600
+    path.write_text("")
+    assert len(kept_token()) == 32
+
+
+@pytest.mark.parametrize(("gold", "opening"), [(60, "The share that moves most"), (99, "In the other concepts, it")])
+def test_the_headline_names_a_move_that_the_gap_hides(gold, opening):
+    colour = pd.DataFrame({"gallery": [1, 9], "before": [gold, 100 - gold], "after": [10, 90]}, ["Gold", "Blue"])
+    kind = {"gallery": [46, 46, 8], "before": [7, 60, 33], "after": [85, 10, 5]}  # a gap of 39 points on both sides
+    shares = {"colour": Shares(colour, False), "kind": Shares(pd.DataFrame(kind, ["Tops", "Shoes", "Watches"]), False)}
+    comparison = Comparison("colour", np.arange(100), np.arange(100) + 50, shares, True, "")
+    headline = Markup(fragments.summary(ImagesState(query="a watch", concept="colour"), comparison)).striptags()
+    assert f"{opening} is that of Tops (kind), from 7.0% to 85.0%." in headline
+    assert ("most is that of Blue (colour), from 1.0% to 90.0%" in headline) == (gold == 99)
+
+
+@pytest.mark.filterwarnings("ignore::wring_jax.WringWarning")
+def test_a_link_tells_other_guesses_and_other_contents_under_the_same_names(tmp_path):
+    gallery, queries = wj.load_demo()
+    prompts = dict(zip(("red", "blue", "green"), gallery.embeddings, strict=False))
+
+    def settings(groups=("red", "blue"), rows=gallery.embeddings, labels=gallery.labels, asked=queries.embeddings):
+        np.save(tmp_path / "g.npy", rows), np.save(tmp_path / "q.npy", asked)
+        labels.to_csv(tmp_path / "l.csv", index=False)
+        files = {"labels": tmp_path / "l.csv", "queries": str(tmp_path / "q.npy")}
+        guess = {"hue": {name: prompts[name] for name in groups}}
+        return open_sources([str(tmp_path / "g.npy")], **files, pseudo_label=guess).settings
+
+    def note(**changes):
+        return Markup(fragments.address_notes([], link, settings(**changes))).striptags()
+
+    link = settings()
+    assert note() == "" and str(tmp_path) not in str(link)
+    assert "pseudo-label was hue=red,blue, and here is hue=red,green" in note(groups=("red", "green"))
+    assert "gallery-checksum was" in note(labels=gallery.labels[::-1])
+    assert "gallery-checksum was" in note(rows=gallery.embeddings[::-1])
+    assert "queries-checksum was" in note(asked=queries.embeddings[::-1])

@@ -52,10 +52,10 @@ def command(
     for line in opened.guessed:
         print(line)
 
-    def announce(address: str) -> None:
+    def announce(address: str, single_use: str) -> None:
         print(f"The explorer is at {address} (Ctrl-C stops it).", flush=True)
         if not no_browser:  # some browsers do not return until they are closed
-            threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+            threading.Thread(target=webbrowser.open, args=[single_use], daemon=True).start()
 
     with contextlib.suppress(KeyboardInterrupt):
         serve(opened, port, announce)

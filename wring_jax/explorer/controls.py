@@ -6,18 +6,34 @@ from typing import Any
 
 import jinja2
 from bokeh.models import Button, Column, Div
+from rich.console import Console
+from rich.text import Text
 
 from wring_jax.explorer.jobs import Message
+from wring_jax.explorer.moves import largest_moves
 from wring_jax.formatting import percent, points
 from wring_jax.report import style
 
 ASSETS = Path(__file__).parent / "assets"
 
 _CSS = (ASSETS / "explorer.css").read_text(encoding="utf-8")
-_GLOBALS = {"style": style, "points": points, "percent": percent}
+
+
+def _wrapped(text: str, cells: int) -> list[str]:
+    """Lines of at most this width, in which an East Asian character counts twice."""
+    return [line.plain for line in Text(text).wrap(Console(), cells)]
+
+
+def _cut(text: object, cells: int) -> str:
+    (line := Text(str(text))).truncate(cells, overflow="ellipsis")
+    return line.plain
+
+
+_GLOBALS = {"style": style, "points": points, "percent": percent, "largest_moves": largest_moves}
 _environment = jinja2.Environment(
     loader=jinja2.FileSystemLoader(ASSETS), autoescape=True, undefined=jinja2.StrictUndefined
 )
+_environment.filters |= {"wrapped": _wrapped, "cut": _cut}
 # Every piece of HTML comes from these macros, so what the user types stays text.
 fragments: Any = _environment.get_template("fragments.html.j2").make_module(_GLOBALS)
 

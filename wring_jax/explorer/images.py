@@ -20,8 +20,9 @@ from wring_jax.explorer.search import Comparison
 from wring_jax.explorer.view import State, View
 from wring_jax.methods import registry
 from wring_jax.methods.base import Directions, Method
-from wring_jax.report.pictures import PROBES
+from wring_jax.report.pictures import PROBES, why_not_shown
 from wring_jax.report.tables import DIRECTIONS
+from wring_jax.report.wording import with_flags
 
 SHOWN = 12
 _EDIT_NAMED = "Edit a query that names a group"
@@ -77,10 +78,15 @@ def initial_state(collection: Collection) -> ImagesState:
 
 class ImagesView(View[ImagesState, ImageResults]):
     def __init__(
-        self, collection: Collection, document: Document, state: ImagesState, on_change: Callable[[], object]
+        self,
+        collection: Collection,
+        settings: dict[str, str],
+        document: Document,
+        state: ImagesState,
+        on_change: Callable[[], object],
     ) -> None:
         super().__init__(document, state, on_change)
-        self._collection, search = collection, collection.search
+        self._collection, self._settings, search = collection, settings, collection.search
         self._listed = Field("listed", Select(title="Listed queries", options=collection.listed))
         self._listed.layout.visible = bool(collection.listed)
         self._listed.widget.on_change("value", self._choose_listed)
@@ -141,17 +147,16 @@ class ImagesView(View[ImagesState, ImageResults]):
 
     def draw(self, state: ImagesState, results: ImageResults) -> None:
         missing = {name for side in results.sides.values() for name, _, picture in side if not picture}
-        source = self._collection.image_source
-        where = f"were not found in {source}" if source else "are shown by name, since the gallery names no source"
-        note = f"{len(missing)} of these images {where}. --images can name their folder." if missing else ""
+        cause = why_not_shown(self._collection.search.store, self._collection.image_source) if missing else ""
+        note = cause and f"{len(missing)} of these images {with_flags(cause)}"
         set_html(self._comparison, fragments.results(*results, note, _EDIT_NAMED))
 
     def _picture_svg(self, results: ImageResults) -> str:
-        return _NOT_XML.sub("\ufffd", fragments.picture(*results, self._collection.settings).strip())
+        return _NOT_XML.sub("\ufffd", fragments.picture(*results, self._settings).strip())
 
     def _table_csv(self, make_table: Callable[[Comparison], pd.DataFrame], results: ImageResults) -> str:
         """A table, with columns that let it be read without the page."""
         state, comparison, _ = results
         table = make_table(comparison).assign(query=state.query, debiased=state.concept, method=state.spec)
         table = table.assign(strength=round(state.strength, 6), edited=comparison.edited)
-        return downloads.csv_text(table.assign(**self._collection.settings))
+        return downloads.csv_text(table.assign(**self._settings))

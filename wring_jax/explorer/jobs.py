@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 from wring_jax.errors import InputError, collect_warnings, warn
+from wring_jax.report.wording import with_flags
 
 T = TypeVar("T")
 
@@ -60,7 +61,7 @@ class Job:
 def _for_page(message: str) -> str:
     """Name the flags of `wring explore` in place of Python's arguments, and drop a remedy that it lacks."""
     message = re.sub(r", or pass \S*drop.missing[^\s.]*", "", message)
-    return re.sub(r"`(top_k|min_group|model|prompts)`", lambda name: "--" + name[1].replace("_", "-"), message)
+    return with_flags(message, ("top_k", "min_group", "model", "prompts", "labels", "id_column", "pseudo_label"))
 
 
 def shared_cache(function: Callable[..., T], size: int) -> Callable[..., T]:

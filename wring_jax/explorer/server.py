@@ -9,12 +9,12 @@ from urllib.parse import urlencode
 from bokeh.document import Document
 from bokeh.models import CustomJS
 from bokeh.server.server import BaseServer
-from bokeh.server.tornado import BokehTornado
 from tornado.httpserver import HTTPServer
 from tornado.ioloop import IOLoop
 from tornado.netutil import bind_sockets
 
 from wring_jax.errors import InputError
+from wring_jax.explorer.access import Guarded, kept_token
 from wring_jax.explorer.controls import ASSETS, box, button, fragments, panel
 from wring_jax.explorer.geometry import GeometryState, GeometryView
 from wring_jax.explorer.images import ImagesView, initial_state
@@ -33,7 +33,7 @@ class Page:
     def __init__(self, data: ExplorerData, document: Document) -> None:
         self._document, self._settings, self._shown = document, data.settings, data.first_view
         self._view_classes: dict[str, Callable[..., View]] = {
-            "Images": partial(ImagesView, data.collection),
+            "Images": partial(ImagesView, data.collection, data.image_settings),
             "Words": partial(WordsView, data.word_runner),
             "Geometry": GeometryView,
         }
@@ -92,8 +92,12 @@ class Page:
         self._layout.tags = [urlencode({"view": self._shown} | fields | self._settings, safe=",:")]
 
 
-def serve(data: ExplorerData, port: int, announce: Callable[[str], object]) -> None:
-    """Serve this machine alone until interrupted, on any free port if `port` is 0. `announce` gets the address."""
+def serve(data: ExplorerData, port: int, announce: Callable[[str, str], object]) -> None:
+    """Serve this machine alone until interrupted, on any free port if `port` is 0.
+
+    `announce` gets the address, and one that leads there once, to start a browser with.
+    """
+    token = kept_token()
     try:
         sockets = bind_sockets(port, HOST)
     except OSError as error:
@@ -102,11 +106,11 @@ def serve(data: ExplorerData, port: int, announce: Callable[[str], object]) -> N
 
     async def run() -> None:
         origins = [f"{HOST}:{port}", f"localhost:{port}"]
-        application = BokehTornado({"/": lambda document: Page(data, document)}, extra_websocket_origins=origins)
+        application = Guarded(lambda document: Page(data, document), token, extra_websocket_origins=origins)
         http = HTTPServer(application)
         http.add_sockets(sockets)
         BaseServer(IOLoop.current(), application, http).start()
-        announce(f"http://{HOST}:{port}/")
+        announce(f"http://{HOST}:{port}/{token}/", f"http://{HOST}:{port}/{application.ticket}/")
         await asyncio.Event().wait()
 
     asyncio.run(run())

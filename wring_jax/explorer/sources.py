@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import pandas as pd
+
 from wring_jax import words
 from wring_jax.audit.inputs.pseudo_labels import PseudoLabel, PseudoLabeller
 from wring_jax.data import demo
-from wring_jax.data.store import is_embedded
+from wring_jax.data.store import Store, is_embedded
 from wring_jax.data.text.prompts import described_concepts
 from wring_jax.embedding.inputs import as_gallery, as_queries, model_of, with_model_of
 from wring_jax.encoders.checkpoint import find_checkpoint
@@ -15,20 +17,26 @@ from wring_jax.errors import InputError
 from wring_jax.explorer.collection import Collection
 from wring_jax.explorer.search import Search
 from wring_jax.explorer.word_runs import WordRunner
+from wring_jax.files import digest, file_digest
 from wring_jax.report.finding import describe_guesses
+from wring_jax.report.wording import shareable
+
+_SAMPLE = 1000  # the rows that a checksum reads
 
 
 class ExplorerData(NamedTuple):
     collection: Collection
     word_runner: WordRunner
     first_view: str
+    image_settings: dict[str, str]
     guessed: Sequence[str] = ()  # sentences on what the model labelled
 
     @property
     def settings(self) -> dict[str, str]:
         """What the server was started with. A link carries it, so that another server can say what differs."""
         vectors = self.word_runner.vectors
-        return self.collection.settings | {"vectors": f"{vectors.name} ({len(vectors):,} words)"}
+        checksum = digest(vectors.words[:_SAMPLE], vectors.matrix[:_SAMPLE])[:8]
+        return self.image_settings | {"vectors": f"{vectors.name} ({len(vectors):,} words, checksum {checksum})"}
 
 
 def open_sources(
@@ -70,7 +78,25 @@ def open_sources(
     guesses = labeller.label(gallery, model, progress=True)
     collection = Collection(Search(guesses.beside_labels(gallery), top_k, min_group), listed, images, model, prompts)
     first_view = next(iter(by_view), "Images")
-    return ExplorerData(collection, WordRunner(vectors), first_view, describe_guesses(guesses.record(gallery)))
+    guessed = guesses.record(gallery)
+    settings = _image_settings(collection, listed, prompts, guessed)
+    return ExplorerData(collection, WordRunner(vectors), first_view, settings, describe_guesses(guessed))
+
+
+def _image_settings(
+    collection: Collection, listed: Store | None, prompts: Path | None, guessed: dict[str, Any]
+) -> dict[str, str]:
+    """All that decides a finding, apart from the controls. Files of one name may hold other rows or labels."""
+    store, settings = collection.search.store, collection.settings
+    labels = pd.util.hash_pandas_object(store.labels.astype(str)).to_numpy()
+    rows = store.embeddings[:: max(1, len(store) // _SAMPLE)]
+    return settings | {
+        "model": shareable(settings["model"]),
+        "prompts": settings["prompts"] + (f" (checksum {file_digest(prompts)[:8]})" if prompts else ""),
+        "pseudo_label": "; ".join(f"{name}={','.join(guess['groups'])}" for name, guess in guessed.items()) or "none",
+        "gallery_checksum": digest(rows, labels)[:8],
+        "queries_checksum": "none" if listed is None else digest(list(map(str, listed.ids)), listed.embeddings)[:8],
+    }
 
 
 def _is_gallery(source: str) -> bool:

@@ -7,6 +7,21 @@ function save(blob) {
   URL.revokeObjectURL(link.href)
 }
 
+// The server breaks lines without knowing those fonts, so one that is still too long is narrowed.
+function fitted(svg) {
+  const picture = new DOMParser().parseFromString(svg, "image/svg+xml")
+  if (picture.querySelector("parsererror")) return ""
+  const pen = document.createElement("canvas").getContext("2d")
+  for (const line of picture.querySelectorAll("[data-room]")) {
+    pen.font = `${line.getAttribute("font-size") ?? 13}px sans-serif`
+    if (pen.measureText(line.textContent).width > line.dataset.room) {
+      line.setAttribute("textLength", line.dataset.room)
+      line.setAttribute("lengthAdjust", "spacingAndGlyphs")
+    }
+  }
+  return new XMLSerializer().serializeToString(picture)
+}
+
 if (name.endsWith(".png")) {
   const image = new Image()
   image.onload = () => {
@@ -15,7 +30,7 @@ if (name.endsWith(".png")) {
     canvas.toBlob(save)
   }
   image.onerror = () => { cb_obj.text = failure }
-  image.src = `data:image/svg+xml,${encodeURIComponent(text)}`
+  image.src = `data:image/svg+xml,${encodeURIComponent(fitted(text))}`
 } else {
   save(new Blob([text], {type: "text/csv"}))
 }
