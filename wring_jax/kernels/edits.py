@@ -88,8 +88,11 @@ def wring(v: Float[Array, "*#batch dim"], space: Subspace, sign: Sign = "paper",
         goal = _signed(inside, axis, sign)
         if strength is not None:
             start, towards, angle = _turn(inside, goal, space)
-            angle = (angle * strength)[..., None]
-            goal = jnp.cos(angle) * start + jnp.sin(angle) * towards
+            share, angle = strength[..., None], angle[..., None]
+            arc = jnp.cos(share * angle) * start + jnp.sin(share * angle) * towards
+            # Near the goal the plane has no derivative. The chord has, and differs from the arc only by rounding.
+            is_near = angle < float(jnp.finfo(angle.dtype).eps) ** (1 / 3)
+            goal = jnp.where(is_near, unit(start + share * (goal - start)), arc)
         return scaled_norm(inside)[..., None] * goal
 
     return _replace_inside(v, space, rotated)
