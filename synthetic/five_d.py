@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from wring_jax.theory import METHODS, five_d
+from wring_jax.theory.float64 import float64_on_cpu
 
 OMEGAS = np.array([-1, -0.5, 0.5, 1])
 DEGREES = np.arange(0, 1801) / 10
@@ -45,5 +46,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    with jax.enable_x64():
+    with float64_on_cpu():
         main()

@@ -16,6 +16,7 @@ import pandas as pd
 import wring_jax as wj
 from wring_jax.data.store import check_rows, load_store
 from wring_jax.errors import choices
+from wring_jax.theory.float64 import float64_on_cpu
 
 
 def group_means(embeddings: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -27,7 +28,7 @@ def decompose(queries: np.ndarray, debiased: np.ndarray, watched: np.ndarray) ->
     """For each method, its terms and the measured change, by query and pair of watched groups."""
     v = np.asarray(queries, np.float64)[:, None]
     d1, d2 = np.stack(list(combinations(watched, 2)), axis=1)
-    with jax.enable_x64():
+    with float64_on_cpu():
         before = wj.bias(v, d1, d2)
         terms = wj.theory.projection_terms(v, debiased, d1, d2)
         measured = wj.bias(wj.project(v, debiased), d1, d2) - before

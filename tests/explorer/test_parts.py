@@ -271,3 +271,11 @@ def test_a_link_tells_other_guesses_and_other_contents_under_the_same_names(tmp_
     assert "gallery-checksum was" in note(labels=gallery.labels[::-1])
     assert "gallery-checksum was" in note(rows=gallery.embeddings[::-1])
     assert "queries-checksum was" in note(asked=queries.embeddings[::-1])
+
+
+def test_a_chain_of_examples_refuses_seeds_that_an_earlier_one_used():
+    runner, state, job = WordRunner(wj.words.demo_vectors()), WordsState(), Job()
+    for number in "17":
+        state = state.with_example(number, runner.vectors).chained()
+    assert runner.results(state.with_example("2", runner.vectors), job).refusal
+    assert "already debiased" in job.errors[0]

@@ -4,7 +4,8 @@ import pytest
 
 from tests.kernels.plain import unit
 from wring_jax.kernels import checked, quantile
-from wring_jax.theory import quantiles, symbolic, terms, trials
+from wring_jax.report import synthetic
+from wring_jax.theory import quantiles, symbolic, terms, trials, verify
 from wring_jax.theory.errata import ERRATA
 
 WRING, PROJECT, WRING_TERMS = checked.wring, checked.project, terms.wring_terms
@@ -95,3 +96,13 @@ def test_verify_fails_if_a_counterexample_stops_refuting(wring, monkeypatch):
     assert ran.status == 1
     assert "COUNTEREXAMPLE FAILS" in ran.out
     assert "1 of " in ran.out
+
+
+def test_the_checks_and_the_studies_use_float64_only_on_the_cpu(monkeypatch):
+    devices, enable = [], jax.enable_x64
+    monkeypatch.setattr(jax, "enable_x64", lambda: devices.append(jax.config.jax_default_device) or enable())
+    monkeypatch.setattr(trials, "SHAPES", trials.SHAPES[:1])
+    monkeypatch.setattr(synthetic, "DIMS", (8,))
+    monkeypatch.setattr(synthetic, "GROUPS", (2,))
+    verify(), synthetic.orthogonal_table(), synthetic.monte_carlo_table()
+    assert devices == ["cpu"] * 4

@@ -5,6 +5,10 @@ import pandas as pd
 import pytest
 
 from wring_jax import WringWarning, words
+from wring_jax.explorer.downloads import vectors_csv
+from wring_jax.explorer.jobs import Job
+from wring_jax.explorer.word_runs import WordRunner
+from wring_jax.explorer.words_state import WordsState
 
 SEEDS = ("--first", "he,man,boy,king", "--second", "she, woman, girl, queen")
 GENDER = words.Concept("he, man, boy, king", "she, woman, girl, queen")
@@ -115,3 +119,27 @@ def test_a_commands_own_output_is_not_debiased_again(wring, tmp_path, method):
     assert wring("words", "debias", "demo", *options, "-o", tmp_path / "once.bin").status == 0
     ran = wring("words", "debias", tmp_path / "once.bin", *options, "-o", tmp_path / "twice.bin")
     assert (ran.status, "already debiased" in ran.err, (tmp_path / "twice.bin").exists()) == (2, True, False)
+
+
+@pytest.mark.parametrize("example", [1, 4, 6])
+@pytest.mark.parametrize("whole", [True, False])
+def test_the_explorers_csv_is_not_debiased_again(wring, demo, tmp_path, example, whole):
+    state = WordsState().with_example(str(example), demo)
+    results = WordRunner(demo).results(state, Job())
+    (path := tmp_path / "once.csv").write_text(vectors_csv(results.stages[1], demo.words if whole else results.shown))
+    seeds = ("--first", state.first, "--second", state.second, "--other", state.other, "--subspace=pca")
+    ran = wring("words", "debias", path, "--method", state.method, *seeds, "-o", tmp_path / "twice.bin")
+    assert (ran.status, "already debiased" in ran.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (("--first=old", "--second=young"), "Name the --target"),
+        ((*SEEDS, "--first=old", "--second=young"), "Name the --target"),
+        ((*SEEDS, "--keep=mother"), "Only the method hard takes --keep"),
+    ],
+)
+def test_an_audit_of_something_else_than_was_asked_is_refused(wring, arguments, cause):
+    ran = wring("words", "audit", "demo", *arguments)
+    assert ran.status == 2 and cause in ran.err

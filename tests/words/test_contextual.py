@@ -52,6 +52,8 @@ def test_only_the_first_layer_and_its_tied_output_change(transformers, tmp_path,
         assert np.abs(after[8:] @ edit.directions[0]).max() < 1e-6
     with pytest.raises(InputError, match="exists already"):
         words.debias_model(tmp_path / "old", method, GENDER, out=tmp_path / "new")
+    with pytest.raises(InputError, match="already debiased"):
+        words.debias_model(tmp_path / "new", method, GENDER, out=tmp_path / "twice")
 
 
 @pytest.mark.slow

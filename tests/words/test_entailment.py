@@ -2,8 +2,10 @@ import json
 
 import numpy as np
 import pytest
+from flax import nnx
 
 from wring_jax import InputError, WringWarning, words
+from wring_jax.words import entailment
 
 ROWS = [('A man says "hi', "He speaks.", "entailment"), ("A dog runs.", "A cat sleeps.", "contradiction")]
 NAMES = ("sentence1", "sentence2", "gold_label")
@@ -51,3 +53,11 @@ def test_a_bad_file_of_pairs_is_refused(tmp_path, text, cause):
     (tmp_path / "pairs.tsv").write_text(text)
     with pytest.raises(InputError, match=cause):
         words.read_snli(tmp_path / "pairs.tsv")
+
+
+def test_every_product_of_a_training_step_is_at_the_highest_precision():
+    graph, weights = nnx.split(entailment._Network(4, 8, nnx.Rngs(0)))
+    state, batch = (weights, entailment._adam.init(weights)), (*np.ones((2, 2, 3), np.int32), np.zeros(2, np.int32))
+    program = entailment._step.lower(graph, state, np.ones((5, 4), np.float32), batch, 0.1).as_text()
+    products = [line for line in program.splitlines() if "dot_general" in line]
+    assert len(products) > 10 and all("precision = [HIGHEST, HIGHEST]" in line for line in products)

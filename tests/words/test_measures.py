@@ -97,3 +97,24 @@ def test_the_audit_reports_the_target_other_concepts_and_losses(demo):
     lost = rows.loc["information"]
     assert (lost["change"] < 0).all()
     assert lost.loc["neighbour_overlap", "before"] == 1
+
+
+@pytest.mark.filterwarnings("ignore::wring_jax.WringWarning")
+@pytest.mark.parametrize("method", ["projection", "hard"])
+@pytest.mark.parametrize("seeds", [("old", "young"), ("king, queen", "man, woman"), ("french, german, irish", "")])
+def test_other_seeds_are_not_scored_as_gender(demo, method, seeds):
+    concept = words.Concept(*seeds, subspace="two-means" if seeds[1] else None)
+    versions = {method: words.debias(demo, method, concept)}
+    with pytest.raises(InputError, match="Name the `target`"):
+        words.audit(demo, versions)
+    table = words.audit(demo, versions, target="caliskan-10")
+    assert "work-home" in set(table.query("section == 'watch'")["test"])
+    assert words.residual_bias(demo, versions[method]) == words.residual_bias(demo, versions[method], concept)
+
+
+@pytest.mark.filterwarnings("ignore::wring_jax.WringWarning")
+@pytest.mark.parametrize("seeds", [("she, her", "he, him"), ("he, she, man, woman", "")])
+def test_gender_needs_no_target_even_on_vectors_that_lack_another_concept(demo, seeds):
+    start = words.debias(demo, "projection", words.Concept("old", "young"))
+    table = words.audit(start, {"projection": words.debias(start, "projection", words.Concept(*seeds))})
+    assert set(table.query("test == 'work-home'")["section"]) == {"target"}

@@ -1,3 +1,6 @@
+from dataclasses import replace
+from itertools import product
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -120,6 +123,7 @@ def test_the_svm_takes_the_widest_margin_and_each_group_against_the_rest():
 
 
 PRONOUNS = words.Concept("he, him", "she, her")
+ROYALTY = words.EXAMPLES[6].concept
 
 
 @pytest.mark.parametrize("normalize", [True, False])
@@ -157,6 +161,50 @@ def test_an_edit_that_leaves_no_trace_is_known_by_its_fingerprint(demo, method):
     with pytest.raises(InputError, match="already debiased"):
         words.fit(once, method, words.Concept("she, woman, he, man"), **options)
     assert len(words.fit(once, method, AGE, **options).directions)
+
+
+@pytest.mark.parametrize("carried", ["in memory", "in a file"])
+@pytest.mark.parametrize("first", words.METHODS)
+def test_the_same_seeds_are_refused_after_other_edits_whatever_the_method_and_subspace(demo, first, carried, tmp_path):
+    def passed_on(vectors):
+        if carried == "in memory":
+            return vectors
+        words.save(vectors, tmp_path / "v.bin", overwrite=True)
+        return words.load(tmp_path / "v.bin")
+
+    once = passed_on(words.debias(demo, first, PRONOUNS, other="nurse, maid" * (first == "oscar")))
+    chained = passed_on(words.debias(once, "wring", ROYALTY))
+    again = [("hard", PRONOUNS), ("projection", words.Concept("him, her, she, he"))]
+    again += [("wring", words.Concept("she, her", "he, him", subspace)) for subspace in words.SUBSPACES]
+    for vectors, (method, concept) in product((once, chained), again):
+        with pytest.raises(InputError, match="already debiased"):
+            words.fit(vectors, method, concept)
+    assert len(words.fit(chained, "projection", AGE).directions)
+
+
+@pytest.mark.parametrize("subspace", ["two-means", "paired-pca", "classifier"])
+def test_the_seeds_alone_show_a_projection_under_a_later_one(demo, subspace):
+    once = words.debias(demo, "projection", replace(PRONOUNS, subspace=subspace))
+    chained = words.debias(once, "projection", ROYALTY)
+    elsewhere = (chained.words, chained.matrix.round(5))
+    for method, again in product(("projection", "hard"), words.SUBSPACES):
+        with pytest.raises(InputError, match="already debiased"):
+            words.fit(elsewhere, method, replace(PRONOUNS, subspace=again))
+    assert len(words.fit(elsewhere, "projection", words.Concept("he, him, father", "she, her, mother")).directions)
+
+
+def test_what_is_no_repeat_is_not_refused(demo, tmp_path):
+    royal = words.debias(demo, "projection", words.Concept("king, queen", "man, woman"))
+    assert len(words.fit(royal, "projection", words.Concept("king, man", "queen, woman")).directions)
+    edit = words.fit(demo, "oscar", PRONOUNS, other="nurse, maid")
+    assert len(words.fit(edit(demo), "oscar", PRONOUNS, other="poet, chemist").directions)
+    with pytest.raises(InputError, match="already debiased"):
+        edit(edit(demo))
+    # Hard debiasing leaves these seeds as they are, to the bit.
+    axes = np.eye(3)[[0, 1]]
+    words.save({"he": axes[0], "she": axes[1], "nurse": [0, 3, 4]}, tmp_path / "original.txt")
+    words.save(words.debias(words.load(tmp_path / "original.txt"), "hard", words.Concept("he", "she")), tmp_path / "h")
+    assert len(words.fit(words.load(tmp_path / "original.txt"), "hard", words.Concept("he", "she")).directions)
 
 
 def test_float64_is_only_used_on_the_cpu(demo, monkeypatch):
@@ -201,6 +249,11 @@ def test_inlp_for_images_equalises_weighted_groups_under_vmap(unit_rows):
         ("lp", words.Concept("he, him", "she", "paired-pca"), {}, "not 2 and 1"),
         ("lp", words.Concept("", "she"), {}, "no words in seed group 1"),
         ("inlp", words.Concept("he, she"), {}, "needs two groups"),
+        ("lp", GENDER, {"keep": "mother"}, "Leave out `keep`"),
+        ("wring", GENDER, {"equalize": [("him", "her")]}, "use the method hard"),
+        ("inlp", GENDER, {"other": "nurse, maid"}, "use the method oscar"),
+        ("inlp", words.Concept("he", "she", "pca"), {}, "not by pca"),
+        ("hard", GENDER, {"normalize": False}, "unit length"),
         ("oscar", GENDER, {}, "second concept"),
         ("oscar", words.Concept("he", "she"), {"other": "he, she"}, "parallel"),
         ("hard", GENDER, {"equalize": [("him", "her"), ("his", "her")]}, "'her' occurs twice"),

@@ -1,5 +1,6 @@
 """The word commands that fit a subspace or write vectors."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -69,10 +70,8 @@ def debias(
     concepts = o.concepts(first, second, more, subspace=subspace, components=components, classifier=classifier)
     options = o.method_options(other, keep, equalize) | {"rounds": rounds, "drop_missing": drop_missing}
     loaded, format = _load_for(out, vectors, limit, format, overwrite)
-    words.repeats.recall(loaded)
     debiased = words.debias(loaded, method, *concepts, normalize=normalize, **options)
     words.save(debiased, out, format=format, overwrite=overwrite)
-    words.repeats.remember(debiased)
     print(f"Wrote {len(loaded):,} words to {out} ({format} format).")
 
 
@@ -120,7 +119,9 @@ def audit(
     keep: o.Keep = None,
     equalize: o.Equalize = "",
     compare: Annotated[list[str] | None, typer.Option(help="Vectors that are debiased already.")] = None,
-    target: Annotated[str, typer.Option(help="Published tests of the bias to remove. Default: those on gender.")] = "",
+    target: Annotated[
+        str, typer.Option(help="Published tests of the bias to remove. Default for gender: all five.")
+    ] = "",
     x: o.Targets = "",
     y: o.Targets = "",
     a: o.Attributes = "",
@@ -140,12 +141,18 @@ def audit(
     words = o.library()
     concepts = o.concepts(first or [], second, more, subspace=subspace)
     all_options = o.method_options(other, keep, equalize)
-    takes = {"oscar": ["other"], "hard": ["keep", "equalize"]}
+    names = [words.debiasing.method_name(name) for name in comma_list(methods)] if concepts else []
+    takers = {"other": "oscar", "keep": "hard", "equalize": "hard"}
+    for option, name in takers.items():
+        if all_options[option] and name not in names:
+            raise InputError(f"Only the method {name} takes --{option}. Add it to --methods, or leave the option out.")
     original = words.load(vectors, limit=limit)
     debiased = {name: words.load(name, limit=limit) for name in compare or ()}
-    for name in map(words.debiasing.method_name, comma_list(methods) if concepts else ()):
-        options = {option: all_options[option] for option in takes.get(name, ())}
-        debiased[name] = words.debias(original, name, *concepts, drop_missing=drop_missing, **options)
+    for name in names:
+        options = {option: all_options[option] for option in takers if takers[option] == name}
+        # Beside other methods, INLP leaves the subspace to them.
+        seeds = [replace(each, subspace=None) for each in concepts] if name == "inlp" and len(names) > 1 else concepts
+        debiased[name] = words.debias(original, name, *seeds, drop_missing=drop_missing, **options)
     tests = {"target": target} if target else {}
     if x or y or a or b:
         if target:

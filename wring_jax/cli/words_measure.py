@@ -121,8 +121,8 @@ def analogy(
 def residual(
     vectors: o.Vectors,
     debiased: Annotated[str | None, typer.Argument(help="The vectors to test. Default: the original.")] = None,
-    first: Annotated[str, typer.Option(help="One side's seeds. Default: he.")] = "",
-    second: Annotated[str, typer.Option(help="The other side's seeds. Default: she.")] = "",
+    first: Annotated[str, typer.Option(help="One side's seeds. Default: he, for gender.")] = "",
+    second: Annotated[str, typer.Option(help="The other side's seeds. Default: she, for gender.")] = "",
     exclude: Annotated[str, typer.Option(help="Words kept out of the pool.")] = "",
     queries: Annotated[str, typer.Option(help="The words whose neighbours are counted.")] = "",
     seed: Seed = 0,

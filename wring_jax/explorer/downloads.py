@@ -8,7 +8,7 @@ import pandas as pd
 from wring_jax import limits
 from wring_jax.data.tabular.tables import write_csv
 from wring_jax.explorer.search import Comparison
-from wring_jax.words import WordVectors
+from wring_jax.words import WordVectors, repeats
 
 # The file passes through the browser's memory as one string.
 _MOST_NUMBERS = 10_000_000
@@ -20,6 +20,7 @@ def vectors_csv(vectors: WordVectors, words: list[str]) -> str:
     limits.check(len(words) * vectors.matrix.shape[1], _MOST_NUMBERS, "numbers to save", remedy)
     table = pd.DataFrame(vectors.matrix[vectors.rows(words)]).rename(columns=lambda axis: f"x{axis + 1}")
     table.insert(0, "word", words)
+    repeats.remember(vectors)
     return csv_text(table)
 
 

@@ -106,8 +106,6 @@ class WordRunner:
 
     def _run(self, chain: tuple[Run, ...], run: Run, evaluation: str) -> tuple[Steps, dict[str, float]]:
         """The frames, and the variance that each direction explains if a PCA found it."""
-        if run in chain:
-            raise InputError(f"These vectors are already debiased by {run.title}. Choose other seeds, or start over.")
         before, (concept, options) = self._chained(chain), _arguments(run)
         steps = words.steps(before, run.method, concept, evaluation=evaluation, **options)
         if note := inlp_limit_note(steps.edit):

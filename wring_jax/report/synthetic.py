@@ -14,6 +14,7 @@ from matplotlib.ticker import PercentFormatter, ScalarFormatter
 
 from wring_jax.files import atomic_folder, refuse_existing
 from wring_jax.theory import METHODS, amplification, five_d
+from wring_jax.theory.float64 import float64_on_cpu
 from wring_jax.theory.model import TILTS, Tilt
 
 OMEGAS = np.arange(-20, 21) / 20
@@ -36,7 +37,7 @@ _CHANGE = "change in bias between d₁ and d₂"
 def _changes(tilt: Tilt) -> pd.DataFrame:
     # Compiling costs far more than running, so Figures 2a and 2b are cut from this one call.
     omega, angle = (grid.ravel() for grid in np.meshgrid(OMEGAS, DEGREES, indexing="ij"))
-    with jax.enable_x64():
+    with float64_on_cpu():
         model = jax.device_get(five_d(omega, np.radians(angle), tilt))
     settings = {"tilt": tilt, "omega": omega, "angle": angle}
     tables = [
@@ -67,7 +68,7 @@ def monte_carlo_table(seed: int = 0) -> pd.DataFrame:
     """`theory.amplification` by dimension and number of groups, for unrelated (ω = 0) and leaning queries."""
     tables = []
     for omega, groups in product((0, 1), GROUPS):
-        with jax.enable_x64():
+        with float64_on_cpu():
             estimates = amplification(DIMS, groups, omega=omega, seed=seed)
         for method in METHODS:
             figures = {name: values[method] for name, values in estimates._asdict().items()}

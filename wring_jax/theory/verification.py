@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from wring_jax.theory.claims import CLAIMS
 from wring_jax.theory.errata import ERRATA
+from wring_jax.theory.float64 import float64_on_cpu
 from wring_jax.theory.trials import trials
 
 TOLERANCE = 1e-9
@@ -80,10 +80,10 @@ def _errata() -> Iterator[Finding]:
 def verify(seed: int = 0) -> list[Finding]:
     """Check the statements of Gerych et al., and ours: the table that `wring verify` prints.
 
-    Numerical claims run in float64, in 3 to 1,024 dimensions, on unrelated and on nearly parallel directions.
+    Numerical claims run in float64 on the CPU, in 3 to 1,024 dimensions, on unrelated and on nearly parallel directions.
 
     >>> [finding.claim for finding in verify() if not finding.as_expected]
     []
     """
-    with jax.enable_x64():
+    with float64_on_cpu():
         return [*_symbolic(), *_numerical(seed), *_quantiles(seed), *_errata()]

@@ -13,8 +13,8 @@ from jaxtyping import ArrayLike, Bool, Float
 from wring_jax import limits
 from wring_jax.errors import InputError
 from wring_jax.metrics import association
+from wring_jax.theory.float64 import float64_on_cpu
 from wring_jax.words.concepts import known_name, nonzero_vectors
-from wring_jax.words.float64 import float64_on_cpu
 from wring_jax.words.io.vectors import Words, WordVectors, as_vectors, as_words
 from wring_jax.words.io.wordlists import word_list
 from wring_jax.words.padding import pad, stack_sets

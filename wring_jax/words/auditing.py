@@ -9,9 +9,10 @@ import numpy as np
 
 from wring_jax.errors import InputError, warn
 from wring_jax.words.association import WEAT_TESTS, WeatTest, ect, named_test, weat
-from wring_jax.words.concepts import Concept, unit_rows
+from wring_jax.words.concepts import Concept, is_gender, unit_rows
 from wring_jax.words.io.vectors import WordVectors, as_vectors, as_words
 from wring_jax.words.io.wordlists import word_list
+from wring_jax.words.repeats import removed_since
 from wring_jax.words.residual import residual_bias
 from wring_jax.words.similarity import nearest_rows, solve_analogies
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 Tests = str | Iterable[str] | Mapping[str, WeatTest]
 Scores = dict[tuple[str, str, str], float]
 
-_TARGET = ("occupations", "work-home", "caliskan-6", "caliskan-7", "caliskan-8")
+_GENDER = ("occupations", "work-home", "caliskan-6", "caliskan-7", "caliskan-8")
 _FREQUENT, _SAMPLE, _NEIGHBOURS, _ANALOGY_PAIRS = 50_000, 512, 10, 20
 
 
@@ -95,7 +96,7 @@ def audit(
     original: Any,
     debiased: Mapping[str, Any],
     *,
-    target: Tests = _TARGET,
+    target: Tests | None = None,
     watch: Tests | None = None,
     concept: Concept | None = None,
     residual: bool = False,
@@ -111,9 +112,11 @@ def audit(
 
     Args:
         debiased: Vectors for the same words, by the name of their method.
-        target: Names from `WEAT_TESTS`, or a dict of your own `WeatTest`s. The default is the five on gender.
-        watch: The same, for other concepts. The default is every published test that is neither a target nor on gender.
-        concept: The concept of the analogies and the residual tests. The default is gender.
+        target: Names from `WEAT_TESTS`, or a dict of your own `WeatTest`s. The default, for gender alone, is its five.
+        watch: The same, for other concepts. The default is every published test that is no target, less those on
+            gender if that is debiased.
+        concept: The concept of the analogies and the residual tests. The default is the one that `debias` removed or,
+            where that is not known, gender.
         residual: Add a section with the tests of `residual_bias`.
     """
     import pandas as pd
@@ -121,17 +124,26 @@ def audit(
     original = as_vectors(original)
     if not isinstance(debiased, Mapping) or not debiased:
         raise InputError("There is nothing to compare. Pass the debiased vectors by name, as in {'wring': vectors}.")
-    versions = [original]
-    for other in map(as_vectors, debiased.values()):
+    edited, versions = list(map(as_vectors, debiased.values())), [original]
+    removed = ([concept] if concept else []) + [each for other in edited for each in removed_since(original, other)]
+    others = [each for each in removed if not is_gender(each.groups)]
+    if target is None and others:
+        raise InputError(
+            f"The default target tests are on gender, and seeds such as {others[0].first[0]!r} are not known to be. Name "
+            f"the `target` among {', '.join(WEAT_TESTS)}, or give a test with words of your own."
+        )
+    concept = concept or next(iter(others), None)
+    for other in edited:
         same = other.words == original.words
         versions.append(
             other if same else original.with_matrix(other.matrix[other.rows(original.words, original.name)])
         )
-    tests = {"target": _usable(original, target, drop_missing)}
+    tests = {"target": _usable(original, _GENDER if target is None else target, drop_missing)}
     if not tests["target"]:
         raise InputError(f"{original.name} has too few words of the target tests. Give a test with words of your own.")
     if watch is None:
-        watch = [name for name in WEAT_TESTS if name not in (*_TARGET, *tests["target"])]
+        meant_to_move = () if others and others == removed else _GENDER
+        watch = [name for name in WEAT_TESTS if name not in (*meant_to_move, *tests["target"])]
     tests["watch"] = _usable(original, watch, drop_missing)
 
     scores = []

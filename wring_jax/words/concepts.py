@@ -13,9 +13,10 @@ from wring_jax.errors import InputError, choices
 from wring_jax.kernels import directions
 from wring_jax.kernels.subspace import orthonormalise
 from wring_jax.kernels.vectors import unit
+from wring_jax.theory.float64 import float64_on_cpu
 from wring_jax.words.classifiers import LOSSES, normals
-from wring_jax.words.float64 import float64_on_cpu
 from wring_jax.words.io.vectors import Words, WordVectors, as_vectors, as_words
+from wring_jax.words.io.wordlists import word_list
 from wring_jax.words.padding import stack_sets
 
 SUBSPACES = ("two-means", "pca", "paired-pca", "classifier")
@@ -85,6 +86,24 @@ class Concept:
         return [list(group) for group in (self.first, self.second, *self.more)][
             : None if self.second or self.more else 1
         ]
+
+
+def is_gender(groups: Sequence[Sequence[str]]) -> bool:
+    """Whether seeds set the published male words against the female ones or, as one list, are mostly of both.
+
+    >>> is_gender([["She", "her"], ["he", "him"]]), is_gender([["king", "queen"], ["man", "woman"]])
+    (True, False)
+    """
+    sides = {}
+    for place, (name, side) in enumerate((("male", 1), ("female", -1))):
+        words = [pair[place] for pairs in ("gender_pairs", "equalize_pairs") for pair in word_list(pairs)]
+        words += [word for kind in ("kin", "names", "seeds", "terms") for word in word_list(f"{name}_{kind}")]
+        sides |= dict.fromkeys(map(str.lower, [*words, *word_list(f"definitional_{name}")]), side)
+    signs = [np.array([sides.get(word.lower(), 0) for word in group]) for group in groups if group]
+    if len(signs) == 1:
+        return bool(min(np.mean(signs[0] > 0), np.mean(signs[0] < 0)) >= 0.25)
+    leans = [group.mean() for group in signs]
+    return bool(max(leans, default=0) >= 0.5 and min(leans) <= -0.5)
 
 
 class Directions(NamedTuple):

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from wring_jax import limits
-from wring_jax.errors import InputError, warn
+from wring_jax.errors import InputError
 from wring_jax.files import refuse_existing
 from wring_jax.kernels import hard, nullspace
 from wring_jax.kernels.edits import Edited
@@ -23,11 +23,11 @@ from wring_jax.kernels.subspace import concept_subspace, remove
 from wring_jax.kernels.vectors import unit
 from wring_jax.methods import registry
 from wring_jax.methods.base import Evidence
+from wring_jax.theory.float64 import float64_on_cpu
 from wring_jax.words import concepts as seeding
 from wring_jax.words import repeats
 from wring_jax.words.classifiers import count_normals, normals
 from wring_jax.words.concepts import Concept, Seeds
-from wring_jax.words.float64 import float64_on_cpu
 from wring_jax.words.io.token_table import read_token_table
 from wring_jax.words.io.vectors import Words, WordVectors, as_pairs, as_vectors, as_words
 from wring_jax.words.padding import pad, stack_sets
@@ -72,13 +72,13 @@ class WordEdit:
     sizes: tuple[int, ...] = ()
     keep: tuple[str, ...] = ()
     equalize: tuple[tuple[str, str], ...] = ()
-    _seeds: Sequence[Seeds] = field(default=(), repr=False, kw_only=True)
+    _marks: Sequence[repeats.Mark] = field(default=(), repr=False, kw_only=True)
 
     def __call__(self, vectors: Any) -> WordVectors:
-        edited = self._apply(as_vectors(vectors))
-        # Hard debiasing can leave the seeds as they were, and other vectors may lack their rows.
-        if self.method != "hard" and all(rows.max() < len(edited) for seeds in self._seeds for rows in seeds.rows):
-            edited._fingerprints = frozenset([repeats.fingerprint(edited, self.method, self._seeds)])
+        vectors = as_vectors(vectors)
+        for mark in self._marks if self.method == "oscar" else ():  # any other edit does nothing the second time
+            repeats.check_unmarked(vectors, mark)
+        repeats.pass_on(vectors, edited := self._apply(vectors), self._marks)
         return edited
 
     def _apply(self, vectors: WordVectors) -> WordVectors:
@@ -117,7 +117,9 @@ def seeds_for(vectors: WordVectors, method: str, concept: Concept, normalize: bo
         if len(concept.groups) < 2:
             raise InputError("INLP trains a classifier, which needs two groups of seed words. Give a second.")
         if concept.subspace not in (None, "classifier"):
-            warn(f"INLP finds its directions with a classifier, so the {concept.subspace} subspace is not used.")
+            raise InputError(
+                f"INLP finds its directions with a classifier, not by {concept.subspace}. Name no subspace."
+            )
         concept = replace(concept, subspace="classifier")
     return seeding.find_seeds(vectors, concept, default, normalize, drop_missing)
 
@@ -215,12 +217,11 @@ def fit(
     if not concepts or not all(isinstance(concept, Concept) for concept in concepts):
         raise InputError("A method needs a concept to remove. Pass one or more, such as Concept('he', 'she').")
     if method != "hard" and (keep or equalize):
-        warn(f"Only hard debiasing keeps or equalises words: {method} edits them like any other.")
+        raise InputError(f"{method} edits every word. Leave out `keep` and `equalize`, or use the method hard.")
     if method != "oscar" and other:
-        warn(f"Only OSCaR takes the other concept: {method} does not use it.")
+        raise InputError(f"{method} takes no other concept. Leave out `other`, or use the method oscar.")
     if method == "hard" and not normalize:
-        warn("Hard debiasing is defined on rows of unit length, so they are scaled all the same.")
-        normalize = True
+        raise InputError("Hard debiasing is defined on rows of unit length. Leave `normalize` on, or use projection.")
     if method == "oscar":
         if not other:
             raise InputError("OSCaR needs a second concept, such as occupations. Give its words with `other`.")
@@ -233,18 +234,21 @@ def fit(
             edit = _fit_wring(seeds, method, normalize)
         else:
             edit = WordEdit(method, _fit_oscar(seeds) if method == "oscar" else _joint_basis(seeds), normalize)
-    if method != "hard":
-        repeats.check_fingerprint(vectors, method, seeds)
-        return replace(edit, _seeds=seeds)
-    if keep is None:
-        kept = np.concatenate([rows for concept in seeds for rows in concept.rows])
-    else:
-        kept = vectors.rows(words, "the keep list", drop_missing) if (words := as_words(keep)) else np.zeros(0, int)
-    pairs = _equalize_pairs(vectors, equalize, drop_missing)
-    pair_rows = vectors.pair_rows(pairs) if pairs else np.zeros((0, 2), int)
-    for concept in seeds:
-        repeats.check_not_neutralised(vectors, concept, edit.directions, kept, pair_rows)
-    return replace(edit, keep=tuple(vectors.words[row] for row in kept), equalize=tuple(pairs))
+    removed, turned = (seeds[:-1], seeds[-1]) if method == "oscar" else (seeds, None)
+    edit = replace(edit, _marks=[repeats.Mark.of(vectors, concept, turned) for concept in removed])
+    if method == "hard":
+        if keep is None:
+            kept = np.concatenate([rows for concept in seeds for rows in concept.rows])
+        else:
+            kept = vectors.rows(words, "the keep list", drop_missing) if (words := as_words(keep)) else np.zeros(0, int)
+        pairs = _equalize_pairs(vectors, equalize, drop_missing)
+        pair_rows = vectors.pair_rows(pairs) if pairs else np.zeros((0, 2), int)
+        edit = replace(edit, keep=tuple(vectors.words[row] for row in kept), equalize=tuple(pairs))
+    for concept, mark in zip(removed, edit._marks, strict=True):
+        if method != "hard" or not repeats.only_equalises(vectors, concept, edit.directions, kept, pair_rows):
+            repeats.check_unmarked(vectors, mark)
+            repeats.check_unbalanced(vectors, concept)
+    return edit
 
 
 def debias(vectors: Any, method: str, *concepts: Concept, **options: Any) -> WordVectors:
@@ -271,8 +275,12 @@ def debias_model(
     refuse_existing([out / "config.json"], overwrite)
     table = read_token_table(model)
     refuse_existing([out / path for path in table.copy_files()], overwrite)
-    edit = fit(table.whole_words(), method, *concepts, normalize=hard, **options)
+    edit = fit(before := repeats.recall(table.whole_words()), method, *concepts, normalize=hard, **options)
     tokens = table.every_token()
     edited = edit(tokens).matrix
-    table.save_model(edited * np.linalg.norm(tokens.matrix, axis=1, keepdims=True) if hard else edited, out)
+    edited = edited * np.linalg.norm(tokens.matrix, axis=1, keepdims=True) if hard else edited
+    table.save_model(edited, out)
+    saved = replace(table, matrix=edited.astype(table.matrix.dtype)).whole_words()
+    repeats.pass_on(before, saved, edit._marks)
+    repeats.remember(saved)
     return edit

@@ -37,10 +37,11 @@ class _Network(nnx.Module):
 
     def __call__(self, table: Float[Array, "rows dim"], first: Sentences, second: Sentences) -> Float[Array, "pairs 3"]:
         x, y = table[first], table[second]
-        a, b = (self.project(words * table.shape[1] ** 0.5) for words in (x, y))
-        scores = self.sharpness * x @ y.mT + a @ b.mT / a.shape[-1]
-        pooled = self._pool(a, b, scores, first, second) + self._pool(b, a, scores.mT, second, first)
-        return self.classify(nnx.relu(self.aggregate(jnp.concatenate(pooled, axis=1))))
+        with jax.default_matmul_precision("highest"):  # accelerators default to less
+            a, b = (self.project(words * table.shape[1] ** 0.5) for words in (x, y))
+            scores = self.sharpness * x @ y.mT + a @ b.mT / a.shape[-1]
+            pooled = self._pool(a, b, scores, first, second) + self._pool(b, a, scores.mT, second, first)
+            return self.classify(nnx.relu(self.aggregate(jnp.concatenate(pooled, axis=1))))
 
     def _pool(
         self, words: Array, other: Array, scores: Array, word_rows: Sentences, other_rows: Sentences

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wring_jax.errors import InputError, warn
-from wring_jax.words.concepts import Concept, subspace, unit_rows
+from wring_jax.words.concepts import Concept, is_gender, subspace, unit_rows
 from wring_jax.words.io.vectors import Words, WordVectors, as_vectors, as_words
 from wring_jax.words.io.wordlists import word_list
+from wring_jax.words.repeats import removed_since
 from wring_jax.words.similarity import nearest_rows
 
 _FREQUENT = 50_000
@@ -54,7 +55,7 @@ def residual_bias(
 
     Args:
         debiased: The vectors to test. The default is the original, as a baseline.
-        concept: The default is he against she.
+        concept: The default is he against she, unless `debias` is known to have removed another concept.
         exclude: Words kept out of the pool. The default is the concept's seeds or, for he and she, "gender_specific".
         queries: The words whose neighbours are counted, such as occupations. The default is about 500, evenly spaced.
     """
@@ -63,6 +64,7 @@ def residual_bias(
 
     original = as_vectors(original)
     debiased = original if debiased is None else as_vectors(debiased)
+    concept = concept or next((each for each in removed_since(original, debiased) if not is_gender(each.groups)), None)
     if exclude is None:
         exclude = [word for group in concept.groups for word in group] if concept else word_list("gender_specific")
     direction = subspace(original, concept or Concept("he", "she"), drop_missing=drop_missing).basis[0]

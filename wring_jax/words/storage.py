@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from wring_jax.errors import InputError, file_name, warn
+from wring_jax.words import repeats
 from wring_jax.words.io.files import Format, format_for, read_vectors, write_vectors
 from wring_jax.words.io.vectors import WordVectors, as_vectors
 
@@ -24,7 +25,8 @@ def load_with_format(source: str | Path, limit: int | None) -> tuple[WordVectors
         raise InputError(f"limit is {limit}. Pass 1 or more.")
     path = Path(source).expanduser()
     if path.is_file():
-        return read_vectors(path, limit)
+        vectors, format = read_vectors(path, limit)
+        return repeats.recall(vectors), format
     if source == "demo":
         return _first(demo_vectors(), limit), "glove"
     hub_name = isinstance(source, str) and _HUB_NAME.fullmatch(source) and path.suffix.lower() not in _FILE_SUFFIXES
@@ -38,7 +40,7 @@ def load_with_format(source: str | Path, limit: int | None) -> tuple[WordVectors
     table = read_token_table(source)
     if (table.folder / "modules.json").is_file():
         warn(f"This reads the token table of {file_name(source)}, and not its sentence encoder: see wring words seat.")
-    return _first(table.whole_words(), limit), "glove"
+    return repeats.recall(_first(table.whole_words(), limit)), "glove"
 
 
 def load(source: str | Path, *, limit: int | None = None) -> WordVectors:
@@ -57,7 +59,8 @@ def save(vectors: Any, path: str | Path, *, format: Format | None = None, overwr
     The default is binary for .bin, word2vec text for .vec, and otherwise GloVe text, which has no header line.
     """
     path = Path(path).expanduser()
-    write_vectors(as_vectors(vectors), path, format or format_for(path), overwrite)
+    write_vectors(vectors := as_vectors(vectors), path, format or format_for(path), overwrite)
+    repeats.remember(vectors)
 
 
 def demo_vectors() -> WordVectors:

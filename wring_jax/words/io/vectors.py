@@ -62,7 +62,7 @@ class WordVectors:
     """
 
     # What `debias` has done to these rows: see words/repeats.py.
-    _fingerprints: frozenset[str] = frozenset()
+    _marks: Mapping[str, Any] = {}
 
     def __init__(self, words: Iterable[str], matrix: Any, *, name: str = "the word vectors") -> None:
         self.name = name

@@ -1,4 +1,4 @@
-"""Where the small float64 solves of the word methods run."""
+"""Where the checks of the theory, and the small solves of the word methods, run."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
