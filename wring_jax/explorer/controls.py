@@ -21,7 +21,7 @@ _CSS = (ASSETS / "explorer.css").read_text(encoding="utf-8")
 
 def _wrapped(text: str, cells: int) -> list[str]:
     """Lines of at most this width, in which an East Asian character counts twice."""
-    return [line.plain for line in Text(text).wrap(Console(), cells)]
+    return [line.plain.rstrip() for line in Text(text).wrap(Console(), cells)]
 
 
 def _cut(text: object, cells: int) -> str:
