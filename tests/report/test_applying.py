@@ -108,5 +108,6 @@ def test_the_page_names_no_folder_outside_the_working_one(gallery, tmp_path):
     np.save(home / "q.npy", QUERIES), gallery.labels.add_prefix("my ").to_csv(home / "l.csv", index=False)
     files = {"gallery": home / "g.parquet", "queries": home / "q.npy", "labels": home / "l.csv"}
     wj.report.save_audit(wj.run_audit(**files, debias="my size", bootstraps=4), tmp_path)
-    assert "private" not in (tmp_path / "report.html").read_text("utf-8")
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "private" not in page and "leaves out the folder of g.parquet, q.npy and l.csv" in page
     assert on_the_page(tmp_path)[0].startswith("wring fit g.parquet --labels l.csv")

@@ -188,6 +188,20 @@ def test_the_page_is_legible_on_a_phone_and_a_laptop(folder):
                 assert scale * min(map(float, re.findall(r"<text[^>]*?([\d.]+)px", svg))) >= 10
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(not CHROMIUM, reason="no chromium is on the PATH")
+def test_long_names_and_more_metrics_still_fit_a_small_phone(gallery, tmp_path):
+    metrics = {name: lambda groups, expected: (groups == 0).sum() for name in ("first_is_zero", "representativeness")}
+    queries = np.eye(12)[2] + np.eye(12)[1] + 0.5 * np.eye(12)[4:8]
+    result = wj.run_audit(gallery, queries, debias="size", methods="leace:shrinkage=0.5", bootstraps=4, metrics=metrics)
+    wj.report.save_audit(result, tmp_path)
+    with laptop() as browser:
+        browser.goto((tmp_path / "report.html").as_uri())
+        for width in (768, 660, 320):
+            browser.set_viewport_size({"width": width, "height": 800})
+            assert browser.locator("body *").evaluate_all(OFF_SCREEN) == []
+
+
 def test_another_gallery_is_refused(plain, gallery, tmp_path):
     with pytest.raises(wj.InputError, match="not the gallery of this audit"):
         wj.report.save_audit(plain, tmp_path, gallery=replace(gallery, ids=gallery.ids[::-1]))

@@ -4,11 +4,13 @@ import os
 import re
 import shlex
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from wring_jax.data import demo
 from wring_jax.data.concepts import MODEL_LABELLED, columns_of
 from wring_jax.errors import InputError
+from wring_jax.formatting import joined
 from wring_jax.methods import registry
 from wring_jax.methods.base import Method
 from wring_jax.methods.needs import needs, reranks
@@ -42,12 +44,13 @@ def steps_to_apply(debiasing: Debiasing, name: str, show_path: Callable[[str], s
     except InputError:  # a setting that has no text, such as an array
         return None
     options = _inputs(debiasing) | _settings(debiasing, method, spec)
-    for key in _PATHS:
-        if type(options.get(key)) is str:
-            options[key] = show_path(options[key])
+    paths = {key: options[key] for key in _PATHS if type(options.get(key)) is str}
+    options |= {key: show_path(path) for key, path in paths.items()}
+    cut = [options[key] for key, path in paths.items() if Path(options[key]).resolve() != Path(path).resolve()]
+    folders = f" This page leaves out the folder of {joined(cut)}: add it to the lines above." if cut else ""
     gallery, queries = options.pop("gallery"), options.pop("queries")
     options = {key: value for key, value in options.items() if value not in (None, [])}
-    is_reranker, file = method is not None and reranks(method), _file_stem(debiasing)
+    pool, file = method and method.candidates(debiasing.top_k), _file_stem(debiasing)
     if any(isinstance(value, _Variable) for value in (gallery, queries, *options.values())):
         arguments = ", ".join([repr(gallery), *(f"{key}={value!r}" for key, value in options.items())])
         lines, debiaser = [f"debiaser = wj.fit({arguments})"], "debiaser"
@@ -57,10 +60,11 @@ def steps_to_apply(debiasing: Debiasing, name: str, show_path: Callable[[str], s
         lines = [_command("fit", [gallery], options, f"{file}.safetensors")]
         debiaser, vectors = f'wj.load_debiaser("{file}.safetensors")', f"the rows of {file}.npy"
         applying = _command("apply", [f"{file}.safetensors", queries], {"model": options.get("model")}, f"{file}.npy")
-    if is_reranker:
-        then = f"Ask your index for a query's top {method.candidates(debiasing.top_k):,} embeddings, and show them in"  # type: ignore[union-attr]
-        return Steps(lines, f"{then} the order that {debiaser}.rerank(query, candidates) gives, in Python.")
-    return Steps([*lines, applying], f"Search with {vectors} in place of the queries' own. The index stays as it is.")
+    if pool:
+        then = f"Ask your index for a query's top {pool:,} embeddings, and show them in"
+        return Steps(lines, f"{then} the order that {debiaser}.rerank(query, candidates) gives, in Python.{folders}")
+    then = f"Search with {vectors} in place of the queries' own. The index stays as it is."
+    return Steps([*lines, applying], then + folders)
 
 
 def _inputs(debiasing: Debiasing) -> dict[str, Any]:

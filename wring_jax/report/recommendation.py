@@ -171,7 +171,8 @@ def _side_effect(debiasing: Debiasing, method: str) -> str:
     if np.isnan(size := debiasing.figure(method, concept, "abs_change")):
         return f"The side effects of {method} could not be measured."
     move = _move(debiasing, method, concept)
-    if debiasing.has_intervals and move.startswith(f"the gap for {concept} goes"):
+    is_noise = debiasing.has_intervals and move.startswith(f"the gap for {concept} goes")
+    if is_noise and concept not in _raised_concepts(debiasing, method):
         move += ", which cannot be told from no change"
     return (
         f"The largest side effect of {method} is on {concept}, where a query's gap moves by {points(size)} points"

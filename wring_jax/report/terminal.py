@@ -47,7 +47,9 @@ def _print(result: AuditResult, console: Console) -> None:
             is_code = title == "To apply it"
             separator = "\n" + " " * len(f"{title}: ") if is_code else " " if lines[0][-1] == "." else ", "
             # A command that is broken into lines could not be pasted.
-            console.print(Text.assemble((f"{title}: ", "bold"), separator.join(lines)), soft_wrap=is_code)
+            console.print(
+                Text.assemble((f"{title}: ", "bold"), separator.join(lines)), soft_wrap=is_code or title == "Then"
+            )
         console.print()
         console.print(_table(debiasing))
         if (hidden := len(debiasing.watched) - _MOST_WATCHED) > 0:
