@@ -80,7 +80,7 @@ def _errata() -> Iterator[Finding]:
 def verify(seed: int = 0) -> list[Finding]:
     """Check the statements of Gerych et al., and ours: the table that `wring verify` prints.
 
-    Numerical claims run in float64 on the CPU, in 3 to 1,024 dimensions, on unrelated and on nearly parallel directions.
+    Numerical claims run on the CPU in float64, in 3 to 1,024 dimensions, on unrelated and nearly parallel directions.
 
     >>> [finding.claim for finding in verify() if not finding.as_expected]
     []

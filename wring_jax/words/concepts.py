@@ -94,7 +94,7 @@ def is_gender(groups: Sequence[Sequence[str]]) -> bool:
     >>> is_gender([["She", "her"], ["he", "him"]]), is_gender([["king", "queen"], ["man", "woman"]])
     (True, False)
     """
-    sides = {}
+    sides: dict[str, int] = {}
     for place, (name, side) in enumerate((("male", 1), ("female", -1))):
         words = [pair[place] for pairs in ("gender_pairs", "equalize_pairs") for pair in word_list(pairs)]
         words += [word for kind in ("kin", "names", "seeds", "terms") for word in word_list(f"{name}_{kind}")]

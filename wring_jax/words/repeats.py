@@ -104,7 +104,7 @@ def check_unbalanced(vectors: WordVectors, seeds: Seeds) -> None:
 
     Removing a direction that lies between the groups makes them so, and later projections change only the weights.
     """
-    if len(seeds.rows) < 2 or np.intersect1d(*seeds.rows[:2]).size:
+    if len(seeds.rows) < 2 or np.intersect1d(seeds.rows[0], seeds.rows[1]).size:
         return
     first, second = (_unit(vectors.matrix[np.unique(rows)].astype(np.float64)) for rows in seeds.rows[:2])
     signed = np.concatenate([first, -second])
