@@ -128,9 +128,9 @@ def audit(
     removed = ([concept] if concept else []) + [each for other in edited for each in removed_since(original, other)]
     others = [each for each in removed if not is_gender(each.groups)]
     if target is None and others:
-        seed = next(iter(others[0].first), "")
+        word = next(iter(others[0].first), "")
         raise InputError(
-            f"The default target tests are on gender, and seeds such as {seed!r} are not known to be. Name the "
+            f"The default target tests are on gender, and seeds such as {word!r} are not known to be. Name the "
             f"`target` among {', '.join(WEAT_TESTS)}, or give a test with words of your own."
         )
     concept = concept or next(iter(others), None)
