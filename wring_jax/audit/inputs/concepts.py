@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int
 
 from wring_jax import limits
 from wring_jax.data.concepts import Concept, concept_columns, read_concept
-from wring_jax.data.names import column_key, label_key
+from wring_jax.data.names import column_key, label_key, some
 from wring_jax.data.store import Store
 from wring_jax.data.tabular.tables import find_column
 from wring_jax.data.text.prompts import Prompts, describes, kind_of, prompts_for, rewrite
@@ -199,6 +199,11 @@ def _alike(first: Concept, second: Concept) -> bool:
 
 
 def target_shares(concept: Concept, wanted: str | Mapping[str, float]) -> Float[np.ndarray, " groups"]:
+    if concept.absent:
+        raise InputError(
+            f"No row of {concept.name} is {some(list(concept.absent))}, so no target can be met. Add rows, or call "
+            "remove_unused_categories()."
+        )
     example = f"Write {concept.name}=uniform, or {concept.name}={','.join(f'{g}:SHARE' for g in concept.groups[:3])}"
     if isinstance(wanted, str) and wanted.strip().lower() == "uniform":
         return np.full(len(concept.groups), 1 / len(concept.groups))

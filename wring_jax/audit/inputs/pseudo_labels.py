@@ -67,8 +67,8 @@ class PseudoLabels:
         by_name = {column_key(guess.name): guess for guess in self.each}
         for concept in (*spec.concepts, *spec.kept) if self.each else ():
             guess, count = by_name.get(column_key(concept.name)), len(concept.groups)
-            if guess and sorted(map(label_key, guess.groups)) == list(map(label_key, concept.groups)):
-                order = np.argsort(list(map(label_key, guess.groups)))
+            if guess and sorted(map(label_key, guess.groups)) == sorted(map(label_key, concept.groups)):
+                order = [list(map(label_key, guess.groups)).index(label_key(group)) for group in concept.groups]
                 parts.append([array[order] for array in guess.probe])
             else:
                 parts.append([np.full((count, *array.shape[1:]), np.nan) for array in self.each[0].probe])
