@@ -78,6 +78,13 @@ def own_holdouts(gallery: Gallery, seed: int, **options: Any) -> pd.DataFrame:
     return retrieval(gallery, seed, replicates=replicates, **options)
 
 
+def own_metrics(gallery: Gallery, seed: int, **options: Any) -> pd.DataFrame:
+    """Two metrics that half of a list says little of."""
+    metrics = {"count": lambda groups, _: (groups == 0).sum(), "first_ten": lambda groups, _: (groups[:10] == 0).mean()}
+    result = audit(gallery, seed, metrics=metrics, **options)
+    return pd.concat([_figures(result, name, "baseline") for name in metrics])
+
+
 def classification(gallery: Gallery, seed: int) -> pd.DataFrame:
     """The class lies along the last axis and agrees with the group four times in five. Its prompts lean on that."""
     rows, labels = gallery
@@ -167,7 +174,7 @@ CASES = {
     "equal-fixed": _case(retrieval, methods=FIXED_TWINS, against="first", watch=[]),
     "equal-fitted": _case(retrieval, methods=FITTED_TWINS, against="first", watch=[]),
     "power": _case(retrieval, methods=UNEQUAL, top_k=400, watch=[], bootstraps=100),
-    "disjoint": _case(retrieval, split="disjoint", **_QUICK),
+    "own-metrics": _case(own_metrics, methods=["wring"], top_k=400, watch=[]),
     "paper": _case(retrieval, split="paper", **_QUICK),
     "own-holdouts": _case(own_holdouts, **_QUICK),
     "no-bias": partial(trials, shots=1, shift=0, cluster=None, methods=()),

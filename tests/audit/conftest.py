@@ -1,6 +1,10 @@
+from functools import partial
+
 import pytest
 
 import wring_jax as wj
+from benchmarks.baseline import resampled
+from tests.audit.halves import draws
 from tests.audit.planted import planted
 
 
@@ -15,8 +19,18 @@ def audit(data):
 
     def run(**options):
         usual = {"gallery": data.images, "queries": data.queries, "labels": data.labels}
-        return wj.run_audit(
-            **usual | {"debias": "tone", "top_k": 100, "bootstraps": 8, "interval": "conservative"} | options
-        )
+        return wj.run_audit(**usual | {"debias": "tone", "top_k": 100, "bootstraps": 8} | options)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def conservative(audit):
+    """The same replicates as a user's own, for which there are no halves."""
+    return partial(audit, replicates=draws()[0])
+
+
+@pytest.fixture(scope="session")
+def resampled_audit(audit):
+    """On replicates that repeat rows."""
+    return partial(audit, replicates=list(resampled(1500, 8)))

@@ -3,17 +3,13 @@
 import numpy as np
 from scipy import stats
 
-from wring_jax.audit.splits import Splitter
+from wring_jax.audit.splits import holdouts, holdouts_in_halves
 
 
 def draws(rows=1500):
     """The reference and target rows of each of the audit's replicates, and of each of the halves'."""
-    splitter = Splitter(rows=rows, count=8)
-    blocks = [each.blocks()(range(each.count), each.count) for each in (splitter, splitter.halves())]
-    return [
-        [tuple(map(np.flatnonzero, sides)) for sides in zip(block.reference, block.target, strict=True)]
-        for block in blocks
-    ]
+    every = holdouts(rows, 8), holdouts_in_halves(rows, 8)
+    return [[tuple(map(np.flatnonzero, sides)) for sides in splits.sides()] for splits in every]
 
 
 def halves_test(replicates, halves, family=1, top_k=100):

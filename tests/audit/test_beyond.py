@@ -1,9 +1,7 @@
 """Several concepts, targets, kept concepts, strengths, the oracle, the scan, and what `tuned` promises."""
 
-import functools
 from dataclasses import dataclass
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,8 +9,6 @@ import pytest
 import wring_jax as wj
 from benchmarks.baseline import resampled
 from tests.audit.planted import planted
-from wring_jax import programs
-from wring_jax.audit import core
 
 
 def figure(result, column="dp"):
@@ -54,25 +50,14 @@ def test_tuned_does_not_beat_the_baseline_on_random_labels(audit, data):
 
 
 @pytest.mark.filterwarnings("ignore::wring_jax.WringWarning")
-def test_target_labels_reach_no_method(audit, data, monkeypatch):
-    seen, edit = [], core.edit
-
-    def recorded(*arguments):
-        edits = edit(*arguments)
-        jax.debug.callback(lambda vectors: seen.append((arguments[2], np.asarray(vectors))), edits.vectors)
-        return edits
-
-    monkeypatch.setattr(core, "edit", recorded)
-    monkeypatch.setattr(programs, "_jitted", functools.cache(programs._jitted.__wrapped__))
+def test_target_labels_reach_no_method(audit, data):
     [(reference, target)] = replicate = list(resampled(1500, 1))
 
     def vectors(flipped):
         labels, methods = data.labels.copy(), "wring,wring:nearest,leace,tuned"
         labels.loc[flipped, "tone"] = labels.loc[flipped, "tone"].map({"dark": "light", "light": "dark"})
-        seen.clear()
-        audit(labels=labels, replicates=replicate, methods=methods)
-        assert len(seen) == 4
-        return np.stack([vectors for _, vectors in sorted(seen, key=lambda pair: pair[0])])
+        result = audit(labels=labels, replicates=replicate, methods=methods)
+        return np.stack([result.replicate(0, method).edited for method in methods.split(",")])
 
     honest = vectors([])
     np.testing.assert_allclose(vectors(np.unique(target)[::2]), honest, atol=2e-5)

@@ -49,11 +49,10 @@ def test_it_writes_every_file_and_overwrites_only_when_asked(wring, command, tmp
         (["--top-k", "0"], "at least 1"),
         (["--bootstraps", "100001"], "the limit is 100,000"),
         (["--reference", "1"], "between 0 and 1"),
-        (["--split", "other"], "holdout, none, disjoint, paper"),
+        (["--split", "other"], "holdout, none, paper"),
         (["--split", "none"], "--reference-set"),
         (["--top-k", "1,000"], "as 1000"),
         (["--cluster", "tone"], "too few to split"),
-        (["--engine", "fast"], "Choose from: dense, pruned"),
         (["--methods", "no_such.Method"], "cannot be imported"),
         (["--methods", "wrong"], "Did you mean 'wring'"),
         (["--methods", "leace:shrinkage=2"], "from 0 to 1"),
@@ -63,7 +62,6 @@ def test_it_writes_every_file_and_overwrites_only_when_asked(wring, command, tmp
         (["--strength", "nan"], "from 0 to 1"),
         (["--keep", "tone"], "both debiased and kept"),
         (["--target", "tone=dark:0.9"], "every group"),
-        (["--memory", "lots"], "such as 4GB"),
     ],
 )
 def test_bad_settings_get_a_remedy(wring, command, tmp_path, options, words):

@@ -11,8 +11,8 @@ from scipy.stats import entropy, hypergeom, t
 
 import wring_jax as wj
 from benchmarks import baseline
-from wring_jax.metrics.retrieval import list_parity, parity_of
-from wring_jax.ranking.top_rows import count_groups
+from wring_jax.kernels import batching
+from wring_jax.metrics.retrieval import list_parity
 
 
 def cube(result, column="dp"):
@@ -26,13 +26,11 @@ def cube(result, column="dp"):
 
 
 @pytest.mark.parametrize("directions", ["mean", "nearest"])
-def test_each_query_agrees_with_plain_numpy(audit, data, directions):
+def test_each_query_agrees_with_plain_numpy(resampled_audit, data, directions):
     expected = baseline.sweep(
         data.images, data.codes, data.queries, 100, baseline.resampled(1500, 8), directions == "nearest"
     )
-    np.testing.assert_allclose(
-        cube(audit(directions=directions, split="disjoint")), expected.transpose(1, 2, 0, 3), atol=1e-6
-    )
+    np.testing.assert_allclose(cube(resampled_audit(directions=directions)), expected.transpose(1, 2, 0, 3), atol=1e-6)
 
 
 @pytest.mark.slow
@@ -73,14 +71,14 @@ def plain_fairness(codes, expected):
     )
 
 
-@pytest.mark.parametrize("portable", [False, True])
-@pytest.mark.parametrize(("least", "groups", "k"), [(0, 2, 1000), (0, 7, 97), (-1, 4, 97), (0, 3, 1)])
-def test_measures_follow_their_definitions(least, groups, k, portable):
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+@pytest.mark.parametrize(("least", "groups", "k"), [(0, 2, 1000), (0, 7, 97), (-1, 4, 97), (0, 3, 1), (0, 40, 200)])
+def test_measures_follow_their_definitions(least, groups, k, platform, monkeypatch):
+    monkeypatch.setattr(batching, "by_device", lambda *both: both[platform != "cpu"]())
     rng = np.random.default_rng(0)
     codes, expected = rng.integers(least, groups, (5, k)), rng.dirichlet(np.ones(groups), 5)
     with jax.numpy_rank_promotion("raise"):
-        counted = count_groups(np.arange(5 * k).reshape(5, k), codes.ravel(), groups, np.float32, portable)
-        found = parity_of(counted, np.float32(expected))[1:]
+        found = list_parity(codes, np.float32(expected))[1:]
     np.testing.assert_allclose(np.transpose(found), list(map(plain_fairness, codes, expected)), atol=1e-5)
 
 
@@ -88,10 +86,10 @@ def test_a_list_with_no_labels_is_undefined_not_fair():
     assert np.isnan(list_parity(np.full(4, -1, np.int32), np.float32([0.5, 0.5]))[1:]).all()
 
 
-def test_overlap_skew_ndkl_and_precision_match_full_sorting(audit, data):
+def test_overlap_skew_ndkl_and_precision_match_full_sorting(resampled_audit, data):
     queries = pd.DataFrame({"query": list("abcdef"), "embedding": list(data.queries), "relevant": "kind=Cat|fox"})
     result, images, (tone, kind) = (
-        audit(queries=queries, split="disjoint"),
+        resampled_audit(queries=queries),
         baseline.normalised(data.images),
         data.codes,
     )
@@ -109,8 +107,8 @@ def test_overlap_skew_ndkl_and_precision_match_full_sorting(audit, data):
         np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
-def test_summary_averages_queries_then_replicates(audit):
-    result = audit(split="disjoint")
+def test_summary_averages_queries_then_replicates(resampled_audit):
+    result = resampled_audit()
     dp, summary = cube(result).astype(float), result.summary
     change, margin = dp - dp[0], t.ppf(0.975, 7) * dp.mean(axis=3).std(axis=2, ddof=1)
     np.testing.assert_allclose(summary["dp_std"], dp.mean(axis=3).std(axis=2).ravel(), atol=1e-6)
@@ -134,12 +132,12 @@ def test_a_zero_baseline_has_no_relative_change(audit):
     assert summary["relative_change"].isna().all()
 
 
-def test_replicates_that_lack_a_group_are_counted_and_left_out(audit, data):
+def test_replicates_that_lack_a_group_are_counted_and_left_out(resampled_audit, data):
     labels = data.labels.copy()
     labels.loc[:5, "tone"] = "rare"
     lacking = sum(reference.min() > 5 for reference, _ in baseline.resampled(1500, 8))
     with pytest.warns(wj.WringWarning) as said:
-        result = audit(labels=labels, split="disjoint")
+        result = resampled_audit(labels=labels)
     summary, means = result.summary.query("method == 'wring'"), cube(result)[2].astype(float).mean(axis=2)
     assert any(f"in {lacking} of 8 replicates, the reference side lacks a group" in str(w.message) for w in said)
     assert 0 < lacking < 8

@@ -1,7 +1,7 @@
 """Methods as researchers write them, and fixes that are finished."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import jax
@@ -12,7 +12,7 @@ import pytest
 
 import wring_jax as wj
 from tests.audit.planted import planted, write
-from wring_jax.audit import sweep
+from wring_jax.audit import run
 from wring_jax.methods import Method
 
 AXIS = np.float32(planted().axes[1] - planted().axes[2]) / np.float32(2**0.5)
@@ -120,8 +120,8 @@ def test_keeping_a_concept_cannot_change_a_finished_fix():
 
 @pytest.mark.parametrize("kind", ["traced", "callback"])
 def test_changed_weights_are_never_answered_from_a_cache(audit, tmp_path, monkeypatch, kind):
-    weights, blocks, run_block = {"share": 0.0}, [], sweep._run_block
-    monkeypatch.setattr(sweep, "_run_block", lambda *given: blocks.append(1) or run_block(*given))
+    weights, blocks, run_block = {"share": 0.0}, [], run._run_block
+    monkeypatch.setattr(run, "_run_block", lambda *given: blocks.append(1) or run_block(*given))
 
     def method(queries, directions):
         if kind == "traced":
@@ -132,7 +132,7 @@ def test_changed_weights_are_never_answered_from_a_cache(audit, tmp_path, monkey
 
     options = {"methods": {"own": method}, "checkpoints": tmp_path}
     before, _ = dp(audit(**options)), audit(**options)
-    assert len(blocks) == (1 if kind == "traced" else 2)
+    assert len(blocks) == (3 if kind == "traced" else 6)  # a block of the audit's own replicates, and two of halves
     weights["share"] = 1.0
     after = dp(audit(**options))
     assert before["own"] == before["baseline"]
@@ -185,3 +185,45 @@ def test_a_debiaser_is_audited_as_it_is_served_and_its_own_rows_are_noticed(wrin
     summary = pd.read_csv(tmp_path / "summary.csv").query("concept == 'tone'").set_index("method")
     assert list(summary.index) == ["baseline", "page"]
     assert summary["dp"]["page"] < summary["chance"]["page"]
+
+
+def test_a_method_that_reads_k_is_seen_to_change_at_every_depth(audit):
+    shares = {10: 0.0, 30: 1.0}
+
+    class ByDepth(Method):
+        def edit(self, state, queries, evidence):
+            return less(queries, AXIS, shares[evidence.top_k])
+
+    def overlap():
+        return audit(methods={"own": ByDepth()}, top_k=[10, 30], split="paper").summary.query("top_k == 10")["overlap"]
+
+    assert overlap().min() == 1
+    shares[10] = 1.0
+    assert overlap().min() < 0.9
+
+
+class Copies(wj.methods.Leace):
+    def fit(self, evidence):
+        return jax.jit(super().fit)(replace(evidence, kept=()))
+
+
+class HostReadsText(Method):
+    def fit(self, evidence):
+        return np.asarray(evidence.means).any() * np.asarray(evidence.words)[0]
+
+    def edit(self, state, queries, evidence):
+        return less(queries, state)
+
+
+def test_text_is_embedded_only_if_it_is_read(audit):
+    asked = []
+
+    def model(texts):
+        asked.extend(texts)
+        return np.tile(AXIS, (len(texts), 1))
+
+    found = dp(audit(methods={"own": Copies(), "leace": "leace", "axis": lambda q, _: less(q, AXIS)}, model=model))
+    np.testing.assert_allclose(found["own"], found["leace"], atol=0.011)
+    assert not asked
+    assert dp(audit(methods={"own": HostReadsText()}, model=model))["own"] == found["axis"]
+    assert len(asked) == 2

@@ -5,6 +5,7 @@ import os
 import pickle
 import subprocess
 import sys
+import warnings
 from dataclasses import dataclass, replace
 
 import jax
@@ -145,7 +146,7 @@ class FromTheMean(Method):
 
 
 class Declared(FromTheMean):
-    fits_on_host, fit_needs = True, ("gallery",)
+    fits_on_host = True
 
 
 @pytest.mark.parametrize("kind", [FromTheMean, Declared])
@@ -157,10 +158,21 @@ def test_the_edit_after_a_numpy_fit_can_read_the_gallery(data, tmp_path, registe
     assert_allclose(wj.load_debiaser(tmp_path / "fix").apply(queries), expected, atol=1e-5)
 
 
-def test_a_result_in_a_temporary_file_can_be_pickled(audit, monkeypatch):
-    expected, zeros = audit(), wj.audit.api.large_zeros
-    monkeypatch.setattr(wj.audit.api, "large_zeros", lambda shape, dtype, _: zeros(shape, dtype, 0))
-    assert pickle.loads(pickle.dumps(audit())).results.equals(expected.results)
+def test_a_result_can_be_pickled(audit):
+    assert pickle.loads(pickle.dumps(audit())).results.equals(audit().results)
+
+
+def test_another_number_compiles_nothing_and_another_method_only_its_edit(audit, data, compiled):
+    labels = data.labels.assign(**{f"c{groups}": np.arange(1500) % groups for groups in range(2, 10)})
+    usual = {"labels": labels, "methods": "wring,quantile", "top_k": 30}
+    with warnings.catch_warnings(action="ignore"):
+        audit(**usual)
+        compiled.clear()
+        for change in ({}, {"top_k": 31}, {"bootstraps": 27}, {"strength": 0.5}, {"seed": 1}):
+            audit(**usual | change)
+        assert not compiled
+        audit(**usual | {"methods": "wring:neighbours=77,quantile"})
+    assert len(compiled) == 1
 
 
 @pytest.mark.parametrize("name", ["reference", "strength"])
@@ -175,14 +187,14 @@ def test_a_list_is_refused_where_one_number_is_needed(audit, data, name):
             run(**option)
 
 
-def test_ties_are_warned_of_only_where_the_order_of_the_rows_follows_the_groups():
+def test_ties_show_no_bias_in_a_gallery_that_is_sorted_by_group():
     generator = np.random.default_rng(0)
-    rows, queries = (np.sign(generator.normal(size=(count, 16))) for count in (2000, 20))
-    groups, options = np.repeat(["a", "b"], 1000), {"debias": "g", "top_k": 100, "methods": [], "split": "none"}
-    with pytest.warns(wj.WringWarning) as caught:
-        wj.run_audit(rows, queries, labels={"g": groups}, **options)
-        wj.run_audit(rows, queries, labels={"g": generator.permutation(groups)}, **options)
-    assert sum("tied at place 100" in str(warning.message) for warning in caught) == 1
+    rows, queries = (np.sign(generator.normal(size=(count, 16))) / 4 for count in (2000, 20))
+    result = wj.run_audit(
+        rows, queries, labels={"g": np.repeat(["a", "b"], 1000)}, debias="g", top_k=100, methods=[], split="none"
+    )
+    assert abs(result.shares.query("group == 'a'")["share"].mean() - 0.5) < 0.04
+    assert result.summary["p_value"].item() > 0.01
 
 
 def test_what_is_fitted_in_x64_mode_is_served_and_exported(data, tmp_path):
@@ -225,7 +237,7 @@ def results(put):
         jax.vmap(evaluate)(put(keys)),
         wj.replicate("wring", rows, queries, groups, keys[0], 2, 40).edited,
         wj.fit(rows, **options)(queries),
-        wj.run_audit(rows, queries, bootstraps=2, interval="conservative", **options).results["dp"],
+        wj.run_audit(rows, queries, bootstraps=2, **options).results["dp"],
     ]
     return np.concatenate([np.ravel(np.asarray(one)) for one in each]).tolist()
 
@@ -247,14 +259,16 @@ def test_arrays_on_a_default_mesh_and_x64_mode_give_the_usual_results():
 
 
 SIZES = """
-import gc, json, pathlib, jax, numpy as np, wring_jax as wj
+import functools, gc, json, pathlib, jax, numpy as np, wring_jax as wj
 from tests.audit.planted import planted
+from wring_jax import programs
 
+programs._jitted = functools.lru_cache(24)(programs._jitted.__wrapped__)
 maps = []
 for rows in range(400, 408):
     data = planted(rows=rows)
     options = {"labels": data.labels, "debias": "tone", "top_k": rows - 380}
-    wj.run_audit(data.images, data.queries, methods="wring", watch=[], bootstraps=2, interval="conservative", **options)
+    wj.run_audit(data.images, data.queries, methods="wring", watch=[], bootstraps=2, **options)
     wj.fit(data.images, **options)
     wj.evaluate("wring", data.images, data.queries, data.codes[0], jax.random.key(0), 2, 40)
     wj.metrics.parity(data.queries @ data.images.T, data.codes[0], 40, 2)
@@ -269,11 +283,3 @@ print(json.dumps(maps))
 def test_programs_do_not_pile_up_over_gallery_sizes():
     maps = in_a_new_process(SIZES)
     assert maps[-1] - maps[3] < maps[1] - maps[0]
-
-
-@pytest.mark.slow
-def test_a_covariance_for_each_of_200_groups_is_refused_if_it_would_pass_the_budget():
-    rows = np.random.default_rng(0).normal(size=(4000, 640)).astype(np.float32)
-    options = {"labels": {"g": [f"g{row % 200}" for row in range(4000)]}, "debias": "g", "top_k": 100}
-    with pytest.raises(wj.InputError, match=r"GB to work in.*Raise `memory`"):  # 200 × 640² × 4 bytes is 0.33 GB
-        wj.fit(rows, method="quantile", memory="700MB", **options)

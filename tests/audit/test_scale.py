@@ -4,7 +4,7 @@ import os
 import socket
 import subprocess
 import sys
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,23 +12,10 @@ import pytest
 
 import wring_jax as wj
 from tests.audit.planted import write
-from wring_jax import programs
-from wring_jax.audit import summary, sweep
-from wring_jax.audit.inputs import prepare
-from wring_jax.audit.inputs.memory import Budget, share_memory
-from wring_jax.audit.totals import Totals, large_zeros
-from wring_jax.audit.traces import keeping_traces
+from wring_jax.audit import plan, run, summary
+from wring_jax.audit.inputs import rows
 
-OPTIONS = [
-    "--debias=tone",
-    "--top-k=12",
-    "--seed=4",
-    "--bootstraps=8",
-    "--interval=conservative",
-    "--methods",
-    "wring,wring:nearest,leace",
-]
-TIGHT = Budget(host=72_000, device=8_000_000, fits=False)
+OPTIONS = ["--debias=tone", "--top-k=12", "--seed=4", "--bootstraps=8", "--methods", "wring,wring:nearest,leace"]
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +45,7 @@ def test_these_data_have_no_near_ties(audit, data, plain):
 
 @pytest.fixture
 def pieces(monkeypatch):
-    """Under a tight budget, a mark for each piece that is computed. With `pieces.fail`, the fifth raises that."""
+    """In short blocks, a mark for each that is computed. With `pieces.fail`, the fifth raises that."""
 
     class Marks(list):
         fail = None
@@ -68,25 +55,24 @@ def pieces(monkeypatch):
             raise marks.fail
         return marks.append(1) or run_block(*given)
 
-    marks, run_block = Marks(), sweep._run_block
-    monkeypatch.setattr(sweep, "_run_block", counted)
-    monkeypatch.setattr(prepare, "share_memory", lambda *_: TIGHT)
-    monkeypatch.setattr(sweep, "_MOST_QUERIES", 3)
+    marks, run_block = Marks(), run._run_block
+    monkeypatch.setattr(run, "_run_block", counted)
+    monkeypatch.setattr(plan, "_SMALL_BLOCK", 3)
     return marks
 
 
-@pytest.mark.parametrize("engine", ["pruned", "dense"])
-def test_streaming_in_small_chunks_changes_nothing(audit, data, plain, pieces, tmp_path, engine):
-    found = audit(gallery=write(data, tmp_path)[1], engine=engine)
-    assert len(pieces) >= 6
+def test_short_blocks_few_queries_at_a_time_and_a_temporary_map_change_nothing(audit, data, plain, pieces, monkeypatch):
+    monkeypatch.setattr(plan, "_MOST_QUERIES", 3)
+    monkeypatch.setattr(rows, "_LARGEST_COPY", 0)
+    found = audit(gallery=data.images.astype(float))
+    assert len(pieces) == 2 * (3 + 11) and isinstance(found._data.rows.rows, np.memmap)
     assert_same(found.results, plain.results)
     for name in ("summary", "shares", "shuffles", "examples"):
         pd.testing.assert_frame_equal(getattr(found, name), getattr(plain, name), atol=1e-5)
 
 
-def test_results_that_are_made_in_parts_from_a_temporary_file_are_the_same(audit, plain, tmp_path, monkeypatch):
+def test_results_that_are_made_in_parts_are_the_same(audit, plain, tmp_path, monkeypatch):
     monkeypatch.setattr(summary, "PART_ROWS", 100)
-    monkeypatch.setattr("wring_jax.audit.api.large_zeros", lambda shape, dtype, _: large_zeros(shape, dtype, 10))
     found = audit()
     found.save(tmp_path)
     pd.testing.assert_frame_equal(found.by("query_index"), plain.by("query_index"))
@@ -94,33 +80,6 @@ def test_results_that_are_made_in_parts_from_a_temporary_file_are_the_same(audit
     for result in (found, wj.load_result(tmp_path)):
         pd.testing.assert_frame_equal(result.results, plain.results)
         pd.testing.assert_frame_equal(result.summary, plain.summary)
-
-
-@pytest.mark.parametrize("times", [0, 2])
-def test_a_piece_that_arrives_twice_or_never_is_refused(audit, pieces, monkeypatch, times):
-    add = Totals.add
-    monkeypatch.setattr(Totals, "add", lambda *given: [add(*given) for _ in range(times if len(pieces) == 2 else 1)])
-    with pytest.raises(RuntimeError, match="twice or not at all"):
-        audit(methods="wring")
-
-
-def test_a_gallery_is_streamed_only_when_the_budget_asks():
-    assert not share_memory((200_000, 768), "1GB").fits
-    assert share_memory((200_000, 768), "4 GiB").fits
-
-
-def test_the_host_and_the_device_have_budgets_of_their_own(monkeypatch):
-    for memory, device, fits in [("1GB", 80 * 10**9, True), ("8GB", 5 * 10**8, False)]:
-        monkeypatch.setattr("wring_jax.audit.inputs.memory.device_bytes", lambda device=device: device)
-        budget = share_memory((200_000, 768), memory)
-        assert budget.fits == fits and (budget.device > budget.host) == fits
-
-
-def test_a_method_that_needs_more_than_the_budget_is_refused():
-    rows = np.random.default_rng(0).normal(size=(400, 4096))
-    options = {"labels": {"side": rows[:, 0] > 0}, "debias": "side", "memory": "700MB"}
-    with pytest.raises(wj.InputError, match=r"GB to work in.*Raise `memory`"):
-        wj.run_audit(rows, rows[:2], methods="leace", bootstraps=2, **options)
 
 
 @pytest.mark.slow
@@ -148,7 +107,7 @@ def test_an_interrupted_audit_continues_past_damage(wring, data, plain, pieces, 
     assert list((out / ".checkpoints").iterdir()) == [others]
 
 
-@pytest.mark.parametrize("change", ["seed", "labels", "queries", "gallery", "setting", "split"])
+@pytest.mark.parametrize("change", ["seed", "labels", "queries", "one row", "setting", "split"])
 def test_checkpoints_are_never_stale(audit, data, tmp_path, change):
     usual = {"methods": {"m": "wring:nearest"}}
     changed = (
@@ -157,9 +116,9 @@ def test_checkpoints_are_never_stale(audit, data, tmp_path, change):
             "seed": {"seed": 1},
             "labels": {"labels": data.labels[::-1].reset_index(drop=True)},
             "queries": {"queries": data.queries[::-1]},
-            "gallery": {"gallery": data.images[::-1]},
+            "one row": {"gallery": np.where(np.arange(1500)[:, None] == 701, data.queries[0], data.images)},
             "setting": {"methods": {"m": "wring:nearest:neighbours=5"}},
-            "split": {"split": "disjoint"},
+            "split": {"split": "paper"},
         }[change]
     )
     before = audit(**usual, checkpoints=tmp_path).results
@@ -179,55 +138,47 @@ def test_a_damaged_result_is_refused(plain, tmp_path):
 
 def start(command, before="", **variables):
     arguments = [sys.executable, "-c", f"{before}\nfrom wring_jax.cli.main import run; run()", *map(str, command)]
-    return subprocess.Popen(arguments, env=os.environ | {"JAX_PLATFORMS": "cpu"} | variables)
+    return subprocess.Popen(
+        arguments, env=os.environ | {"JAX_PLATFORMS": "cpu"} | variables, stderr=subprocess.PIPE, text=True
+    )
 
 
 @pytest.mark.slow
 def test_four_devices_give_the_same_figures(data, plain, tmp_path):
-    command = [*write(data, tmp_path), *OPTIONS, "--engine", "dense", "--out", tmp_path]
-    assert start(command, JAX_NUM_CPU_DEVICES="4").wait(300) == 0
+    command = [*write(data, tmp_path), *OPTIONS, "--out", tmp_path]
+    said = (process := start(command, JAX_NUM_CPU_DEVICES="4")).communicate(timeout=300)[1]
+    assert process.returncode == 0, said
     result = wj.load_result(tmp_path)
     assert result.run["devices"] == "4 x cpu"
     assert_same(result.results, plain.results)
     pd.testing.assert_frame_equal(result.summary, plain.summary, atol=1e-5)
 
 
-@pytest.mark.slow
-def test_two_hosts_with_different_budgets_give_the_same_figures(data, plain, tmp_path):
+def start_hosts(data, folder, *before):
     with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
-    command = [*write(data, tmp_path), *OPTIONS, "--out", tmp_path, "--distributed"]
-    # No budget that a user may give is tight for so small a gallery.
-    tight = f"from wring_jax.audit.inputs import prepare; prepare.share_memory = lambda *_: prepare.{TIGHT!r}"
-    hosts = [
-        start(command, before, WRING_COORDINATOR=address, WRING_PROCESSES="2", WRING_PROCESS_ID=rank)
-        for rank, before in (("0", ""), ("1", tight))
-    ]
+        cluster = {"WRING_COORDINATOR": f"127.0.0.1:{free.getsockname()[1]}", "WRING_PROCESSES": "2"}
+    command = [*write(data, folder), *OPTIONS, "--out", folder, "--distributed"]
+    hosts = [start(command, code, WRING_PROCESS_ID=str(rank), **cluster) for rank, code in enumerate(before)]
     try:
-        assert [host.wait(300) for host in hosts] == [0, 0]
+        return [(host.communicate(timeout=300)[1], host.returncode) for host in hosts]
     finally:
         for host in hosts:
             host.kill()
+
+
+@pytest.mark.slow
+def test_two_hosts_give_the_same_figures(data, plain, tmp_path):
+    assert [status for _, status in start_hosts(data, tmp_path, "", "")] == [0, 0]
     result = wj.load_result(tmp_path)
     assert result.run["devices"] == "2 x cpu"
     assert_same(result.results, plain.results)
     pd.testing.assert_frame_equal(result.summary, plain.summary, atol=1e-5)
 
 
-def test_a_kept_trace_is_used_again_only_for_the_same_program_and_heals(audit, plain, tmp_path, monkeypatch):
-    traces, measure_block = [], sweep.measure_block
-    monkeypatch.setattr(sweep, "measure_block", lambda *arguments: traces.append(1) or measure_block(*arguments))
-
-    def as_a_new_command(**options):
-        monkeypatch.setattr(programs, "_jitted", cache(programs._jitted.__wrapped__))
-        with keeping_traces(tmp_path):
-            return audit(**options).results
-
-    for _ in range(2):
-        assert_same(as_a_new_command(), plain.results)
-    (kept,) = tmp_path.iterdir()
-    assert len(traces) == 1
-    kept.write_bytes(kept.read_bytes()[:-100])
-    assert_same(as_a_new_command(), plain.results)
-    other = as_a_new_command(methods="wring,wring:nearest:neighbours=5,leace")
-    assert len(traces) == 3 and not other["dp"].equals(plain.results["dp"])
+@pytest.mark.slow
+@pytest.mark.parametrize("survivor", [0, 1])
+def test_a_host_that_outlives_another_says_so(data, tmp_path, survivor):
+    dies = "import os; from wring_jax.audit import run; run._run_block = lambda *_: os._exit(9)"
+    said, status = start_hosts(data, tmp_path, *(["", dies] if survivor == 0 else [dies, ""]))[survivor]
+    assert status == 4 and "Another host has stopped" in said and "Traceback" not in said, said
+    assert not (tmp_path / "run.json").exists()

@@ -1,7 +1,5 @@
 """Splits, intervals, the test for bias, depths and comparisons."""
 
-from itertools import islice
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,33 +9,31 @@ import wring_jax as wj
 from benchmarks.baseline import sweep
 from experiments import simulation
 from tests.audit.test_metrics import cube
-from wring_jax.audit.permutation_test import shuffled, shuffled_gaps
-from wring_jax.audit.splits import Splitter, bootstrap_draws
+from wring_jax.audit.shuffles import shuffled, shuffled_gaps
+from wring_jax.audit.splits import holdouts, resamples
 from wring_jax.data.concepts import Concept
 
 
-def sides(split, clusters=None, rows=1500, count=8):
-    block = Splitter(rows=rows, count=count, split=split, clusters=clusters).blocks()(range(count), count)
-    return block.reference.T, block.target.T
+def sides(draw, clusters=None, count=8):
+    return np.array(list(draw(1500, count, clusters=clusters).sides()), int).transpose(1, 2, 0)
 
 
 def test_holdout_searches_each_other_row_once_and_agrees_with_plain_numpy(audit, data):
-    reference, target = sides("holdout")
+    reference, target = sides(holdouts)
     assert np.all(reference + target == 1) and np.all(reference.sum(axis=0) == 300)
     draws = [(np.flatnonzero(ours), np.flatnonzero(theirs)) for ours, theirs in zip(reference.T, target.T, strict=True)]
     expected = sweep(data.images, data.codes, data.queries, 100, draws)
     np.testing.assert_allclose(cube(audit()), expected.transpose(1, 2, 0, 3), atol=1e-6)
 
 
-@pytest.mark.parametrize("split", ["holdout", "disjoint"])
-def test_a_cluster_stays_on_one_side(split):
+def test_a_cluster_stays_on_one_side():
     clusters = pd.factorize(np.random.default_rng(0).zipf(1.3, 1500))[0]
-    reference, target = (pd.DataFrame(side > 0).groupby(clusters).any() for side in sides(split, clusters))
+    reference, target = (pd.DataFrame(side > 0).groupby(clusters).any() for side in sides(holdouts, clusters))
     assert reference.any(axis=None) and not (reference & target).any(axis=None)
 
 
-def test_every_metric_has_the_interval_of_nadeau_and_bengio(audit):
-    result = audit()
+def test_every_metric_has_the_interval_of_nadeau_and_bengio(conservative):
+    result = conservative()
     for name in ("dp", "max_skew", "ndkl", "kl", "overlap", "change"):
         means = cube(result, name).astype(float).mean(axis=3).reshape(6, 8)
         margin = stats.t.ppf(0.975, 7) * means.std(axis=1, ddof=1) * np.sqrt(1 / 8 + 1200 / 300)
@@ -114,8 +110,8 @@ def test_the_shares_say_who_is_favoured(audit):
     np.testing.assert_allclose(shares["share"] - shares["expected"], cube(result)[0, 0].mean(axis=0), atol=1e-6)
 
 
-def test_a_comparison_is_the_corrected_paired_t_test(audit, data):
-    result = audit()
+def test_a_comparison_is_the_corrected_paired_t_test(audit, conservative, data):
+    result = conservative()
     kl = cube(result, "kl").astype(float).mean(axis=3)
     differences = kl[2, 1] - kl[1, 1]
     statistic = stats.ttest_1samp(differences, 0).statistic / np.sqrt(1 + 8 * 4)
@@ -123,13 +119,13 @@ def test_a_comparison_is_the_corrected_paired_t_test(audit, data):
     assert row["difference"] == pytest.approx(differences.mean(), abs=1e-6)
     assert row["p_value"] == pytest.approx(2 * stats.t.sf(abs(statistic), 7), abs=1e-4)
 
-    other = audit(queries=data.queries + np.float32(data.axes[1]))
+    other = conservative(queries=data.queries + np.float32(data.axes[1]))
     models = wj.compare(other, result)
     np.testing.assert_allclose(models["difference"], other.summary["dp"] - result.summary["dp"], atol=1e-6)
     assert models["low"][0] > 0
     for changed, words in [({"seed": 1}, "seed"), ({"labels": data.labels[::-1].reset_index(drop=True)}, "labels of")]:
         with pytest.raises(wj.InputError, match=words):
-            wj.compare(result, audit(**changed))
+            wj.compare(audit(), audit(**changed))
 
 
 def test_latex_needs_no_config_and_keeps_names_as_text(audit):
@@ -140,9 +136,10 @@ def test_latex_needs_no_config_and_keeps_names_as_text(audit):
     assert r"50\%\_\textbackslash{}bad" in wj.report.latex_table(wj.compare(result))
 
 
-@pytest.mark.parametrize("split", ["disjoint", "paper"])
-def test_only_the_papers_split_puts_a_row_on_both_sides(split):
-    for reference, target in islice(bootstrap_draws(500, 0.2, split, 0), 3):
-        assert (len(reference), len(target)) == (100, 400)
-        assert len(set(target)) < 400
-        assert bool(set(reference) & set(target)) == (split == "paper")
+def test_the_papers_split_resamples_and_then_cuts():
+    generator = np.random.default_rng(0)
+    for reference, target in zip(*sides(resamples).swapaxes(1, 2), strict=True):
+        drawn = generator.integers(1500, size=1500)
+        np.testing.assert_array_equal(
+            [reference, target], [np.bincount(each, minlength=1500) for each in np.split(drawn, [300])]
+        )

@@ -53,8 +53,8 @@ def _edit(task: Task, split: Split, sums: dict[str, Any], state: State = None) -
     return core.edit(task, split, sums, state)._replace(state=None)
 
 
-def _select(*arguments: Any, width: int) -> list[Array]:
-    return [top.ranked for top in core.select(*arguments, width=width)]
+def _select(*arguments: Any, **static: int) -> list[Array]:
+    return [top.ranked for top in core.select(*arguments, **static)]
 
 
 def _select_unedited(scores: Array, k: Array, target: Side, width: int) -> Array:
@@ -157,7 +157,8 @@ class Block:
         self, tasks: Mapping[Any, Task]
     ) -> dict[Any, tuple[Lists, Int[np.ndarray, "replicates strengths queries"]]]:
         """Each task's lists and flags. Edits within the same directions share one pass over the gallery."""
-        ranked, waiting = {}, defaultdict(dict)
+        ranked: dict[Any, Any] = {}
+        waiting: dict[tuple[Any, ...], dict[Any, Edits]] = defaultdict(dict)
         for name, task in tasks.items():
             surveyed, k = task.surveyed, int(task.k)
             if surveyed.searches:
@@ -166,7 +167,7 @@ class Block:
             has_own_span = type(surveyed.method).edit_directions is not Method.edit_directions
             span = name if has_own_span else "directions" in surveyed.reads and directions_of(surveyed.method)
             edits = self.edit(task)
-            waiting[k, surveyed.varies, span, np.shape(edits.span)][name] = edits
+            waiting[k, surveyed.varies, span][name] = edits
         for (k, varies, *_), together in waiting.items():
             for (name, edits), lists in zip(
                 together.items(), self.select(list(together.values()), k, varies), strict=True

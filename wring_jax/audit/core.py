@@ -49,7 +49,7 @@ class Task:
 
     def evidence(self, split: Split, sums: dict[str, Any]) -> Evidence:
         evidence = evidence_for(self.surveyed, self.sources, split, self.fixed_k or self.k, (self.supplied | sums).get)
-        return evidence if "directions" in self.surveyed.reads else replace(evidence, directions=None)  # type: ignore[call-arg]
+        return evidence if "directions" in self.surveyed.reads else replace(evidence, directions=None)
 
 
 class Edits(NamedTuple):
@@ -197,4 +197,5 @@ def measure(labels: Labels, k: Depth, target: Side, top: Top, baseline: Int[Arra
         matches = masks[jnp.maximum(mask_of_query, 0)[:, None], top.unordered]
         precision = jnp.where(mask_of_query < 0, jnp.nan, matches.mean(axis=1, dtype=dtype, where=top.unordered >= 0))
     stacks = map(jax.vmap(of_concept), labels.codes, labels.goals)
-    return Measured(*jax.tree.map(lambda *each: jnp.concatenate(each), *stacks), overlap, precision)
+    parity, expected = jax.tree.map(lambda *each: jnp.concatenate(each), *stacks)
+    return Measured(parity, expected, overlap, precision)

@@ -91,7 +91,7 @@ class Data(Labelled):
         return any(name == ("rewrites", spec.name) for name, _ in self._made for spec in self.specs)
 
     def _rewrites(self, spec: DebiasSpec) -> Float[np.ndarray, "queries groups dim"]:
-        texts = self.sentences and [text for each in self.sentences for text in each]
+        texts = None if self.sentences is None else [text for each in self.sentences for text in each]
         starts = np.cumsum([0, *map(len, self.sentences or ())])[:-1]
         return unit_rows(np.add.reduceat(embed_rewrites(spec.embed, texts, spec.phrases), starts))
 

@@ -91,13 +91,12 @@ def _measured(block: Block, lists: list[Any], flags: np.ndarray, k: int, splits:
     )
 
     # Halves would say too little of a count, or of a list's first places. Without them, an interval is conservative.
-    own = {name: np.full_like(table["dp"], np.nan) for name in data.settings.metrics or ()}
+    users = data.settings.metrics or {}
+    own = {name: np.full_like(table["dp"], np.nan) for name in users}
     for place, concept in enumerate(data.measured if own and not splits.halves_of else ()):
-        each = table["expected"][:, place, : len(concept.groups)], lists
-        metrics = tuple(data.settings.metrics.items())
-        for name, values in for_all(
-            tabulate_own, (data.as_measured(concept).codes,), each, k=k, metrics=metrics
-        ).items():
+        codes, expected = data.as_measured(concept).codes, table["expected"][:, place, : len(concept.groups)]
+        found = for_all(tabulate_own, (codes,), (expected, lists), k=k, metrics=tuple(users.items()))
+        for name, values in found.items():
             own[name][:, :, place] = np.where(flags & FATAL == 0, values, np.nan)
 
     table = {name: values[: block.count] for name, values in (table | own | {"flags": flags}).items()}

@@ -1,5 +1,6 @@
 """The `wring` command: its subcommands, and how errors and warnings reach the user."""
 
+import os
 import sys
 import warnings
 from collections.abc import Iterable
@@ -10,7 +11,7 @@ import typer
 
 from wring_jax import __version__
 from wring_jax.cli.startup import handle_cache_warning
-from wring_jax.errors import InputError, WringWarning, collect_warnings
+from wring_jax.errors import HostLost, InputError, WringWarning, collect_warnings
 from wring_jax.report.wording import printing_anything, with_flags
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -66,6 +67,9 @@ def main(arguments: list[str] | None = None) -> None:
         except InputError as error:
             print(f"Error: {_with_flags(error, words)}", file=sys.stderr)
             sys.exit(2)
+        except HostLost as error:
+            print(f"Error: {error}", file=sys.stderr, flush=True)
+            os._exit(4)  # an orderly exit would wait for the other hosts
         except OSError as error:
             where = f"{error.filename}: " if error.filename else ""
             remedy = "Check the path, its permissions and the free space, then run the command again."

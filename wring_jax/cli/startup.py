@@ -40,6 +40,8 @@ def start_jax(distributed: bool = False) -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     if not distributed:
         return
+    # Otherwise JAX aborts this process, with no word of why, when it loses another.
+    jax.config.update("jax_enable_recoverability", True)
     try:
         # Under Slurm, Open MPI or on a TPU slice, JAX finds all of these itself.
         if address := os.environ.get("WRING_COORDINATOR"):

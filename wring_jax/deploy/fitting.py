@@ -123,7 +123,7 @@ def _fit_debiaser(labelled: Labelled, spec: DebiasSpec) -> Debiaser:
         "kept": {concept.name: list(concept.groups) for concept in spec.kept},
         "phrases": spec.phrases if "rewrites" in served.reads else [],
         "top_k": evidence.top_k,
-        "strength": float(settings.strength),
+        "strength": settings.strengths_of("fitted")[0],
         "seed": int(settings.seed),
         "dimensions": store.embeddings.shape[1],
         "model": model_record(store, settings.model)["name"],
@@ -171,7 +171,7 @@ def _fit_for_service(
         else:
             state = run_from_host(_fit, method, only(evidence, read | {"means"}))
         method, state = jax.block_until_ready(method.for_service(state, noting(evidence, read)))
-    shapes, in_service = labelled.shapes(spec)._replace(top_k=evidence.top_k), set()
+    shapes, in_service = labelled.shapes(spec)._replace(top_k=evidence.top_k), frozenset[str]()
     if is_custom(method) or read & {"gallery", "reference", "nearest"}:
         in_service |= survey_fitted(
             method, state, shapes.evidence(method), shapes.floats(shapes.queries, shapes.dim)
@@ -180,4 +180,4 @@ def _fit_for_service(
     # Of the rows, it keeps only what its edit reads. `nearest` directions are found among the labelled ones.
     names = {"top_k", "means", "goal", "targeted"} | reads & {"directions", "prompts", "words", "queries"}
     names |= in_service & {"reference", "gallery"} | ({"reference"} if "nearest" in reads else set())
-    return Surveyed(method, reads), *jax.device_get((state, only(evidence, names)))
+    return Surveyed(method, reads), jax.device_get(state), jax.device_get(only(evidence, names))

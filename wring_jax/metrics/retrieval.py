@@ -73,7 +73,7 @@ def _down_the_lists(codes: Int[Array, "k lists"], expected: Float[Array, "groups
         kl = _over_groups(counts * (jnp.log(jnp.maximum(counts, 1) / length[None]) - log_expected)) / length
         return jnp.where(place >= 0, kl / jnp.log(length + 1), 0), jnp.where(place >= 0, 1 / jnp.log(length + 1), 0)
 
-    def add(so_far: tuple[Array, ...], places: Int[Array, "places lists"]) -> tuple[tuple[Array, ...], None]:
+    def add(so_far: Any, places: Int[Array, "places lists"]) -> tuple[Any, None]:
         if len(places) == 1:  # with an axis of length 1, a CPU would take the logarithms one at a time
             counts = so_far[0] + members(places[0])
             total, weight = terms(counts, places[0])
@@ -131,7 +131,8 @@ def count_common(
 
     def copies(listed: Array, of: Array) -> Array:
         table = jnp.zeros(rows, jnp.int8).at[listed].add(1, mode="drop", wrap_negative_indices=False)
-        return jnp.maximum(codes_of(table, of), 0).astype(jnp.float32)
+        # Not `maximum` of the bytes: jaxlib 0.10.2 fuses that into the sum below, and gets it wrong.
+        return jnp.where(of < 0, 0, take(table, jnp.maximum(of, 0))).astype(jnp.float32)
 
     def of_query(query: Array) -> Array:
         theirs = copies(others[query], lists[query])

@@ -88,7 +88,7 @@ def _largest_products(
     """The greatest of the replicates' matrix products. A CPU takes a few at a time, which then stay in its cache."""
     left = jnp.broadcast_to(left, (len(right), *left.shape[1:]))
 
-    def add(largest: Array, pair: tuple[Array, Array]) -> tuple[Array, None]:
+    def add(largest: Array, pair: tuple[Array, ...]) -> tuple[Array, None]:
         products = matmul(*pair)
         return reduce(jnp.maximum, products if len(products) <= _FEW else [products.max(axis=0)], largest), None
 

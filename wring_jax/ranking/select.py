@@ -95,7 +95,7 @@ def top_rows(
             each_span = jnp.broadcast_to(directions, (len(vectors), *directions.shape[1:]))
             return low_rank(gallery, *unedited, vectors, each_span)  # type: ignore[call-arg]
 
-        if is_small(*vectors.shape[:2], len(gallery.rows)) or not _suits_a_threshold(vectors, width):
+        if is_small(len(vectors), vectors.shape[1], len(gallery.rows)) or not _suits_a_threshold(vectors, width):
             return _of_each_replicate(lambda place: in_full(vectors[place]), vectors.shape[:2], side, k, width)
         return _in_four_steps(make_scores(), lambda numbers, places: in_full(vectors[places, numbers]), side, k, width)
 
