@@ -1,15 +1,21 @@
 """Made-up galleries of any size, and whole commands timed on them."""
 
+import argparse
 import os
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
 
 PAPER_ROWS, DIM, QUERIES, TOP_K = 86_744, 768, 111, 1000
+# The fewest that compile all the programs of any larger number: the shuffles take the lists of four.
+WARMING_REPLICATES = 4
 _STRIP = 20_000
 
 
@@ -55,19 +61,40 @@ def run_module(*arguments: object, environment: dict[str, str] | None = None) ->
     return Cost(time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), output)
 
 
-def numpy_arguments(folder: Path) -> list[object]:
-    return [*(folder / name for name in ("gallery.npy", "labels.csv", "queries.npy")), "race", TOP_K]
+def gallery_options(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--rows", type=int, default=PAPER_ROWS, help="the size of the made-up gallery")
+    source.add_argument("--folder", type=Path, help="your own gallery.npy, queries.npy and labels.csv (race, gender)")
+    parser.add_argument("--top-k", type=int, default=TOP_K)
+    return parser
 
 
-def run_numpy(folder: Path) -> Cost:
+@contextmanager
+def gallery_folder(arguments: argparse.Namespace) -> Iterator[Path]:
+    with TemporaryDirectory() as scratch:
+        if arguments.folder is None:
+            make_gallery(Path(scratch), arguments.rows)
+        yield arguments.folder or Path(scratch)
+
+
+def has_targets(folder: Path, k: int) -> bool:
+    """The targets for speed are set at the paper's size."""
+    return (len(np.load(folder / "gallery.npy", mmap_mode="r")), k) == (PAPER_ROWS, TOP_K)
+
+
+def numpy_arguments(folder: Path, k: int) -> list[object]:
+    return [*(folder / name for name in ("gallery.npy", "labels.csv", "queries.npy")), "race", k]
+
+
+def run_numpy(folder: Path, k: int) -> Cost:
     """100 replicates in plain NumPy, on the BLAS kernels that suit this processor best."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
-    return run_module("benchmarks.baseline", *numpy_arguments(folder), 100, "mean", environment=environment)
+    return run_module("benchmarks.baseline", *numpy_arguments(folder, k), 100, "mean", environment=environment)
 
 
-def run_audit(folder: Path, replicates: int, *options: str) -> Cost:
-    """The intervals are the conservative ones, unless the options name others."""
-    options = ("--interval", "conservative", *options)
+def run_audit(folder: Path, k: int, replicates: int, *options: str) -> Cost:
+    """The whole command, with its halves and its report."""
     inputs = [folder / "gallery.npy", "--labels", folder / "labels.csv", "--queries", folder / "queries.npy"]
-    settings = ["--debias", "race", "--watch", "gender", "--top-k", TOP_K, "--bootstraps", replicates, *options]
+    settings = ["--debias", "race", "--watch", "gender", "--top-k", k, "--bootstraps", replicates, *options]
     return run_module("wring_jax", "audit", *inputs, *settings, "--out", folder / "out", "--overwrite")

@@ -22,7 +22,6 @@ OPTIONS = {
     "watch": "gender",
     "methods": ["projection", "wring", "leace"],
     "bootstraps": 100,
-    "interval": "conservative",
 }
 # The depths of each audit, for each reference share.
 LOOPS = {"share": [DEPTHS], "share and depth": [[depth] for depth in DEPTHS]}

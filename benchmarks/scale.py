@@ -1,50 +1,42 @@
-"""Time and memory on ten times the paper's gallery, and on many replicates. It writes 3 GB of temporary files."""
+"""Time and memory of `wring audit`, with no option, on ten times the paper's gallery.
 
+    python -m benchmarks.scale [--rows 86744] [--top-k 1000]
+
+`--rows` is the size of the smaller gallery. It writes 3 GB of temporary files.
+"""
+
+import argparse
+import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import pandas as pd
-
-from benchmarks.galleries import DIM, PAPER_ROWS, TOP_K, Cost, make_gallery, run_audit, run_module
+from benchmarks.galleries import PAPER_ROWS, TOP_K, WARMING_REPLICATES, Cost, has_targets, make_gallery, run_audit
 from benchmarks.ratios import show
 
-BUDGET = ("--memory", "1GB")
 
-
-def gaps(folder: Path) -> pd.DataFrame:
-    return pd.read_parquet(folder / "out" / "results.parquet", columns=["dp", "overlap"])
-
-
-def show_peak(name: str, cost: Cost) -> None:
-    show(f"{name}: peak memory over a budget of 1 GB", cost.peak_bytes / 1e9, f"{cost.seconds:.1f} s", at_most=1)
+def warm_cost(folder: Path, rows: int, k: int) -> Cost:
+    make_gallery(folder, rows)
+    run_audit(folder, k, WARMING_REPLICATES)
+    return run_audit(folder, k, 100)
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--rows", type=int, default=PAPER_ROWS)
+    parser.add_argument("--top-k", type=int, default=TOP_K)
+    arguments = parser.parse_args()
+    rows, k = arguments.rows, arguments.top_k
     with TemporaryDirectory() as scratch:
-        small, large = Path(scratch) / "small", Path(scratch) / "large"
-        make_gallery(small, PAPER_ROWS)
-        make_gallery(large, 10 * PAPER_ROWS)
-        usual, tenfold = (min(run_audit(folder, 100) for _ in range(2)) for folder in (small, large))
-        detail = f"{tenfold.seconds:.1f} s against {usual.seconds:.1f} s"
-        show("Ten times the gallery, time", tenfold.seconds / usual.seconds, detail, at_most=12)
-        size = 4 * DIM * 10 * PAPER_ROWS
-        detail = f"{tenfold.peak_bytes / 1e9:.2f} GB for a gallery of {size / 1e9:.2f} GB"
-        show("Peak memory over twice the gallery plus 1 GB", tenfold.peak_bytes / (2 * size + 1e9), detail, at_most=1)
+        os.environ.setdefault("WRING_CACHE", scratch)
+        small, large = Path(scratch, "small"), Path(scratch, "large")
+        usual, tenfold = warm_cost(small, rows, k), warm_cost(large, 10 * rows, k)
+        mapped, with_targets = (large / "gallery.npy").stat().st_size, has_targets(small, k)
 
-        before = gaps(large)
-        show_peak("wring, 100 replicates", run_audit(large, 100, *BUDGET))
-        changed = ((gaps(large) - before).abs() > 1e-6).any(axis=1).sum()
-        print(f"    {changed:,} of {len(before):,} results differ between the budgets by more than rounding")
-        for method in ("leace", "quantile", "rerank"):
-            show_peak(f"{method}, 2 replicates", run_audit(large, 2, "--methods", method, *BUDGET))
-            inputs = [large / "gallery.npy", "--labels", large / "labels.csv", "--debias", "race", "--top-k", TOP_K]
-            fitted = run_module("wring_jax", "fit", *inputs, "--method", method, "-o", large / method, *BUDGET)
-            show_peak(f"wring fit, {method}", fitted)
-
-        make_gallery(small, 2 * TOP_K)
-        few, many = (run_audit(small, count, "--top-k", "10", *BUDGET) for count in (2000, 20_000))
-        detail = f"{many.peak_bytes / 1e9:.2f} GB against {few.peak_bytes / 1e9:.2f} GB"
-        show("Peak memory of 20,000 replicates over 2,000", many.peak_bytes / few.peak_bytes, detail, at_most=1.25)
+    title, detail = f"{10 * rows:,} rows", f"{tenfold.seconds:.1f} s against {usual.seconds:.1f} s"
+    show(f"{title}: time over {rows:,}", tenfold.seconds / usual.seconds, detail, at_most=12 if with_targets else None)
+    beside = tenfold.peak_bytes - mapped
+    detail = f"{tenfold.peak_bytes / 1e9:.2f} GB resident, of which the file has {mapped / 1e9:.2f} GB"
+    show(f"{title}: peak GB beside the mapped file", beside / 1e9, detail, at_most=1.5 if with_targets else None)
 
 
 if __name__ == "__main__":

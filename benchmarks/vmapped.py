@@ -1,14 +1,12 @@
 """`jit(vmap(wj.evaluate))`: its speed at the paper's size, and the memory that XLA plans for wide sweeps.
 
-    python -m benchmarks.vmapped [FOLDER]
+    python -m benchmarks.vmapped [--rows 86744 | --folder FOLDER] [--top-k 1000]
 
-FOLDER may hold a gallery of your own, as for `benchmarks.sweep`.
+Only `dp` is read, as in plain NumPy, so no list is put in order.
 """
 
-import sys
 from collections.abc import Callable
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import jax
@@ -17,7 +15,7 @@ import numpy as np
 
 import wring_jax as wj
 from benchmarks.baseline import read_labels
-from benchmarks.galleries import PAPER_ROWS, TOP_K, make_gallery, run_numpy
+from benchmarks.galleries import gallery_folder, gallery_options, has_targets, run_numpy
 from benchmarks.ratios import seconds, show
 
 _FAIRFACE_ROWS, _FAIRFACE_K = 5000, 400
@@ -28,19 +26,21 @@ def planned_bytes(sweep: Callable[..., Any], *arguments: Any) -> int:
     return plan.temp_size_in_bytes + plan.output_size_in_bytes
 
 
-def main(folder: Path) -> None:
+def main(folder: Path, k: int) -> None:
     rows, queries = (jnp.asarray(np.load(folder / name)) for name in ("gallery.npy", "queries.npy"))
     race, gender = read_labels(str(folder / "labels.csv"), "race").values()
 
     def both(key: jax.Array, rows: jax.Array) -> list[Any]:
         watch = {"gender": (gender, 2)}
-        return [wj.evaluate(edit, rows, queries, race, key, 7, TOP_K, watch=watch) for edit in (wj.project, wj.wring)]
+        results = [wj.evaluate(edit, rows, queries, race, key, 7, k, watch=watch) for edit in (wj.project, wj.wring)]
+        return [(each.dp, each.watched["gender"].dp) for each in results]
 
     sweep, keys = jax.jit(jax.vmap(both, (0, None))), jax.random.split(jax.random.key(0), 1000)
     jax.block_until_ready(sweep(keys[:100], rows))
-    ours, plain = seconds(lambda: jax.block_until_ready(sweep(keys[:100], rows)), 3), run_numpy(folder).seconds
-    detail = f"{ours:.2f} s against {plain:.1f} s"
-    show("100 keys of projection and WRING, times as fast as NumPy", plain / ours, detail, at_least=12)
+    ours, plain = seconds(lambda: jax.block_until_ready(sweep(keys[:100], rows)), 3), run_numpy(folder, k).seconds
+    detail = f"{ours:.2f} s against {plain:.1f} s; {len(rows):,} rows, k = {k:,}"
+    least = 12 if has_targets(folder, k) else None
+    show("100 keys of projection and WRING, times as fast as NumPy", plain / ours, detail, at_least=least)
 
     few, groups = rows[:_FAIRFACE_ROWS], race[:_FAIRFACE_ROWS]
 
@@ -62,9 +62,6 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        main(Path(sys.argv[1]))
-    else:
-        with TemporaryDirectory() as scratch:
-            make_gallery(Path(scratch), PAPER_ROWS)
-            main(Path(scratch))
+    options = gallery_options(__doc__).parse_args()
+    with gallery_folder(options) as gallery:
+        main(gallery, options.top_k)
