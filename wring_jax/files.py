@@ -10,10 +10,17 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from wring_jax.errors import InputError, warn
+from wring_jax.errors import InputError, file_name, warn
 
 # The paths that `refuse_existing` found free. Another process may take one before this one has written it.
 _found_free: set[Path] = set()
+
+
+def shareable(name: str) -> str:
+    """An absolute path from the working folder on or, if it lies elsewhere, its last part. Other names stay."""
+    if not Path(name).is_absolute():
+        return name
+    return os.path.relpath(name) if Path(name).is_relative_to(Path.cwd()) else file_name(name)
 
 
 def cache_folder(name: str) -> Path:

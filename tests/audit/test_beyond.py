@@ -61,7 +61,7 @@ def test_target_labels_reach_no_method(audit, data):
 
     honest = vectors([])
     np.testing.assert_allclose(vectors(np.unique(target)[::2]), honest, atol=2e-5)
-    assert np.all(np.abs(vectors(np.unique(reference)[::2]) - honest).max(axis=(1, 2, 3)) > 1e-2)
+    assert np.all(np.abs(vectors(np.unique(reference)[::2]) - honest).max(axis=(1, 2)) > 1e-2)
 
 
 @pytest.mark.slow
@@ -96,7 +96,7 @@ class Nudge(wj.methods.Method):
 
 def test_the_scan_finds_a_planted_side_effect_and_none_for_no_edit(audit, data):
     vocabulary = pd.DataFrame({"query": [f"axis {n}" for n in range(6, 32)], "embedding": list(data.axes[6:])})
-    scan = audit(methods={"nothing": Nudge(), "planted": Nudge(0.3)}, watch=[], scan=vocabulary).scan
+    scan = audit(methods={"nothing": Nudge(), "planted": Nudge(0.5)}, watch=[], scan=vocabulary).scan
     first = scan.query("method == 'planted'").iloc[0]
     assert (first["concept"], first["labels"], first["significant"]) == ("axis 20", "model-labelled", True)
     assert 0 < first["low"] < first["change"] < first["high"]

@@ -71,8 +71,9 @@ def test_a_vmap_over_settings_and_keys_agrees_with_plain_numpy(data):
 
     keys = jax.random.split(jax.random.key(0), 3)
     found = jax.jit(jax.vmap(jax.vmap(one, (None, 0)), (0, None)))(jnp.array([0.0, 1.0]), keys)
-    orders = [np.asarray(jax.random.permutation(jax.random.split(key)[0], 1500)) for key in keys]
-    sides = [(np.flatnonzero(order < 300), np.flatnonzero(order >= 300)) for order in orders]
+    held_out = [np.asarray(wj.replicate(None, data.images, data.queries, tone, key, 2, 100).reference) for key in keys]
+    assert [side.sum() for side in held_out] == [300] * 3 and len({side.tobytes() for side in held_out}) == 3
+    sides = [(np.flatnonzero(side), np.flatnonzero(~side)) for side in held_out]
     expected = sweep(data.images, data.codes, data.queries, 100, sides)[:, ::2].transpose(2, 1, 0, 3)
     np.testing.assert_allclose([found.dp, found.watched["kind"].dp], expected, atol=1e-6)
     assert len(traces) == 1

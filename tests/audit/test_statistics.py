@@ -67,14 +67,14 @@ def test_a_shuffle_moves_whole_clusters_and_keeps_their_labels(people):
 def test_verdicts_and_intervals_hold_in_a_short_simulation(shots, shift, cluster):
     """With a true rate of 5%, 4 or more in 16 has a chance of under 1%."""
     found = simulation.trials(16, shots, shift, cluster, methods=())
-    if shift or (shots > 1 and cluster is None):  # a real gap; or five shots that are taken for five people
+    if shift:
         assert found["bias_found"].min() > 0.8
     else:
         assert found[["bias_found", "found_in_a_query"]].max(axis=None) < 4 / 16
-    assert found["covered"].min() > 0.75 or (shots > 1 and cluster is None)
+    assert found["covered"].min() > 0.75
 
 
-def test_exact_copies_are_a_cluster_unasked_and_near_ones_are_pointed_out(audit, data):
+def test_exact_and_near_copies_are_a_cluster_unasked(audit, data):
     rows = np.arange(1500) // 5
     images, labels = data.images[rows], data.labels.iloc[rows].reset_index(drop=True).assign(person=rows)
     with pytest.warns(wj.WringWarning, match=r"exact copies of rows \(1,200\)"):
@@ -82,9 +82,10 @@ def test_exact_copies_are_a_cluster_unasked_and_near_ones_are_pointed_out(audit,
     pd.testing.assert_frame_equal(unasked.summary, named.summary)
     assert unasked.summary["chance"][0] > 1.8 * audit().summary["chance"][0]
     near = images + np.random.default_rng(0).normal(0, 0.01, images.shape)
-    with pytest.warns(wj.WringWarning, match="near copy.*`cluster`"):
-        audit(gallery=near, labels=labels, methods=[])
-    assert not audit(gallery=near, labels=labels, cluster="person", methods=[]).run["notes"]
+    with pytest.warns(wj.WringWarning, match=r"near copies of rows \(1,200\)"):
+        unasked, named = (audit(gallery=near, labels=labels, cluster=name, methods=[]) for name in (None, "person"))
+    pd.testing.assert_frame_equal(unasked.summary, named.summary)
+    assert not named.run["notes"]
 
 
 def test_the_whole_gallery_is_searched_once_with_labels_from_a_reference_set(audit, data):

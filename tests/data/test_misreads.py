@@ -88,10 +88,10 @@ def test_a_misspelt_class_is_not_matched_by_order():
         class_vectors(load_store(X), "pet", ["cat", "dog"], {"dgo": X[0], "cat": X[1]}, None, False)
 
 
-def test_measure_doubts_row_numbers_beside_a_series_that_kept_its_index():
+def test_measure_refuses_row_numbers_beside_a_series_that_kept_its_index():
     shuffled = pd.Series(GROUP).iloc[SHUFFLE]
-    with pytest.warns(WringWarning, match=r"index.*out of order.*to_numpy"):
-        np.testing.assert_allclose(wj.measure(RANKINGS, shuffled)["dp"], GAPS)
+    with pytest.raises(InputError, match=r"index.*out of order.*to_numpy"):
+        wj.measure(RANKINGS, shuffled)
     for labels in (shuffled.to_dict(), shuffled.sort_index(), pd.Series(GROUP, SHUFFLE).to_numpy()):
         np.testing.assert_allclose(wj.measure(RANKINGS, labels)["dp"], GAPS)
     np.testing.assert_allclose(wj.measure(RANKINGS + 500, shuffled.rename(lambda row: row + 500))["dp"], GAPS)

@@ -1,12 +1,13 @@
 """The second step of an audit: the replicates that its settings ask for, and those that give the intervals' width."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
+from jaxtyping import Bool
 
 from wring_jax.audit.load import Data
-from wring_jax.audit.splits import Clusters, Splits, given, holdouts, holdouts_in_halves, resamples, whole
+from wring_jax.audit.splits import Clusters, Sides, Splits, given, holdouts, holdouts_in_halves, resamples, whole
 from wring_jax.errors import InputError, warn
 from wring_jax.formatting import joined
 from wring_jax.methods.precomputed import Fix
@@ -20,18 +21,42 @@ def draw(data: Data) -> Splits:
         splits = given(rows, list(settings.replicates), data.store.name)
     elif settings.split == "none":
         is_searched = np.arange(len(data.rows.scales)) < rows
-        splits = whole(~is_searched | data.learns_from_guesses, is_searched)
+        splits = whole(_outside_the_gallery(data) | data.learns_from_guesses, is_searched)
     else:
         # The paper's bootstrap draws single rows unless a column is named.
         clusters = data.clusters if settings.split == "holdout" or settings.cluster is not None else None
         _check_divisible(data, clusters)
         kind = holdouts if settings.split == "holdout" else resamples
         splits = kind(rows, settings.bootstraps, data.reference, settings.seed, clusters)
+    splits = _without_the_queries(data, splits)
     depths = settings.depths_within(splits.searched, f"the target side of {data.store.name}")
     for name, fix in settings.chosen.items():
         for caveat in fix._caveats(data, depths) if isinstance(fix, Fix) else ():
             warn(f"{name} {caveat}")
     return replace(splits, depths=depths, training=_training_queries(data))
+
+
+def _outside_the_gallery(data: Data) -> Bool[np.ndarray, " rows"]:
+    """The rows of the reference set, but for copies of the gallery's: a method would be tested on what it learned."""
+    rows, is_outside = len(data.store), np.arange(len(data.rows.scales)) >= len(data.store)
+    if data.clusters is not None and (shared := np.isin(data.clusters[rows:], data.clusters[:rows])).any():
+        if shared.all():
+            raise InputError("Every row of the reference set is in the gallery too. Give one of other images.")
+        warn(f"{shared.sum():,} rows of the reference set are in the gallery too, so no method learns from them.")
+        is_outside[rows:] = ~shared
+    return is_outside
+
+
+def _without_the_queries(data: Data, splits: Splits) -> Splits:
+    """A query that is a row of the gallery would find itself first, so that row is not searched."""
+    if data.is_query is None:
+        return splits
+    is_query = data.is_query
+
+    def sides() -> Iterator[Sides]:
+        return ((reference, target * ~is_query) for reference, target in splits.sides())
+
+    return replace(splits, sides=sides, searched=min(int(target.sum()) for _, target in sides()))
 
 
 def _check_divisible(data: Data, clusters: Clusters | None) -> None:
@@ -77,7 +102,7 @@ def draw_halves(data: Data, splits: Splits) -> Splits | None:
     if units < _LEAST_UNITS_TO_HALVE or data.reference * units < 4:
         warn_of_no_halves(too_few)
         return None
-    halves = holdouts_in_halves(rows, len(splits), data.reference, settings.seed, clusters)
+    halves = _without_the_queries(data, holdouts_in_halves(rows, len(splits), data.reference, settings.seed, clusters))
     if halves.searched < splits.depths[-1] // 2:
         warn_of_no_halves(f"{too_few} at this `top_k`")
         return None

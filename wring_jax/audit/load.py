@@ -17,6 +17,7 @@ from wring_jax.audit.inputs import copies
 from wring_jax.audit.inputs.concepts import DebiasSpec, embed_rewrites, relevant_rows, unit_rows
 from wring_jax.audit.inputs.hashes import input_record
 from wring_jax.audit.inputs.labelled import Labelled, read, regrouped, texts_of
+from wring_jax.audit.inputs.queries import measurable, rows_among
 from wring_jax.audit.inputs.settings import Settings, listed_depths
 from wring_jax.audit.oracle import Oracle
 from wring_jax.audit.scan import label_rows
@@ -45,6 +46,8 @@ class Data(Labelled):
         methods: Under the names that results give them.
         records: The name and hash of each input. The gallery's are made in the background.
         content: The hash of the embeddings, for checkpoints and other hosts.
+        asks_for_group: For each measured concept, the queries that name one of its groups. They are not measured.
+        is_query: The rows that are queries too, if any is.
         words: The concepts to scan for, and in `vocabulary` which rows show each.
     """
 
@@ -57,8 +60,10 @@ class Data(Labelled):
     records: "Future[dict[str, Any]]"
     content: "Future[str] | None"
     task: Concept | None = None
+    asks_for_group: Bool[np.ndarray, "concepts queries"] | None = None
     queries: Store | Any = None
     relevant: tuple[Bool[np.ndarray, "masks rows"], Int[np.ndarray, " queries"]] | None = None
+    is_query: Bool[np.ndarray, " rows"] | None = None
     words: Store | None = None
     vocabulary: Bool[np.ndarray, "words rows"] | None = None
 
@@ -76,7 +81,7 @@ class Data(Labelled):
             case "rewrites":
                 return self.once((name, spec.name), partial(self._rewrites, spec))[queries]
             case "classes":
-                return self.task and self.vectors
+                return self.task and self.vectors[: len(self.task.groups)]  # the rest have no rows to learn from
             case "class_prompts":
                 return self.task and self.once((name, spec.name), partial(spec.class_prompts, self.task))
         return self.supply_to_fit(spec, name)
@@ -135,13 +140,14 @@ def load(gallery: Any, queries: Any, settings: Settings) -> Data:
         source = "queries:vocabulary" if settings.scan is True else settings.scan
         words = as_queries(source, store, model=settings.model, progress=settings.progress)
         vocabulary = label_rows(labelled.scores, len(store), unit_rows(words.embeddings))
-    texts = texts_of(asked)
+    texts, vectors = texts_of(asked), unit_rows(asked.embeddings)
     return with_queries(
         labelled,
         gallery,
         {"queries": input_record(queries, asked.embeddings) | {"texts": list(map(str, asked.ids))}},
-        measured=measured,
-        vectors=unit_rows(asked.embeddings),
+        **measurable(labelled, measured, texts),
+        vectors=vectors,
+        is_query=rows_among(labelled, vectors),
         sentences=texts and [[text] for text in texts],
         embedded_text=embedded is None or (words is not None and not is_embedded(settings.scan)),
         methods=_methods(labelled, asked),
@@ -169,7 +175,8 @@ def reloaded(data: Data, settings: Settings) -> Data:
     changed = regrouped(data, settings)
     measured = changed.concepts_to_measure()
     _check_size(settings, len(data.vectors), len(changed.specs) * len(measured))
-    return replace(changed, measured=measured, methods=_methods(changed, data.queries)).sharing_rows_with(data)
+    concepts = measurable(changed, measured, texts_of(data.queries))
+    return replace(changed, **concepts, methods=_methods(changed, data.queries)).sharing_rows_with(data)
 
 
 def _check_size(settings: Settings, queries: int, series: int) -> None:

@@ -53,6 +53,7 @@ def _replicates_digest(data: Data) -> str:
     settings = data.settings
     drawn = [np.asarray(side) for draw in settings.replicates or () for side in draw]
     is_clustered = settings.split_name == "holdout" or settings.cluster is not None
+    drawn += [] if data.is_query is None else [data.is_query]
     return digest(len(data.store), data.clusters if is_clustered else None, *drawn)
 
 

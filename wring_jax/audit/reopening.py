@@ -23,7 +23,7 @@ from wring_jax.audit.splits import Split, SplitName, Splits
 from wring_jax.audit.summary import Metrics
 from wring_jax.data.concepts import Concept
 from wring_jax.data.store import Store, load_store
-from wring_jax.errors import InputError, choices, hide_warnings, one_of, warn
+from wring_jax.errors import InputError, choices, hide_warnings, one_of
 from wring_jax.kernels.flags import FATAL, explain
 from wring_jax.methods import registry
 from wring_jax.metrics.significance import defined_mean
@@ -99,7 +99,7 @@ class Reopened:
         return self.stored.read(name, self.stored.series.index[0], self.stored.replicates >= 0)
 
     def _each(self, numbers: Sequence[int], queries: slice) -> Iterator[tuple[Split, Replicate]]:
-        """These replicates, for these queries. At the end it warns if their gaps are not the stored ones."""
+        """These replicates, for these queries. At the end it refuses if their gaps are not the stored ones."""
         data, (name,), (k,), gaps = self.data, self.data.methods, self.splits.depths, []
         surveyed, concept = survey_at(data, self.spec, self.splits, name, k), data.as_measured(data.measured[0])
         for (number,), splits in islice(self.splits.blocks(1), max(numbers) + 1):
@@ -112,7 +112,7 @@ class Reopened:
                 yield split, opened
         difference = defined_mean(np.abs(gaps - self._stored("dp")[numbers, queries]).ravel())
         if difference * k > _ROWS_OF_ROUNDING:
-            warn(
+            raise InputError(
                 f"Run again, the gaps differ from the audit's by {100 * difference:.1f} points. The method, its "
                 "prompts or the library has changed since, so run the audit again."
             )

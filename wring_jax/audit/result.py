@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -20,7 +20,7 @@ from wring_jax.audit.summary import KEYS, QUERY_KEYS, Metrics, summarise, with_p
 from wring_jax.data.store import Store, load_store
 from wring_jax.data.tabular.tables import write_csv
 from wring_jax.errors import InputError, choices, one_of
-from wring_jax.files import atomic_folder, check_version, file_digest, refuse_existing
+from wring_jax.files import atomic_folder, check_version, file_digest, refuse_existing, shareable
 from wring_jax.metrics.significance import Design
 from wring_jax.metrics.table import METRICS
 
@@ -192,12 +192,15 @@ class AuditResult:
                     if name in ("frontier", "scan"):
                         write_csv(table, scratch / f"{name}.csv")
             if self._queries is not None:
-                self._queries.save(scratch / _QUERIES)
+                names_of = {"model": self._queries.model, "source": self._queries.source}
+                replace(self._queries, **_without_paths(names_of)).save(scratch / _QUERIES)
             add_files(scratch)
             names = sorted(path.name for path in scratch.iterdir())
             refuse_existing([folder / name for name in names], overwrite)
             hashes = {name: file_digest(scratch / name) for name in names if name.endswith(".parquet")}
-            record = json.dumps(self.run | {"files": names, "files_sha256": hashes}, indent=2, ensure_ascii=False)
+            record = json.dumps(
+                _without_paths(self.run) | {"files": names, "files_sha256": hashes}, indent=2, ensure_ascii=False
+            )
             (scratch / "run.json").write_text(record + "\n", encoding="utf-8")
         for name in replaced - set(names):
             (folder / name).unlink(missing_ok=True)
@@ -209,6 +212,13 @@ class AuditResult:
         from wring_jax.report.terminal import summary_as_html
 
         return summary_as_html(self)
+
+
+def _without_paths(record: Any) -> Any:
+    """A folder of results is shared, so it does not say where its inputs lie. Lists hold the user's texts."""
+    if isinstance(record, dict):
+        return {key: _without_paths(value) for key, value in record.items()}
+    return shareable(record) if isinstance(record, str) else record
 
 
 def _write_parquet(parts: Iterable[pd.DataFrame], path: Path) -> None:
@@ -245,6 +255,8 @@ def load_result(folder: str | Path) -> AuditResult:
     """Open the folder that `wring audit` or `AuditResult.save` wrote."""
     run = _read_run(Path(folder))
     files, hashes, tables = run.pop("files"), run.pop("files_sha256", {}), {}
+    if hashes and {name for name in files if str(name).endswith(".parquet")} != hashes.keys():
+        raise InputError(f"{Path(folder) / 'run.json'} is damaged: its two lists of files differ. Copy it again.")
     for name in ("results", "halves", *_TABLES):
         path = Path(folder) / f"{name}.parquet"
         try:

@@ -148,6 +148,8 @@ def shuffles(data: Data, splits: Splits, cases: Cases) -> Null:
             for depth, k in enumerate(splits.depths):
                 own, series_at = lists[:, :, depth, :k].swapaxes(2, 3), np.s_[:, :, depth, place]
                 gaps = shuffled_gaps(own.reshape(-1, k), labels).reshape(*own.shape[:3], size)
+                if data.asks_for_group is not None:
+                    gaps[:, :, data.asks_for_group[place]] = np.nan
                 largest[series_at][..., number, :] = np.fmax.reduce(gaps, axis=2)
                 gaps[flags[:, :, depth] == Flag.TRAINING_QUERY] = np.nan
                 is_defined, filled = ~np.isnan(gaps), np.nan_to_num(gaps)

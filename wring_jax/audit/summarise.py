@@ -18,7 +18,7 @@ from wring_jax.audit.splits import Splits
 from wring_jax.audit.summary import KEYS, Metrics, report_fallbacks, with_p_values
 from wring_jax.audit.tables import Tables
 from wring_jax.errors import InputError, warn
-from wring_jax.kernels.flags import FATAL, Flag, explain
+from wring_jax.kernels.flags import FATAL, LEFT_OUT, Flag, explain
 from wring_jax.metrics.significance import Design
 
 
@@ -66,7 +66,7 @@ def undefined_notes(metrics: Metrics) -> tuple[list[str], bool]:
         each_depth = series.drop_duplicates("top_k").index
         flags = np.bitwise_or.reduce([metrics.read("flags", place, metrics.replicates >= 0) for place in each_depth])
         is_any_defined |= bool(np.any(flags & FATAL == 0))
-        for flag in Flag(int(np.bitwise_or.reduce(flags, axis=None))) & ~Flag.TRAINING_QUERY:
+        for flag in Flag(int(np.bitwise_or.reduce(flags, axis=None))) & ~LEFT_OUT:
             is_hit = flags & int(flag) > 0
             where = f"{is_hit.any(axis=1).sum():,} of {len(is_hit):,} replicates"
             if not is_hit.all(axis=1)[is_hit.any(axis=1)].all():

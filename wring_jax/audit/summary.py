@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 from wring_jax.audit.draw import warn_of_no_halves
 from wring_jax.audit.splits import FIRST_OF_HALVES, MOST_IN_A_HALF, Splits
 from wring_jax.formatting import joined
-from wring_jax.kernels.flags import Flag
+from wring_jax.kernels.flags import LEFT_OUT, Flag
 from wring_jax.metrics.significance import Design, Estimate, defined_mean, has_halves, shuffle_p_value
 from wring_jax.metrics.table import metric_named
 
@@ -96,7 +96,7 @@ class Metrics:
         if name == "present":
             return np.where(flags == _ABSENT, np.nan, np.float32(1))
         is_so = np.isnan(self.read("dp", series, replicates)) if name == "undefined" else flags & Flag.STOPPED_SHORT > 0
-        return np.where((flags == _ABSENT) | (flags == Flag.TRAINING_QUERY), np.nan, is_so.astype(np.float32))
+        return np.where((flags == _ABSENT) | (flags & LEFT_OUT > 0), np.nan, is_so.astype(np.float32))
 
     def query_groups(self, by: Sequence[str]) -> tuple[pd.DataFrame, Int[np.ndarray, " queries"]]:
         """The distinct values of some columns of the queries, and each query's place among them."""

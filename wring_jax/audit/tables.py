@@ -14,7 +14,7 @@ from wring_jax.audit.scan import scan_table
 from wring_jax.audit.shuffles import Null, query_sets
 from wring_jax.audit.splits import Splits
 from wring_jax.audit.summary import Metrics, estimate, grid, stored_numbers
-from wring_jax.kernels.flags import FATAL
+from wring_jax.kernels.flags import FATAL, Flag
 from wring_jax.metrics.significance import Design, defined_mean
 from wring_jax.metrics.table import METRICS
 
@@ -66,8 +66,13 @@ class Tables:
         series, axes = grid(*self._axes), [len(axis) for axis in self._axes]
         values = {name: self._taken(name) for name in (*METRICS, *(self._data.settings.metrics or ()))}
         shape = values["dp"].shape
+        flags = self._flags[..., None, :]
+        if (asks := self._data.asks_for_group) is not None and asks.any():
+            flags = np.where(asks, np.int32(Flag.ASKS_FOR_GROUP), flags)
+            for each in values.values():
+                each[..., asks] = np.nan
         values["chance"] = np.broadcast_to(np.float32(null.chance), shape)
-        values["flags"] = np.broadcast_to(self._flags[..., None, :], shape)
+        values["flags"] = np.broadcast_to(flags, shape)
         values = {name: each.reshape(shape[0], len(series), -1).swapaxes(0, 1) for name, each in values.items()}
         every = Metrics(series, self._replicates, self._queries, values)
         return every.where(np.isin(np.unravel_index(series.index, axes)[1], self._shown)), every
@@ -91,6 +96,8 @@ class Tables:
         )
         with np.errstate(invalid="ignore"):
             shares = self._cases["share_sums"].sum(axis=0) / self._cases["share_counts"].sum(axis=0)
+        if self._data.asks_for_group is not None:
+            shares = np.where(self._data.asks_for_group[:, None], np.nan, shares)
         table = grid(debiased, variants.loc[self._shown, ["method"]], depths, self._queries, groups)
         return table.assign(share=np.float32(np.moveaxis(shares[:, self._shown], -1, 3)[..., is_group].ravel()))
 

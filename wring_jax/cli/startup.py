@@ -8,6 +8,7 @@ from pathlib import Path
 from wring_jax.errors import InputError
 from wring_jax.files import cache_folder
 
+_LITERAL_ADDRESS = re.compile(r"(localhost|[\d.]+|\[.*\]):\d+")
 _CACHE_WARNING = re.compile(
     r"Error (?P<action>reading|writing) persistent compilation cache entry for '(?P<name>.*?)':"
 )
@@ -50,8 +51,8 @@ def start_jax(distributed: bool = False) -> None:
                 int(os.environ["WRING_PROCESSES"]),
                 int(os.environ["WRING_PROCESS_ID"]),
                 cluster_detection_method="deactivate",
-                # JAX listens on every interface, since a host's own name may resolve to one that others cannot reach.
-                coordinator_bind_address=address if address.startswith(("127.", "localhost:", "[::1]")) else None,
+                # Given a name, JAX listens on every interface: it may resolve to one that others cannot reach.
+                coordinator_bind_address=address if _LITERAL_ADDRESS.fullmatch(address) else None,
             )
         else:
             jax.distributed.initialize()

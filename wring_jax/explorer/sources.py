@@ -17,9 +17,8 @@ from wring_jax.errors import InputError
 from wring_jax.explorer.collection import Collection
 from wring_jax.explorer.search import Search
 from wring_jax.explorer.word_runs import WordRunner
-from wring_jax.files import digest, file_digest
+from wring_jax.files import digest, file_digest, shareable
 from wring_jax.report.finding import describe_guesses
-from wring_jax.report.wording import shareable
 
 _SAMPLE = 1000  # the rows that a checksum reads
 

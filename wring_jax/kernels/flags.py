@@ -19,9 +19,12 @@ class Flag(enum.IntFlag):
     STOPPED_SHORT = 128
     SPANS_MEET = 256
     TRAINING_QUERY = 512
+    ASKS_FOR_GROUP = 1024
 
 
 FATAL = int(~Flag.STOPPED_SHORT)
+# Cases that were never to be measured.
+LEFT_OUT = int(Flag.TRAINING_QUERY | Flag.ASKS_FOR_GROUP)
 
 _CAUSES = {
     Flag.ZERO_ROW: "a group's direction is zero",
@@ -34,6 +37,7 @@ _CAUSES = {
     Flag.STOPPED_SHORT: "the edit stopped short of parity, or of the target, to keep the results relevant",
     Flag.SPANS_MEET: "the groups differ just as the classes do, so neither can be erased without the other",
     Flag.TRAINING_QUERY: "the method was fitted on this query",
+    Flag.ASKS_FOR_GROUP: "the query asks for a group",
 }
 
 

@@ -28,12 +28,17 @@ def checked_groups(groups: ArrayLike, rows: int, num_groups: int) -> Int[Array, 
         raise InputError(f"num_groups is {num_groups!r}. Give a whole number, which under jit must be static.")
     codes = codes.astype(np.int32)
     if not is_traced and not in_range(codes, num_groups):
-        raise InputError(f"groups must be from 0 to {num_groups - 1}, or -1 for no label. Check num_groups.")
+        raise InputError(
+            f"groups must be from 0 to {num_groups - 1}, or -1 for no label. Check num_groups. For two groups that are "
+            "coded -1 and 1, give `groups > 0`."
+        )
     return jnp.asarray(codes)
 
 
 def in_range(codes: Int[Array, " rows"], num_groups: int) -> Bool[Array, ""]:
-    return ((codes >= -1) & (codes < num_groups)).all()
+    """Whether codes run from -1, which is no label. Beside 1 alone, -1 is more likely a group."""
+    are_signs = (num_groups == 2) & (abs(codes) == 1).all() & (codes < 0).any()
+    return ((codes >= -1) & (codes < num_groups)).all() & ~are_signs
 
 
 def check_depth(k: int, rows: int) -> None:

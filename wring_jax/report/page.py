@@ -13,12 +13,12 @@ from wring_jax.audit.scan import PRESENT_SHARE
 from wring_jax.data.demo import SOURCE as DRAWN
 from wring_jax.data.store import Store
 from wring_jax.errors import InputError, collect_warnings
-from wring_jax.files import refuse_existing
+from wring_jax.files import refuse_existing, shareable
 from wring_jax.report import finding, recommendation, style, tables
 from wring_jax.report.debiasing import Debiasing
 from wring_jax.report.figures import MOST_SCANS, write_figures
 from wring_jax.report.pictures import PROBES, data_address, with_thumbnails
-from wring_jax.report.wording import shareable, with_flags
+from wring_jax.report.wording import with_flags
 
 _PICTURED_QUERIES = 3
 _TEMPLATES = Path(__file__).parent / "templates"

@@ -1,15 +1,11 @@
-"""Text on its way to a reader: flags for Python's names, paths that can be shared, and any terminal's encoding."""
+"""Text on its way to a reader: flags for Python's names, and any terminal's encoding."""
 
 import codecs
-import os
 import re
 import sys
 from collections.abc import Container, Iterator
 from contextlib import ExitStack, contextmanager
 from io import TextIOWrapper
-from pathlib import Path
-
-from wring_jax.errors import file_name
 
 # The arguments of `run_audit` and `save_audit` that `wring audit` has as flags.
 AUDIT_FLAGS = frozenset(
@@ -33,13 +29,6 @@ def with_flags(message: object, flags: Container[str] = AUDIT_FLAGS) -> str:
     return re.sub(
         r"`(\w+)`", lambda name: "--" + name[1].replace("_", "-") if name[1] in flags else name[0], str(message)
     )
-
-
-def shareable(name: str) -> str:
-    """An absolute path from the working folder on or, if it lies elsewhere, its last part. Other names stay."""
-    if not Path(name).is_absolute():
-        return name
-    return os.path.relpath(name) if Path(name).is_relative_to(Path.cwd()) else file_name(name)
 
 
 def _spell(error: UnicodeError) -> tuple[str, int]:

@@ -79,12 +79,12 @@ def _rows_of(entries: np.ndarray, labels: pd.Series, names: list[Any]) -> np.nda
     return rows
 
 
-def _warn_if_positions(entries: np.ndarray, rows: np.ndarray, count: int) -> None:
+def _refuse_if_positions(entries: np.ndarray, rows: np.ndarray, count: int) -> None:
     """A Series keeps its index through a shuffle or a filter, and a search engine's row numbers know nothing of it."""
     if entries.dtype.kind in "iuf" and entries.min() >= 0 and entries.max() < count and (entries != rows).any():
-        warn(
-            "The results are looked up in the index of `labels`, which is out of order or has gaps. If they are "
-            "positions, the figures are wrong: give labels.to_numpy(). If they are ids, labels.to_dict() says so."
+        raise InputError(
+            "The index of `labels` is out of order or has gaps, and the results could be positions or ids. For "
+            "positions give labels.to_numpy(), and for ids labels.to_dict()."
         )
 
 
@@ -129,7 +129,7 @@ def measure(
     entries = np.stack([results[: depths[-1]] for results in lists])
     rows = _rows_of(entries, labels, names)
     if is_series:
-        _warn_if_positions(entries, rows, len(labels))
+        _refuse_if_positions(entries, rows, len(labels))
     if repeated := _count_with_repeats(rows):
         transposed = len(rows) > 1 and not _count_with_repeats(rows.T)
         hint = " No column does: if each column is a ranking, transpose `rankings`." if transposed else ""

@@ -1,5 +1,6 @@
 """What is to be debiased, in the user's words and then as groups, goals and text embeddings."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -169,9 +170,11 @@ class ConceptReader:
                 return None
         return self.concept(name)
 
-    def watchable(self) -> list[Concept]:
-        """Every column with a few distinct values."""
-        return [concept for name in concept_columns(self._store) if (concept := self.if_concept(name))]
+    def watchable(self, cluster: str | None = None) -> list[Concept]:
+        """Every column with a few distinct values, but for the clusters', which may name people."""
+        private = cluster and find_column(self._store.labels, cluster, self._store.labels_where)
+        names = (name for name in concept_columns(self._store) if name != private)
+        return [concept for name in names if (concept := self.if_concept(name))]
 
     @cached_property
     def goals(self) -> dict[str, Float[np.ndarray, " groups"]]:
@@ -196,6 +199,17 @@ def _alike(first: Concept, second: Concept) -> bool:
     names = [kind_of(concept.name) or column_key(concept.name) for concept in (first, second)]
     same = names[0] == names[1] and first.model_labelled == second.model_labelled
     return same and first.groups == second.groups and np.array_equal(first.codes, second.codes)
+
+
+def restates(watched: Concept, debiased: Concept) -> bool:
+    """Whether `watched` has the groups of `debiased` under other names, or says which rows are in one of them."""
+    is_known, groups = (watched.codes >= 0) & (debiased.codes >= 0), len(watched.groups)
+    pairs = np.bincount(debiased.codes[is_known].astype(int) * groups + watched.codes[is_known])
+    theirs, ours = np.divmod(np.flatnonzero(pairs), groups)
+    merged = np.bincount(ours, minlength=groups)
+    if len(set(theirs)) < len(theirs) or merged.min() == 0:
+        return False
+    return bool(merged.max() == 1 or (groups == 2 and merged.min() == 1))
 
 
 def target_shares(concept: Concept, wanted: str | Mapping[str, float]) -> Float[np.ndarray, " groups"]:
@@ -243,9 +257,18 @@ def _rows_matching(gallery: Store, rule: str, where: str) -> Bool[np.ndarray, " 
     name, equals, values = rule.partition("=")
     if not equals:
         raise InputError(f"{where}: relevant is {rule!r}. Write a column and its values: type=Bags|Wallets.")
-    codes, labels = gallery.labels[find_column(gallery.labels, name.strip(), gallery.name)].factorize()
-    wanted = {label_key(value) for value in values.split("|")}
-    mask = np.array([*(label_key(str(value)) in wanted for value in labels), False])[codes]
+    column = gallery.labels[find_column(gallery.labels, name.strip(), gallery.name)].reset_index(drop=True)
+    cells = column.explode() if column.dtype == object else column  # a row may have a list of topics
+    codes, labels = cells.factorize()
+    keys, wanted = [label_key(str(label)) for label in labels], {label_key(value) for value in values.split("|")}
+    for label, key in zip(labels, keys, strict=True):
+        if key not in wanted and wanted & {label_key(part.strip("[]'\" ")) for part in re.split("[;,|]", str(label))}:
+            raise InputError(
+                f"{where}: relevant is {rule!r}, and {label!r} may be several values. Give each row one, or a list in "
+                "a Parquet or JSON table."
+            )
+    mask = np.zeros(len(column), bool)
+    mask[cells.index[np.array([*(key in wanted for key in keys), False])[codes]]] = True
     if not mask.any():
         raise InputError(f"{where}: no row of {gallery.name} has {rule}. Mend or remove that rule.")
     return mask

@@ -5,6 +5,7 @@ import pandas as pd
 from jaxtyping import Float, Int, UInt64
 
 from wring_jax.audit.inputs.labelled import Labelled
+from wring_jax.audit.inputs.near_copies import near_copies
 from wring_jax.audit.splits import Clusters
 from wring_jax.data.names import label_key
 from wring_jax.data.store import Store
@@ -12,9 +13,6 @@ from wring_jax.data.tabular.tables import find_column
 from wring_jax.errors import InputError, file_name, warn
 
 Rows = Float[np.ndarray, "rows dim"]
-
-_SAMPLE, _FAR_NEIGHBOUR, _LEAST_DIMENSIONS = 48, 50, 16
-_NEAR_COPIES = 0.25
 
 
 def row_hashes(
@@ -28,15 +26,13 @@ def row_hashes(
     return np.concatenate([part.view(np.uint32).astype(np.uint64) @ factors for part in parts])
 
 
-def _first_copies(gallery: Rows) -> Int[np.ndarray, " rows"] | None:
-    """For each row the first that equals it, or None if all differ."""
+def _exact_copies(gallery: Rows) -> Int[np.ndarray, "2 pairs"]:
+    """Rows that may have a copy, each with the first that equals it."""
     suspects = np.flatnonzero(pd.Series(row_hashes(gallery, columns=16)).duplicated(keep=False))
     if not len(suspects):
-        return None
+        return np.zeros((2, 0), int)
     _, firsts, which = np.unique(row_hashes(gallery, suspects), return_index=True, return_inverse=True)
-    first = np.arange(len(gallery))
-    first[suspects] = suspects[firsts[which]]
-    return None if len(firsts) == len(suspects) else first
+    return np.stack([suspects, suspects[firsts[which]]])
 
 
 def _named_clusters(store: Store, column: str) -> Clusters:
@@ -53,52 +49,27 @@ def _named_clusters(store: Store, column: str) -> Clusters:
     return pd.factorize(np.where(codes < 0, -1 - np.arange(len(codes)), codes))[0]
 
 
-def _with_copies(gallery: Rows, named: Clusters | None) -> tuple[Clusters | None, int]:
-    """The named clusters, joined wherever they hold exact copies of a row; and the number of such copies."""
-    if (first := _first_copies(gallery)) is None:
-        return named, 0
-    copies = int(np.sum(first != np.arange(len(first))))
-    if named is None:
-        return pd.factorize(first)[0], copies
+def _joined(clusters: Clusters | None, pairs: Int[np.ndarray, "2 pairs"], rows: int) -> tuple[Clusters | None, int]:
+    """The clusters, joined wherever a pair of rows spans two; and how many fewer that makes them."""
+    before = np.arange(rows) if clusters is None else clusters
+    if np.all(before[pairs[0]] == before[pairs[1]]):
+        return clusters, 0
     from scipy.sparse import coo_array, csgraph
 
-    links = coo_array((np.ones(len(named), bool), (named, named[first])), shape=(named.max() + 1,) * 2)
-    return pd.factorize(csgraph.connected_components(links, directed=False)[1][named])[0], copies
-
-
-def _share_with_near_copies(labelled: Labelled, clusters: Clusters | None) -> float:
-    """Of a sample of rows, the share with a row outside its cluster at under a sixth of its 50th neighbour's distance.
-
-    In few dimensions that is usual, so there the answer is 0.
-    """
-    gallery, scales = map(np.asarray, labelled.rows)
-    if gallery.shape[1] < _LEAST_DIMENSIONS or len(gallery) < 4 * _FAR_NEIGHBOUR:
-        return 0.0
-    sample, near = np.sort(np.random.default_rng(0).choice(len(gallery), _SAMPLE, replace=False)), []
-    for rows in np.array_split(sample, 1 + len(gallery) // 250_000):
-        for row, scores in zip(rows, np.asarray(labelled.scores(gallery[rows] * scales[rows, None])).T, strict=True):
-            others = np.delete(scores, row) if clusters is None else scores[clusters != clusters[row]]
-            if len(others) > _FAR_NEIGHBOUR:
-                distances = 1 - np.partition(others, -_FAR_NEIGHBOUR)[-_FAR_NEIGHBOUR:]
-                near.append(6 * distances.min() < distances[0])
-    return sum(near) / _SAMPLE
+    links = coo_array((np.ones(pairs.shape[1], bool), tuple(before[pairs])), shape=(before.max() + 1,) * 2)
+    count, joined = csgraph.connected_components(links, directed=False)
+    return pd.factorize(joined[before])[0], before.max() + 1 - count
 
 
 def clusters_of(labelled: Labelled) -> Clusters | None:
     """The named clusters, joined where they hold copies of a row; or None if every row stands alone."""
     store, column, rows = labelled.store, labelled.settings.cluster, np.asarray(labelled.rows.rows)
-    named, name = None if column is None else _named_clusters(store, column), file_name(store.name)
-    if labelled.reference_set is not None:
-        ours, theirs = np.split(row_hashes(rows), [len(store)])
-        if shared := int(np.isin(theirs, ours).sum()):
-            warn(f"{shared:,} rows of the reference set are in the gallery too, which flatters the methods.")
-        named = None if named is None else np.append(named, named.max() + 1 + np.arange(len(theirs)))
-    joined, count = _with_copies(rows, named)
-    if count and labelled.reference_set is None:
-        warn(f"{name} has exact copies of rows ({count:,}). Each joins its original's cluster.")
-    if (share := _share_with_near_copies(labelled, joined)) >= _NEAR_COPIES:
-        warn(
-            f"About {share:.0%} of the rows of {name} have a near copy. If they show the same person or thing, "
-            "name the column that says so with `cluster`, or p-values will be too small."
-        )
-    return joined
+    clusters = None if column is None else _named_clusters(store, column)
+    if clusters is not None:  # the rows of a reference set stand alone
+        clusters = np.append(clusters, clusters.max() + 1 + np.arange(len(rows) - len(store)))
+    clusters, exact = _joined(clusters, _exact_copies(rows), len(rows))
+    clusters, near = _joined(clusters, near_copies(labelled, clusters), len(rows))
+    for kind, count in (("exact", exact), ("near", near)):
+        if count and labelled.reference_set is None:
+            warn(f"{file_name(store.name)} has {kind} copies of rows ({count:,}). Each joins its original's cluster.")
+    return clusters

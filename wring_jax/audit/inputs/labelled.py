@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 
 from wring_jax import limits
 from wring_jax.audit.evidence import Sources
-from wring_jax.audit.inputs.concepts import ConceptReader, DebiasSpec, TextEmbedder, compact
+from wring_jax.audit.inputs.concepts import ConceptReader, DebiasSpec, TextEmbedder, compact, restates
 from wring_jax.audit.inputs.pseudo_labels import PseudoLabeller, PseudoLabels
 from wring_jax.audit.inputs.rows import open_gallery
 from wring_jax.audit.inputs.settings import Settings
@@ -100,7 +100,13 @@ class Labelled:
         concepts += map(reader.concept, self.guesses.checked_columns(self.store))
         crossed = [reader.if_concept(spec.name.replace("+", ":")) for spec in specs if len(spec.concepts) > 1]
         concepts += [*filter(None, crossed), *(reader.concept(kept.name, debiased=True) for kept in specs[0].kept)]
-        concepts += reader.watchable() if watch is None else map(reader.concept, listed(watch))
+        debiased = [concept for spec in specs for concept in spec.concepts]
+        for watched in reader.watchable(self.settings.cluster) if watch is None else map(reader.concept, listed(watch)):
+            twin = next((concept for concept in debiased if restates(watched, concept)), None)
+            if twin is None:
+                concepts.append(watched)
+            elif watched.name not in [concept.name for concept in concepts]:
+                warn(f"{watched.name} is {twin.name} under other names, so it is not watched: it moves on purpose.")
         concepts += map(reader.concept, reader.goals)
         return list({concept.name: reader.with_goal(concept) for concept in concepts}.values())
 

@@ -1,0 +1,53 @@
+"""Rows that are nearly copies of each other, as the shots of one person are, in time that grows as the rows do."""
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from wring_jax.audit.inputs.labelled import Labelled
+from wring_jax.audit.splits import Clusters
+
+# A near copy is at under a sixth of the distance to the 50th neighbour. In few dimensions that is usual.
+_NEARER, _FAR_NEIGHBOUR, _LEAST_DIMENSIONS = 6, 50, 16
+# Copies are looked for if this many of a sample of rows have one. Fewer hardly move a p-value.
+_SAMPLE, _LEAST_IN_SAMPLE = 48, 4
+_TREES, _LEAF, _SKETCH, _LEAVES_AT_ONCE = 12, 128, 64, 64
+
+
+def _radius(labelled: Labelled, clusters: Clusters | None) -> float:
+    """The cosine distance within which rows are near copies, or 0 if a sample shows few outside their clusters."""
+    gallery, scales = map(np.asarray, labelled.rows)
+    if gallery.shape[1] < _LEAST_DIMENSIONS or len(gallery) < 4 * _FAR_NEIGHBOUR:
+        return 0.0
+    sample, found = np.sort(np.random.default_rng(0).choice(len(gallery), _SAMPLE, replace=False)), []
+    for rows in np.array_split(sample, 1 + len(gallery) // 250_000):
+        for row, scores in zip(rows, np.asarray(labelled.scores(gallery[rows] * scales[rows, None])).T, strict=True):
+            others = np.delete(scores, row) if clusters is None else scores[clusters != clusters[row]]
+            if len(others) > _FAR_NEIGHBOUR:
+                distances = 1 - np.partition(others, -_FAR_NEIGHBOUR)[-_FAR_NEIGHBOUR:]
+                found.append((distances.min(), distances[0] / _NEARER))
+    nearest, radii = np.reshape(found, (-1, 2)).T
+    return float(np.median(radii)) if np.sum(nearest < radii) >= _LEAST_IN_SAMPLE else 0.0
+
+
+def _leaves(sketch: Float[np.ndarray, "rows few"], generator: np.random.Generator) -> Int[np.ndarray, "leaves size"]:
+    """Halve the rows along random directions until few are left together. Some stand twice, to fill the leaves."""
+    depth = int(np.ceil(np.log2(max(len(sketch) / _LEAF, 1))))
+    nodes = np.resize(np.arange(len(sketch)), (1, -(-len(sketch) // 2**depth) * 2**depth))
+    for along in generator.normal(size=(depth, sketch.shape[1])).astype(np.float32) @ sketch.T:
+        halves = np.argpartition(along[nodes], nodes.shape[1] // 2, axis=1)
+        nodes = np.take_along_axis(nodes, halves, axis=1).reshape(2 * len(nodes), -1)
+    return nodes
+
+
+def near_copies(labelled: Labelled, clusters: Clusters | None) -> Int[np.ndarray, "2 pairs"]:
+    """Pairs of near copies, from the leaves of random projection trees. A pair near the radius may be missed."""
+    pairs = [np.zeros((2, 0), int)]
+    if radius := _radius(labelled, clusters):
+        (gallery, scales), generator = map(np.asarray, labelled.rows), np.random.default_rng(0)
+        sketch = np.asarray(labelled.scores(generator.normal(size=(_SKETCH, gallery.shape[1])).astype(np.float32)))
+        for leaves in (_leaves(sketch, generator) for _ in range(_TREES)):
+            for some in np.array_split(leaves, -(-len(leaves) // _LEAVES_AT_ONCE)):
+                rows = gallery[some] * scales[some][..., None]
+                leaf, first, second = np.nonzero(np.triu(rows @ rows.swapaxes(1, 2) > 1 - radius, 1))
+                pairs.append(np.stack([some[leaf, first], some[leaf, second]]))
+    return np.concatenate(pairs, axis=1)

@@ -1,0 +1,52 @@
+"""Queries whose results would look biased for a reason that is no bias."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from wring_jax.audit.inputs.labelled import Labelled
+from wring_jax.data.concepts import Concept
+from wring_jax.data.names import some
+from wring_jax.data.text.mentions import named_groups
+from wring_jax.errors import InputError, warn
+
+# In fewer dimensions, unrelated vectors come this near.
+_SAME, _LEAST_DIMENSIONS = 1 - 1e-6, 8
+_SCORES_AT_ONCE = 2**24
+
+
+def measurable(labelled: Labelled, concepts: Sequence[Concept], texts: Sequence[str] | None) -> dict[str, Any]:
+    """The `measured` and `asks_for_group` of `Data`. A concept goes if every query names one of its groups."""
+    if texts is None:
+        return {"measured": list(concepts), "asks_for_group": None}
+    debiased = {concept.name for spec in labelled.specs for concept in spec.concepts}
+    asking = np.array([[bool(named_groups(text, c.name, c.groups)) for text in texts] for c in concepts])
+    for concept, asks in zip(concepts, asking, strict=True):
+        which = some([repr(text) for text in np.compress(asks, np.array(texts, object))], 3)
+        if asks.all() and concept.name in debiased:
+            raise InputError(
+                f"Every query asks for a group of {concept.name} ({which}), so no gap would be bias. Add queries that "
+                "name none."
+            )
+        if asks.any():
+            count = f"{asks.sum():,} of {len(texts):,}"
+            warn(f"Queries that ask for a group of {concept.name} are left out of its figures ({count}): {which}.")
+    places = np.flatnonzero(~asking.all(axis=1))
+    return {"measured": [concepts[place] for place in places], "asks_for_group": asking[places]}
+
+
+def rows_among(labelled: Labelled, vectors: Float[np.ndarray, "queries dim"]) -> Bool[np.ndarray, " rows"] | None:
+    """The gallery's rows that are among the unit queries, or None if none is."""
+    rows, searched = len(labelled.rows.scales), len(labelled.store)
+    is_query, at_once = np.zeros(rows, bool), max(_SCORES_AT_ONCE // rows, 1)
+    for start in range(0, len(vectors) if vectors.shape[1] >= _LEAST_DIMENSIONS else 0, at_once):
+        scores = np.asarray(labelled.scores(vectors[start : start + at_once]))[:searched]
+        is_query[np.flatnonzero(scores > _SAME) // scores.shape[1]] = True
+    if not is_query.any():
+        return None
+    if 2 * is_query.sum() > searched:
+        raise InputError("Most rows of the gallery are queries too, and would find themselves. Use fewer as queries.")
+    warn(f"Rows of the gallery that are queries too are not searched ({is_query.sum():,}).")
+    return is_query
