@@ -45,7 +45,7 @@ def page(site):
 @pytest.mark.slow
 def test_the_site_describes_every_public_name(site):
     reference = (site / "api.html").read_text("utf-8")
-    modules = (wj, wj.methods, wj.report, wj.theory, wj.words)
+    modules = (wj, wj.methods, wj.metrics, wj.report, wj.theory, wj.words)
     names = [f"{module.__name__}.{name}" for module in modules for name in module.__all__]
     assert [name for name in names if f'id="{name}"' not in reference] == []
     assert "<blockquote>" not in reference
