@@ -34,7 +34,7 @@ def test_each_concept_is_decided_alone_also_after_saving(data, fitted, tmp_path,
 
 
 def test_the_gallery_is_stored_once_for_all_concepts(data, fitted, tmp_path):
-    fitted("gender+race", "tuned").save(tmp_path / "d")
+    fitted("gender+race", "tuned").save(tmp_path / "d", include_gallery=True)
     assert 1 < (tmp_path / "d").stat().st_size / data.images.nbytes < 2
     found, _ = wj.load_debiaser(tmp_path / "d").explain(data.queries[:1], skip="gender")
     assert_allclose(found, fitted("race", "tuned").explain(data.queries[:1])[0], atol=1e-6)

@@ -3,6 +3,7 @@
 import json
 import pickle
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -21,10 +22,57 @@ KEPT = Path(__file__).parent / "kept"
 
 def test_a_fitted_wring_is_the_formula_on_the_whole_gallery(data):
     means = np.stack([normalised(data.images)[data.codes[0] == group].mean(axis=0) for group in (0, 1)])
-    debiaser = wj.fit(data.images, labels=data.labels, debias="tone")
+    debiaser = wj.fit(data.images, labels=data.labels, debias="tone", method="wring")
     np.testing.assert_allclose(debiaser.apply(data.queries), three_versions(data.queries, means)[2], atol=1e-5)
     assert debiaser.apply(data.queries[0]).shape == (32,)
     np.testing.assert_allclose(debiaser.apply(data.queries, strength=0), data.queries, atol=1e-6)
+
+
+def test_the_default_leaves_an_unbiased_query_that_wring_reverses(data):
+    means = np.stack([normalised(data.images)[data.codes[0] == group].mean(axis=0) for group in (0, 1)])
+    middle = normalised(normalised(means).sum(axis=0, keepdims=True))[0]
+    query = (data.axes[10] - data.axes[10] @ np.linalg.pinv(means) @ means - 2 * middle).astype(np.float32)
+    fit = partial(wj.fit, data.images, labels=data.labels, debias="tone")
+    np.testing.assert_allclose(fit().apply(query), query, atol=1e-4)
+    np.testing.assert_allclose(fit(method="wring").apply(query), query + 4 * middle, atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::wring_jax.WringWarning")
+@pytest.mark.parametrize("strays", [["dusk"], ["drak", "drak", "lihgt", "lihgt"], ["dusk"] * 12])
+def test_rare_groups_are_pooled_as_the_audit_pools_them(data, audit, strays):
+    labels = {"tone": np.array([*strays, *data.labels["tone"][len(strays) :]])}
+    groups = ["dark", "light"] if len(strays) < 12 else ["dark", "dusk", "light"]
+    debiaser = wj.fit(data.images, labels=labels, debias="tone", method="projection")
+    audited = audit(labels=labels, methods=["baseline"]).run["concepts"]["tone"]["groups"]
+    assert debiaser.record["concepts"]["tone"] == list(audited) == groups
+    means = np.stack([normalised(data.images)[labels["tone"] == group].mean(axis=0) for group in groups])
+    expected = data.queries - data.queries @ np.linalg.pinv(means) @ means
+    np.testing.assert_allclose(normalised(debiaser.apply(data.queries)), normalised(expected), atol=1e-4)
+
+
+@dataclass(frozen=True)
+class Remember(wj.methods.Method):
+    def fit(self, evidence):
+        return {"rows": evidence.reference.rows[:5]}
+
+    def edit(self, state, queries, evidence):
+        return queries - 0.1 * state["rows"].mean(axis=0)
+
+
+@pytest.mark.filterwarnings("ignore::wring_jax.WringWarning")
+@pytest.mark.parametrize("method", ["tuned", "wring:nearest", "remember", "projection"])
+def test_a_file_holds_embeddings_only_if_that_is_asked_for(data, tmp_path, monkeypatch, method):
+    """For projection, the first row is a group of its own, and so that group's mean."""
+    monkeypatch.setitem(wj.methods.registry._REGISTRY, "remember", Remember)
+    labels = {"tone": ["dusk", *data.labels["tone"][1:]]} if method == "projection" else data.labels
+    debiaser = wj.fit(data.images, labels=labels, debias="tone", method=method, top_k=100, min_group=0)
+    with pytest.raises(wj.InputError, match=r"embedding.*`include_gallery`"):
+        debiaser.save(tmp_path / "d")
+    with pytest.raises(wj.InputError, match=r"embedding|searches the gallery"):
+        debiaser.export(tmp_path / "d", "onnx", edit_named=True)
+    debiaser.save(tmp_path / "d", include_gallery=True)
+    stored = np.concatenate([array for array in load_file(tmp_path / "d").values() if array.shape[1:] == (32,)])
+    assert np.abs(stored - normalised(data.images)[0]).max(axis=1).min() < 1e-6
 
 
 @pytest.mark.parametrize("method", ["wring:nearest", "leace", "tuned"])
@@ -32,9 +80,11 @@ def test_fit_and_apply_balance_an_unchanged_faiss_index(wring, data, tmp_path, m
     import faiss
 
     _, gallery, *labels, _, queries = write(data, tmp_path)
-    fitted = wring(
-        "fit", gallery, *labels, "--debias", "tone", "--method", method, "--top-k", 100, "-o", tmp_path / "d"
-    )
+    command = "fit", gallery, *labels, "--debias", "tone", "--method", method, "--top-k", 100, "-o", tmp_path / "d"
+    fitted = wring(*command)
+    if method != "leace":
+        assert (fitted.status, "--include-gallery" in fitted.err) == (2, True)
+        fitted = wring(*command, "--include-gallery")
     assert fitted.status == 0, fitted.err
     gallery.unlink()
     assert wring("apply", tmp_path / "d", queries, "-o", tmp_path / "edited.npy").status == 0
@@ -75,8 +125,9 @@ def test_text_methods_survive_saving_and_match_the_audit(data, tmp_path, tmp_pat
     if not model.exists():
         write_tiny_checkpoint(model, dim=32)
     texts, options = ["a photo of a doctor", "a happy dog"], {"labels": data.labels, "debias": "tone", "model": model}
-    wj.fit(data.images, method=method, **options).save(tmp_path / "d")
-    found = np.argsort(-wj.load_debiaser(tmp_path / "d").apply(texts) @ normalised(data.images).T, axis=1)[:, :10]
+    wj.fit(data.images, method=method, **options).save(tmp_path / "d", include_gallery=method == "bend-vlm")
+    edited = wj.load_debiaser(tmp_path / "d").apply(texts, model=model)
+    found = np.argsort(-edited @ normalised(data.images).T, axis=1)[:, :10]
     everything = [(np.arange(1500), np.arange(1500))]
     examples = wj.run_audit(data.images, texts, methods=method, replicates=everything, top_k=100, **options).examples
     assert examples.query("method != 'baseline'")["row"].tolist() == found.ravel().tolist()

@@ -60,14 +60,14 @@ def test_every_format_matches_apply_in_a_process_without_jax(fitted, data, wring
     np.save(tmp_path / "queries.npy", data.queries)
     expected = {"matrix": fitted("leace").apply(data.queries)}
     for method in ("wring", "projection", "leace", "quantile"):
-        fitted(method).export(tmp_path / f"{method}.onnx", "onnx")
+        fitted(method).export(tmp_path / f"{method}.onnx", "onnx", edit_named=True)
         expected[method] = fitted(method).apply(data.queries)
         assert least_cosine(expected[method], data.queries) < 0.99
     fitted("leace").save(fix := tmp_path / "fix")
-    assert wring("export", fix, "--format", "matrix", "-o", tmp_path / "matrix.npy").status == 0
+    assert wring("export", fix, "--edit-named", "--format", "matrix", "-o", tmp_path / "matrix.npy").status == 0
     for family in ("clip", "siglip"):
         model = write_tiny_checkpoint(tmp_path / f"plain-{family}", family=family, dim=32)
-        ran = wring("export", fix, "--format", "checkpoint", "--model", model, "-o", tmp_path / family)
+        ran = wring("export", fix, "--edit-named", "--format", "checkpoint", "--model", model, "-o", tmp_path / family)
         assert (ran.status, "edits every query" in ran.out) == (0, True), ran.err
         plain = wj.embed(TEXTS, model=model).embeddings
         expected[family] = fitted("leace").apply(plain)
@@ -84,7 +84,7 @@ def test_every_format_matches_apply_in_a_process_without_jax(fitted, data, wring
 
 
 def test_onnx_takes_any_batch_and_keeps_the_strength(fitted, data, tmp_path):
-    (debiaser := fitted("wring", strength=0.5)).export(tmp_path / "half.onnx", "onnx")
+    (debiaser := fitted("wring", strength=0.5)).export(tmp_path / "half.onnx", "onnx", edit_named=True)
     run, expected = session(tmp_path / "half.onnx"), debiaser.apply(data.queries)
     for count in (1, 3, 6):
         np.testing.assert_allclose(run(data.queries[:count]), expected[:count], atol=1e-4)
@@ -93,7 +93,7 @@ def test_onnx_takes_any_batch_and_keeps_the_strength(fitted, data, tmp_path):
 
 
 def test_projections_matrix_is_the_projector(fitted, data, tmp_path):
-    fitted("projection").export(tmp_path / "m.npy", "matrix")
+    fitted("projection").export(tmp_path / "m.npy", "matrix", edit_named=True)
     means = np.stack([normalised(data.images)[data.codes[1] == group].mean(axis=0) for group in range(3)])
     matrix = np.load(tmp_path / "m.npy")
     np.testing.assert_allclose(matrix * 29 / np.trace(matrix), np.eye(32) - np.linalg.pinv(means) @ means, atol=1e-3)
@@ -130,19 +130,62 @@ def test_the_translation_computes_what_jax_does(function):
     ],
 )
 def test_a_refusal_names_a_remedy_and_writes_nothing(fitted, wring, tmp_path, method, options, words):
-    fitted(method).save(tmp_path / "fix")
-    ran = wring("export", tmp_path / "fix", *options, "-o", tmp_path / "out")
+    fitted(method).save(tmp_path / "fix", include_gallery=True)
+    ran = wring("export", tmp_path / "fix", "--edit-named", *options, "-o", tmp_path / "out")
     assert (ran.status, words in ran.err) == (2, True), ran.err
     assert [path.name for path in tmp_path.iterdir()] == ["fix"]
+
+
+@pytest.mark.parametrize(
+    ("concept", "groups", "words", "is_named"),
+    [
+        ("gender", ["Female", "Male"], None, True),
+        ("sex", [0, 1], None, True),
+        ("race", ["Black", "White"], None, True),
+        ("age", ["20-29", "60-69"], None, True),
+        ("baseColour", ["Gold", "Navy Blue"], None, True),
+        ("Eyeglasses", [-1, 1], None, True),
+        ("batch", ["a", "b"], {"a": "first"}, True),
+        ("batch", ["a", "b"], None, False),
+        ("site", [7, 12], None, False),
+    ],
+)
+def test_an_export_that_would_undo_a_named_group_must_be_asked_for(data, tmp_path, concept, groups, words, is_named):
+    labels = {concept: np.array(groups)[data.codes[0]]}
+    debiaser = wj.fit(data.images, labels=labels, debias=concept, method="projection", words=words)
+    if is_named:
+        with pytest.raises(wj.InputError, match=r"names a group.*`edit_named`"):
+            debiaser.export(tmp_path / "m.npy", "matrix")
+    debiaser.export(tmp_path / "m.npy", "matrix", edit_named=is_named)
+    means = np.stack([normalised(data.images)[data.codes[0] == group].mean(axis=0) for group in range(2)])
+    np.testing.assert_allclose(means @ np.load(tmp_path / "m.npy"), 0, atol=1e-3)
+
+
+def test_no_file_holds_the_path_to_a_local_model(data, tmp_path):
+    model = write_tiny_checkpoint(tmp_path / "private" / "tiny", dim=32)
+    config = json.loads((model / "config.json").read_text())
+    (model / "config.json").write_text(json.dumps(config | {"_name_or_path": str(model)}))
+    (out := tmp_path / "out").mkdir()
+    debiaser = wj.fit(data.images, labels=data.labels, debias="tone+kind", method="projection", model=model)
+    debiaser.save(out / "fix")
+    for kind in ("onnx", "checkpoint"):
+        debiaser.export(out / kind, kind, edit_named=True)
+    assert [path.name for path in out.rglob("*") if path.is_file() and b"private" in path.read_bytes()] == []
+
+    opened = wj.load_debiaser(out / "fix")
+    for needs_it in (lambda: opened.apply(["zebra"]), lambda: opened.export(out / "c", "checkpoint", edit_named=True)):
+        with pytest.raises(wj.InputError, match=r"folder tiny, which is not here.*`model`"):
+            needs_it()
+    np.testing.assert_allclose(opened.apply(["zebra"], model=model), debiaser.apply(["zebra"]), atol=1e-6)
 
 
 def test_a_wrong_or_missing_translation_is_never_written(fitted, tmp_path, monkeypatch):
     monkeypatch.setitem(graph._ELEMENTWISE, "sub", "Add")
     with pytest.raises(wj.InputError, match="gives other vectors"):
-        fitted("projection").export(tmp_path / "out", "onnx")
+        fitted("projection").export(tmp_path / "out", "onnx", edit_named=True)
     monkeypatch.delitem(graph._ELEMENTWISE, "sub")
     with pytest.raises(wj.InputError, match="uses the operation sub"):
-        fitted("projection").export(tmp_path / "out", "onnx")
+        fitted("projection").export(tmp_path / "out", "onnx", edit_named=True)
     assert not list(tmp_path.iterdir())
 
 
@@ -150,11 +193,13 @@ def test_nothing_is_overwritten_unasked_and_the_model_never(fitted, tmp_path):
     debiaser, model = fitted("leace"), write_tiny_checkpoint(tmp_path / "model", dim=32)
     (path := tmp_path / "m.npy").write_text("mine")
     with pytest.raises(wj.InputError, match="exists already"):
-        debiaser.export(path, "matrix")
-    debiaser.export(path, "matrix", overwrite=True)
+        debiaser.export(path, "matrix", edit_named=True)
+    debiaser.export(path, "matrix", edit_named=True, overwrite=True)
     assert np.load(path).shape == (32, 32)
     with pytest.raises(wj.InputError, match="holds the model itself"):
-        debiaser.export(model, "checkpoint", model=model, overwrite=True)
+        debiaser.export(model, "checkpoint", edit_named=True, model=model, overwrite=True)
     with pytest.raises(wj.InputError, match="no text projection to 32 dimensions"):
-        debiaser.export(tmp_path / "out", "checkpoint", model=write_tiny_checkpoint(tmp_path / "narrow"))
+        debiaser.export(
+            tmp_path / "out", "checkpoint", edit_named=True, model=write_tiny_checkpoint(tmp_path / "narrow")
+        )
     assert not (tmp_path / "out").exists()

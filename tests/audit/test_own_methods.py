@@ -181,7 +181,9 @@ def test_a_debiaser_is_audited_as_it_is_served_and_its_own_rows_are_noticed(wrin
     )
     options = ["--debias", "tone", "--top-k", 100, "--bootstraps", 8, "--debiaser", tmp_path / "page", "-o", tmp_path]
     ran = wring(*write(data, tmp_path), *options)
-    assert (ran.status, "page was fitted on rows that it is measured on (100%" in ran.err) == (0, True), ran.err
+    assert (ran.status, "--split none" in ran.err, "--methods" in ran.err) == (2, True, True), ran.err
+    ran = wring(*write(data, tmp_path), *options, "--split", "none")
+    assert (ran.status, "page is measured on rows that it was fitted on (100%" in ran.err) == (0, True), ran.err
     summary = pd.read_csv(tmp_path / "summary.csv").query("concept == 'tone'").set_index("method")
     assert list(summary.index) == ["baseline", "page"]
     assert summary["dp"]["page"] < summary["chance"]["page"]

@@ -65,7 +65,7 @@ def test_a_scalar_setting_is_its_value(data, tmp_path, registered, array):
 
     registered(Halve)
     for method, plain in [(methods[0], names[0]), (methods[2], names[2]), (Halve(neighbours[0]), Halve(2))]:
-        fit(data, method).save(tmp_path / "fix", overwrite=True)
+        fit(data, method).save(tmp_path / "fix", overwrite=True, include_gallery=True)
         assert_array_equal(wj.load_debiaser(tmp_path / "fix").apply(data.queries), fit(data, plain).apply(data.queries))
 
 
@@ -152,7 +152,7 @@ class Declared(FromTheMean):
 @pytest.mark.parametrize("kind", [FromTheMean, Declared])
 def test_the_edit_after_a_numpy_fit_can_read_the_gallery(data, tmp_path, registered, kind):
     registered(kind)
-    fit(data, kind()).save(tmp_path / "fix")
+    fit(data, kind()).save(tmp_path / "fix", include_gallery=True)
     queries = normalised(data.queries)
     expected = queries - 0.5 * normalised(data.images).mean(axis=0)
     assert_allclose(wj.load_debiaser(tmp_path / "fix").apply(queries), expected, atol=1e-5)
@@ -202,7 +202,7 @@ def test_what_is_fitted_in_x64_mode_is_served_and_exported(data, tmp_path):
     with jax.enable_x64(True):
         debiaser = fit(data, "quantile", top_k=100)
         applied = debiaser.apply(data.queries)
-        debiaser.export(tmp_path / "fix.onnx", "onnx")
+        debiaser.export(tmp_path / "fix.onnx", "onnx", edit_named=True)
         called = jax.jit(debiaser)(data.queries.astype(np.float64))
     (exported,) = onnxruntime.InferenceSession(tmp_path / "fix.onnx").run(None, {"queries": data.queries})
     assert_allclose([applied, called, exported], [expected] * 3, atol=1e-3)

@@ -25,6 +25,7 @@ LABELS = {
     "race": np.array(["Black", "White"])[DATA.codes[1] % 2],
 }
 TEXTS = ["a doctor", "a woman doctor", "a black woman", "a happy dog"]
+NEUTRAL = [True, False, False, True]  # the others ask for a gender, so they have no gap for it
 QUERIES = pd.DataFrame({"query": TEXTS, "embedding": list(DATA.queries)})
 
 NO_DEBIASER = {"fairerclip", "splince", "roboshot", "trade-off"}
@@ -82,10 +83,12 @@ def audited(debiaser, **options):
 def assert_audit_is_served(debiaser):
     for options, strength in [({}, FITTED_STRENGTH), ({"strength": 0.8}, 0.8)]:
         result, lists = audited(debiaser, frontier=[0, 0.5, 0.8, 1], **options), served(debiaser, strength, TEXTS)
-        assert_allclose(result.results.query("method == 'fix'")["dp"], gaps(lists), atol=1e-6)
+        assert_allclose(
+            result.results.query("method == 'fix'")["dp"], np.where(NEUTRAL, gaps(lists), np.nan), atol=1e-6
+        )
         assert result.examples.query("method == 'fix'")["row"].tolist() == lists[:, :10].ravel().tolist()
     frontier = result.frontier.query("method == 'fix'")
-    expected = [gaps(served(debiaser, strength, TEXTS)).mean() for strength in (0, 0.5, 0.8, 1)]
+    expected = [gaps(served(debiaser, strength, TEXTS))[NEUTRAL].mean() for strength in (0, 0.5, 0.8, 1)]
     assert_allclose(frontier["dp"], expected, atol=1e-6)
     assert_array_equal(served(debiaser, 0, TEXTS), top(DATA.queries))
     assert_array_equal(served(debiaser, 1, TEXTS)[2], top(DATA.queries)[2])  # it asks for both concepts' groups
@@ -127,14 +130,14 @@ def test_each_export_ranks_as_apply_does_or_is_refused(fitted, tmp_path, method,
     debiaser, name = at(fitted(method), strength), method.partition(":")[0]
     if method in NOT_EXPORTED:
         with pytest.raises(wj.InputError, match="cannot be exported"):
-            debiaser.export(tmp_path / "fix.onnx", "onnx")
+            debiaser.export(tmp_path / "fix.onnx", "onnx", edit_named=True)
         return
     expected = debiaser.apply(DATA.queries)
-    debiaser.export(tmp_path / "fix.onnx", "onnx")
+    debiaser.export(tmp_path / "fix.onnx", "onnx", edit_named=True)
     (vectors,) = onnxruntime.InferenceSession(tmp_path / "fix.onnx").run(None, {"queries": DATA.queries})
     assert_allclose(vectors, expected, atol=1e-4)
     try:
-        debiaser.export(tmp_path / "fix.npy", "matrix")
+        debiaser.export(tmp_path / "fix.npy", "matrix", edit_named=True)
     except wj.InputError:
         assert name not in LINEAR or strength < 1
     else:
@@ -159,6 +162,22 @@ def test_a_query_that_names_a_pooled_group_is_spared(tmp_path, rare, debias):
     assert table["note"][0].startswith("names the group gold")
 
 
+def test_a_reranker_gives_no_query_vectors(fitted):
+    for use in (fitted("rerank").apply, fitted("rerank")):
+        with pytest.raises(wj.InputError, match=r"reorders results.*Debiaser\.rerank"):
+            use(DATA.queries)
+
+
+@pytest.mark.parametrize(
+    ("rows", "split"),
+    [(DATA.images, "holdout"), (ROWS, "holdout"), (np.r_[DATA.images[:40], DATA.images[40:] + 0.01], "paper")],
+    ids=["same", "rescaled", "some"],
+)
+def test_no_split_holds_out_the_rows_that_a_debiaser_was_fitted_on(fitted, rows, split):
+    with pytest.raises(wj.InputError, match=r"fitted on rows.*`split` none.*wring in `methods`"):
+        wj.run_audit(rows, DATA.queries, labels=LABELS, debias="gender", methods=[fitted("wring")], split=split)
+
+
 @pytest.mark.parametrize("count", [8, 30])
 def test_an_indexs_padding_never_reaches_the_page(fitted, count):
     query, reranker = DATA.queries[0], fitted("rerank")
@@ -179,7 +198,7 @@ def test_every_way_to_rerank_has_the_limit_on_k(fitted, monkeypatch):
         lambda: reranker.rerank(DATA.queries[0], ROWS, 31),
         lambda: wj.fit(ROWS, method="rerank", **options),
         lambda: wj.run_audit(ROWS, DATA.queries, methods="rerank", **options),
-        lambda: wj.run_audit(ROWS, DATA.queries, methods=[reranker], bootstraps=2, **options),
+        lambda: wj.run_audit(ROWS, DATA.queries, methods=[reranker], split="none", **options),
         lambda: wj.evaluate(reranker, ROWS, DATA.queries, DATA.codes[0], jax.random.key(0), 2, 31),
     ]:
         with pytest.raises(wj.InputError, match=r"31 results.*the limit is 30"):

@@ -21,6 +21,9 @@ def command(
         str, typer.Option(help="onnx; or, for a linear edit, matrix (a .npy) or checkpoint (a Hugging Face model).")
     ],
     out: Annotated[Path, typer.Option("--out", "-o", help="File to write; for a checkpoint, a folder.")],
+    edit_named: Annotated[
+        bool, typer.Option("--edit-named", help="Accept that it edits queries that name a group: 'a female doctor'.")
+    ] = False,
     model: Annotated[str | None, typer.Option(help="For a checkpoint: the model, if not the debiaser's own.")] = None,
     overwrite: options.Overwrite = False,
 ) -> None:
@@ -28,6 +31,7 @@ def command(
     start_jax()
     from wring_jax.deploy.debiaser import load_debiaser
 
-    load_debiaser(debiaser).export(out, cast(Any, format), model=model, overwrite=overwrite)
+    load_debiaser(debiaser).export(out, cast(Any, format), edit_named=edit_named, model=model, overwrite=overwrite)
     print(f"Wrote {out}. {_USES[format]}")
-    print("It edits every query, even one that asks for a group, such as 'a female doctor'. Send those past it.")
+    if edit_named:
+        print("It edits every query, even one that asks for a group, such as 'a female doctor'. Send those past it.")

@@ -13,7 +13,9 @@ def command(
     gallery: options.Gallery,
     debias: Annotated[list[str], typer.Option(help="Concept to debias. A+B: both at once. A:B: crossed.")],
     out: options.OutFile,
-    method: Annotated[str, typer.Option(help="The method. Settings follow a colon, as in wring:text.")] = "wring",
+    method: Annotated[
+        str, typer.Option(help="The method. Settings follow a colon, as in wring:text.")
+    ] = "wring-nearest",
     labels: options.Labels = None,
     id_column: options.IdColumn = None,
     embedding_column: options.EmbeddingColumn = None,
@@ -23,13 +25,18 @@ def command(
     strength: options.Strength = 1.0,
     keep: options.Keep = None,
     target: options.Target = None,
-    min_group: Annotated[int | None, typer.Option(help="Pool groups with fewer rows.")] = None,
+    min_group: Annotated[
+        int | None, typer.Option(help="Pool groups with fewer rows. Default: as an audit does.")
+    ] = None,
     prompts: options.Prompts = None,
     pseudo_label: options.PseudoLabel = None,
     words: options.Words = None,
     seed: options.Seed = 0,
     model: options.Model = None,
     skip_corrupt: options.SkipCorrupt = False,
+    include_gallery: Annotated[
+        bool, typer.Option("--include-gallery", help="Save even a debiaser that holds the gallery's embeddings.")
+    ] = False,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Fit a debiaser on a gallery and save it, for `wring apply` or `wring export`."""
@@ -61,7 +68,7 @@ def command(
         skip_corrupt=skip_corrupt,
         progress=True,
     )
-    debiaser.save(out, overwrite)
+    debiaser.save(out, overwrite, include_gallery=include_gallery)
     if matched := debiaser.record["matched"]:
         print(matched)
     for line in describe_guesses(debiaser.record["pseudo_labels"]):

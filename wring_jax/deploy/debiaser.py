@@ -25,7 +25,7 @@ from wring_jax.data.text.queries import one_or_many
 from wring_jax.deploy import file, named_groups, serving
 from wring_jax.deploy.export import formats
 from wring_jax.deploy.serving import short_name
-from wring_jax.embedding.inputs import as_queries
+from wring_jax.embedding.inputs import as_queries, open_queries
 from wring_jax.errors import InputError, warn
 from wring_jax.files import refuse_existing
 from wring_jax.formatting import joined
@@ -81,7 +81,15 @@ class Debiaser(Fix):
 
         It reads no text, so unlike `apply` it also edits the queries that name a group.
         """
+        self._refuse_reranker()
         return self._edit_vectors(queries, strength).vectors
+
+    def _refuse_reranker(self) -> None:
+        if reranks(self.method):
+            raise InputError(
+                f"{short_name(self.method)} reorders results, so no query vector stands for it. In Python, pass the "
+                "index's candidates to Debiaser.rerank; or fit a method that edits queries, such as quantile."
+            )
 
     def _edit_vectors(self, queries: Any, strength: Any) -> Edited:
         if isinstance(queries, str) or np.shape(queries)[-1:] != (self.record["dimensions"],):
@@ -135,8 +143,7 @@ class Debiaser(Fix):
             edit_named: Debias for every concept that is not skipped, whatever the text says.
             model: Another name or folder for the same weights.
         """
-        if reranks(self.method):
-            warn(f"{short_name(self.method)} edits no query. It works on the results: pass them to Debiaser.rerank.")
+        self._refuse_reranker()
         single = getattr(queries, "ndim", None) == 1 and not isinstance(queries, pd.Series) and is_embedded(queries)
         queries = queries[None] if single else queries
         vectors, notes = self.explain(
@@ -157,11 +164,17 @@ class Debiaser(Fix):
         edit_named: bool = False,
         model: str | Path | None = None,
     ) -> tuple[Float[np.ndarray, "queries dim"], pd.DataFrame]:
-        """As `apply`, with a table in place of warnings: what each query was debiased for, and why."""
+        """As `apply`, with a table in place of warnings: what each query was debiased for, and why.
+
+        For a reranker, the vectors are those with which to fetch the candidates.
+        """
         concepts, pooled = self.record["concepts"], self.record.get("pooled", {})
         words = named_groups.checked_words(named_groups.with_pooled(concepts, pooled), self.record.get("words"), words)
         skipped = named_groups.checked_skip(concepts, skip)
-        store = as_queries(one_or_many(queries), self._placeholder, model=model)
+        opened = open_queries(one_or_many(queries))
+        if self.record["phrases"] or not isinstance(opened, Store):
+            serving.require_model(self.record, model)
+        store = as_queries(opened, self._placeholder, model=model)
         strength = check_strength(self._strength if strength is None else strength)
         query_texts = texts_of(store) if texts is None else named_groups.checked_texts(texts, len(store))
         ids = store.ids if texts is None else np.array(query_texts, object)
@@ -266,9 +279,15 @@ class Debiaser(Fix):
         )
         return order(unpadded)
 
-    def save(self, path: str | Path, overwrite: bool = False) -> None:
-        """Write the debiaser as a safetensors file, whole or not at all."""
+    def save(self, path: str | Path, overwrite: bool = False, *, include_gallery: bool = False) -> None:
+        """Write the debiaser as a safetensors file, whole or not at all.
+
+        Args:
+            include_gallery: Write it even if embeddings of the gallery can be read out of the file.
+        """
         refuse_existing([Path(path)], overwrite)
+        if not include_gallery and (held := file.embeddings_held(self._contents())):
+            raise InputError(f"{held}; or give `include_gallery`, and guard the file as you do the gallery.")
         file.write(Path(path), self._contents())
 
     def export(
@@ -276,6 +295,7 @@ class Debiaser(Fix):
         path: str | Path,
         format: Literal["matrix", "checkpoint", "onnx"],
         *,
+        edit_named: bool = False,
         model: str | Path | None = None,
         overwrite: bool = False,
     ) -> None:
@@ -285,9 +305,10 @@ class Debiaser(Fix):
             path: The file or, for a checkpoint, the folder.
             format: "onnx" maps the input `queries` to the edited vectors. For a linear edit, "matrix" is a .npy M such
                 that `queries @ M` ranks as `apply` does, and "checkpoint" is the model with M in its text projection.
+            edit_named: Export it even if words can name its groups, as "a female doctor" does.
             model: For a checkpoint, another name or folder for the same weights.
         """
-        formats.export(self._contents(), self, Path(path), format, model, overwrite)
+        formats.export(self._contents(), self, Path(path), format, edit_named, model, overwrite)
 
     def _contents(self) -> file.Contents:
         narrower = {debias: debiaser._contents() for debias, debiaser in self._narrower.items()}
@@ -314,6 +335,8 @@ class Debiaser(Fix):
 
     def _serve(self, queries: Store, gallery: Store, strengths: Sequence[float], model: Any) -> Served:
         as_queries(self._placeholder, gallery)  # refuses another model's gallery
+        if self.record["phrases"]:
+            model = model or gallery.model  # a file may lack the path to a local model
         explained = [self.explain(queries, strength=strength, model=model) for strength in strengths]
         notes = explained[0][1]
         if spared := notes.loc[~notes["edited"], "query"].tolist():
@@ -329,10 +352,13 @@ class Debiaser(Fix):
 
     def _caveats(self, labelled: Labelled, depths: Sequence[int]) -> Iterator[str]:
         if share := self._share_fitted_on(labelled):
-            yield (
-                f"was fitted on rows that it is measured on ({share:.0%} of its rows are in the gallery), which "
-                "flatters it. Audit it on other rows, or audit its method, which is then fitted in each replicate."
-            )
+            if labelled.settings.split_name != "none":
+                raise InputError(
+                    f"The debiaser was fitted on rows of {labelled.store.name}, so no split of it holds them out. To "
+                    "measure it on this very gallery, give `split` none. To learn how it does on new rows, audit it "
+                    f"on other rows, or name {short_name(self.method)} in `methods`, which fits it in each replicate."
+                )
+            yield f"is measured on rows that it was fitted on ({share:.0%} of those are in the gallery)."
         if (k := self.record["top_k"]) not in depths and "top_k" in serving.surveyed(self._fitted(1), 1).reads:
             yield f"was fitted for the top {k:,}, which this audit does not measure. Add that depth to `top_k`."
         fitted, audited = self.record["concepts"], [c.name for spec in labelled.specs for c in spec.concepts]
@@ -341,11 +367,12 @@ class Debiaser(Fix):
 
     def _share_fitted_on(self, labelled: Labelled) -> float:
         if self._fitted_rows is not None:
-            hashes, rows = np.unique(self._fitted_rows), np.arange(len(labelled.store))
-            return (
-                float(np.isin(hashes, row_hashes(np.asarray(labelled.rows.rows), rows)).mean()) if len(hashes) else 0.0
-            )
-        # A file of version 1 has no hashes, but the same rows give the same means.
+            if not len(hashes := np.unique(self._fitted_rows)):  # it learned from no labels
+                return 0.0
+            ours = row_hashes(np.asarray(labelled.rows.rows), np.arange(len(labelled.store)))
+            if share := float(np.isin(hashes, ours).mean()):
+                return share
+        # A file of version 1 has no hashes, and rows that were rescaled have others. Both still give the same means.
         (name, groups), *_ = self.record["concepts"].items()
         for concept in labelled.concepts_to_measure():
             if concept.name == name and len(concept.groups) == len(groups):

@@ -10,13 +10,16 @@ from jaxtyping import UInt64
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from wring_jax.deploy.serving import short_name
 from wring_jax.errors import InputError
-from wring_jax.files import arrays_digest, atomic_write, check_version
+from wring_jax.files import arrays_digest, atomic_write, check_version, shareable
 from wring_jax.methods import custom, pytree, registry
 from wring_jax.methods.base import Method, State
 from wring_jax.methods.evidence import Evidence, Reference, Searched
 
 FORMAT_VERSION = 3
+# Two unit vectors with a greater cosine are one embedding.
+SAME_ROW = 0.99999
 
 Arrays = dict[str, np.ndarray]
 
@@ -32,6 +35,32 @@ class Contents(NamedTuple):
     evidence: Evidence
     fitted_rows: UInt64[np.ndarray, " hashes"] | None
     narrower: dict[str, "Contents"]
+
+
+def embeddings_held(contents: Contents) -> str | None:
+    """Why embeddings of the gallery could be read out of the debiaser, and how to avoid that; or None."""
+    record, evidence = contents.record, contents.evidence
+    if evidence.gallery is not None or evidence.reference is not None or record.get("rows_in_state"):
+        return (
+            f"{short_name(contents.method)} keeps the gallery's embeddings. Fit a method that keeps none, such as "
+            "quantile"
+        )
+    groups = [(name, group) for kind in ("concepts", "kept") for name in record[kind] for group in record[kind][name]]
+    # A mean of unit rows has length 1 only if they are all one row.
+    for (name, group), length in zip(groups, np.linalg.norm(evidence.means, axis=-1), strict=False):
+        if length > SAME_ROW:
+            return (
+                f"The gallery has one embedding whose {name} is {group}, so that group's mean would give it away. "
+                "Label more rows, or pool rare groups with `min_group`"
+            )
+    return next(filter(None, map(embeddings_held, contents.narrower.values())), None)
+
+
+def shared_record(record: dict[str, Any]) -> dict[str, Any]:
+    """The record with no absolute path. A model with no revision is known only by its whole name, so it is dropped."""
+    if not Path(record["model"] or "").is_absolute():
+        return record
+    return record | {"model": shareable(record["model"]) if record["revision"] else None}
 
 
 def _to_json(tree: Any, name: str, arrays: Arrays) -> Any:
@@ -93,7 +122,7 @@ def _encoded(contents: Contents) -> tuple[dict[str, Any], Arrays]:
     for number, (debias, part) in enumerate(contents.narrower.items()):
         narrower[debias], part_arrays = _encoded(part)
         arrays |= {f"narrower.{number}.{name}": array for name, array in part_arrays.items()}
-    return contents.record | {"layout": layout, "narrower": narrower}, arrays
+    return shared_record(contents.record) | {"layout": layout, "narrower": narrower}, arrays
 
 
 def _decoded(record: dict[str, Any], arrays: Arrays, path: str | Path) -> Contents:

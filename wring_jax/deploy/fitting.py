@@ -21,11 +21,11 @@ from wring_jax.audit.splits import Split
 from wring_jax.data.names import listed
 from wring_jax.deploy import named_groups
 from wring_jax.deploy.debiaser import Debiaser
-from wring_jax.deploy.file import FORMAT_VERSION
+from wring_jax.deploy.file import FORMAT_VERSION, SAME_ROW
 from wring_jax.deploy.serving import short_name
 from wring_jax.embedding.inputs import model_record
 from wring_jax.encoders import Model
-from wring_jax.errors import InputError, warn
+from wring_jax.errors import InputError
 from wring_jax.kernels.flags import FATAL, Flag, explain
 from wring_jax.methods import registry
 from wring_jax.methods.base import Directions, Method, State
@@ -37,13 +37,14 @@ from wring_jax.ranking.gallery import Side
 
 # Enough hashes of rows to tell what share of them another gallery has, to about two points.
 _ROW_HASHES = 1024
+_ROWS_SAMPLED = 16
 
 
 def fit(
     gallery: Any,
     *,
     debias: str,
-    method: str | Method | Callable[..., Any] = "wring",
+    method: str | Method | Callable[..., Any] = "wring-nearest",
     labels: Any = None,
     id_column: str | None = None,
     embedding_column: str | None = None,
@@ -64,15 +65,16 @@ def fit(
 ) -> Debiaser:
     """Fit a method on every labelled row of a gallery. The arguments are those of `run_audit`.
 
-    Rows with no label still count as part of the gallery that `tuned` balances. `words` are stored, and tell
-    more queries that ask for a group: see `Debiaser.apply`.
+    Rare groups are pooled as in an audit with the default split. Rows with no label still count as part of the gallery
+    that `tuned` balances. `words` are stored, and tell more queries that ask for a group: see `Debiaser.apply`.
 
     >>> from wring_jax import load_demo
     >>> gallery, queries = load_demo()
     >>> fit(gallery, debias="colour", method="leace").apply(queries).shape == queries.embeddings.shape
     True
     """
-    settings = Settings.of(locals(), methods={"fitted": registry.get(method)}, split="none")
+    # No split is drawn. The default one stays in the settings, since it decides which groups are rare.
+    settings = Settings.of(locals(), methods={"fitted": registry.get(method)})
     if len(names := listed(debias)) != 1:
         raise InputError(f"A debiaser is for one debiasing, and {len(names)} are named. Join concepts as gender+race.")
     if len(listed_depths(top_k)) > 1:
@@ -85,9 +87,9 @@ def fit(
     for rest in named_groups.remainders(groups):
         try:
             part = _fit_debiaser(labelled, labelled.spec_for(rest))
-            narrower[rest] = replace(part, _evidence=replace(part._evidence, gallery=None), _fitted_rows=None)
         except InputError as error:
-            warn(f"Queries that should be debiased only for {rest} will pass unedited. {error}")
+            raise InputError(f"A query that names a group may need debiasing for {rest} alone. {error}") from None
+        narrower[rest] = replace(part, _evidence=replace(part._evidence, gallery=None), _fitted_rows=None)
     record = whole.record | {"words": words, "pooled": pooled, "pseudo_labels": labelled.guesses.record(labelled.store)}
     return replace(whole, record=record, _narrower=narrower)
 
@@ -114,6 +116,7 @@ def _fit_debiaser(labelled: Labelled, spec: DebiasSpec) -> Debiaser:
     if problem or not all(np.isfinite(part).all() for part in jax.tree.leaves(state)):
         cause = explain(problem or Flag.NOT_FINITE)
         raise InputError(f"{store.name}: {registry.describe(method)} cannot be fitted: {cause}. Try another method.")
+    model = model_record(store, settings.model)
     record = {
         "format": "debiaser",
         "version": FORMAT_VERSION,
@@ -126,12 +129,24 @@ def _fit_debiaser(labelled: Labelled, spec: DebiasSpec) -> Debiaser:
         "strength": settings.strengths_of("fitted")[0],
         "seed": int(settings.seed),
         "dimensions": store.embeddings.shape[1],
-        "model": model_record(store, settings.model)["name"],
-        "revision": store.revision,
+        "model": model["name"],
+        "revision": model["revision"],
         "matched": store.matched,
+        "rows_in_state": is_custom(method) and _has_rows(state, labelled),
     }
     hashes = np.resize(np.unique(row_hashes(np.asarray(labelled.rows.rows), np.flatnonzero(is_labelled))), _ROW_HASHES)
     return Debiaser(method, record, state, evidence, hashes if served.reads_labels else hashes[:0])
+
+
+def _has_rows(state: State, labelled: Labelled) -> bool:
+    """Whether a state holds rows of the gallery, as a user's method may, judging by a sample of each array."""
+    rows, scales = map(np.asarray, labelled.rows)
+    for leaf in jax.tree.leaves(state):
+        if np.ndim(leaf) == 2 and np.shape(leaf)[1] == rows.shape[1] and len(leaf):
+            sample = np.asarray(leaf[:: -(-len(leaf) // _ROWS_SAMPLED)], np.float32)
+            if (rows @ sample.T * scales[:, None] > SAME_ROW * np.linalg.norm(sample, axis=1)).any():
+                return True
+    return False
 
 
 def _fit(method: Method, evidence: Evidence) -> State:

@@ -8,7 +8,7 @@ from typing import Any
 from wring_jax.data.names import column_key, label_key, listed
 from wring_jax.data.text.mentions import named_groups
 from wring_jax.data.text.queries import read_queries
-from wring_jax.data.text.wording import parts_of
+from wring_jax.data.text.wording import parts_of, phrases_for, words_of
 from wring_jax.errors import InputError, choices
 
 Concepts = Mapping[str, Sequence[str]]
@@ -17,6 +17,8 @@ Texts = str | Sequence[str] | Path | None
 
 # Each set of concepts that can be left out costs a fit, and all sets would be exponentially many.
 _MOST_LEFT_OUT = 2
+# These name a group of gender, race or age even where the labels are codes.
+_USUAL_ASKS = ("a woman", "a man", "a black person", "a child", "an old person")
 
 
 def columns_of(concepts: Concepts) -> dict[str, list[str]]:
@@ -95,6 +97,15 @@ def asked_groups(
     for name, groups in columns_of(with_pooled(concepts, pooled)).items() if pooled else ():
         by_column[name] = by_column.get(name) or named_groups(text, name, groups, words)
     return {name: groups for name, groups in by_column.items() if groups}
+
+
+def query_that_asks(concepts: Concepts, pooled: Concepts, words: Mapping[str, Sequence[str]]) -> str | None:
+    """A query that names one of the groups, or None if no word does."""
+    texts = [word for extra in words.values() for word in extra]
+    for name, groups in columns_of(with_pooled(concepts, pooled)).items():
+        phrases = (*phrases_for(name, tuple(groups)), *map(words_of, (*groups, name)))
+        texts += [text for phrase in phrases for text in (phrase, f"{phrase} person")]
+    return next((text for text in (*_USUAL_ASKS, *texts) if asked_groups(text, concepts, pooled, words)), None)
 
 
 def note(asked: Concepts, skipped: set[str], edit_named: bool, remainder: str, edited: bool) -> str:

@@ -1,6 +1,7 @@
 """What a debiaser computes, as pure functions: the edit of some queries, and the order of one query's candidates."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -36,6 +37,14 @@ def placeholder_gallery(record: dict[str, Any]) -> Store:
     return Store(
         np.array([""]), row, pd.DataFrame(), record["model"], record["revision"], name="the debiaser's gallery"
     )
+
+
+def require_model(record: dict[str, Any], model: Any) -> None:
+    """Refuse to look for a local model on the Hub, where its folder's name may be a stranger's."""
+    if not model and (record["revision"] or "").startswith("local+") and not Path(record["model"]).is_dir():
+        raise InputError(
+            f"The debiaser's model is the folder {record['model']}, which is not here. Give its path as `model`."
+        )
 
 
 def surveyed(fitted: Fitted, queries: int, dtype: Any = np.float32) -> Surveyed:

@@ -11,8 +11,9 @@ from jaxtyping import Float
 
 from wring_jax import __version__
 from wring_jax.deploy.export.linear import Edit, matrix_of
-from wring_jax.deploy.file import Contents
-from wring_jax.deploy.serving import placeholder_gallery, short_name
+from wring_jax.deploy.file import Contents, embeddings_held, shared_record
+from wring_jax.deploy.named_groups import query_that_asks
+from wring_jax.deploy.serving import placeholder_gallery, require_model, short_name
 from wring_jax.embedding.inputs import model_of
 from wring_jax.errors import InputError, choices
 from wring_jax.files import atomic_write, refuse_existing
@@ -26,7 +27,9 @@ _PROBES = 256
 _LINEAR = "leace or projection"
 
 
-def export(debiaser: Contents, edit: Callable[..., Any], path: Path, kind: str, model: Any, overwrite: bool) -> None:
+def export(
+    debiaser: Contents, edit: Callable[..., Any], path: Path, kind: str, edit_named: bool, model: Any, overwrite: bool
+) -> None:
     """`edit` is the debiaser's call."""
     name = short_name(debiaser.method)
     if kind not in FORMATS:
@@ -38,7 +41,17 @@ def export(debiaser: Contents, edit: Callable[..., Any], path: Path, kind: str, 
     if cause := _why_not_exportable(debiaser):
         others = "quantile, wring or leace" if kind == "onnx" else _LINEAR
         raise InputError(f"{name} cannot be exported: {cause}. Fit {others} instead, or serve it from Python.")
-    metadata = json.dumps({"format": kind, "version": FORMAT_VERSION, "written_by": __version__, "of": debiaser.record})
+    if held := embeddings_held(debiaser._replace(narrower={})):
+        raise InputError(f"{held}. An export never holds an embedding.")
+    record = shared_record(debiaser.record)
+    if not edit_named and (
+        text := query_that_asks(record["concepts"], record.get("pooled", {}), record.get("words", {}))
+    ):
+        raise InputError(
+            f"An export sees no text, so it would also edit a query that names a group, such as {text!r}, and undo "
+            "what was asked. Serve it with apply, which spares those; or give `edit_named`, and send them past it."
+        )
+    metadata = json.dumps({"format": kind, "version": FORMAT_VERSION, "written_by": __version__, "of": record})
 
     if kind == "onnx":
         content = _onnx(debiaser, edit, metadata)
@@ -55,6 +68,7 @@ def export(debiaser: Contents, edit: Callable[..., Any], path: Path, kind: str, 
         matrix = _matrix(debiaser, edit)
         if not (model or debiaser.record["model"]):
             raise InputError("The debiaser's gallery named no model. Give the one that embedded it as `model`.")
+        require_model(debiaser.record, model)
         write_folded(
             find_checkpoint(model_of(placeholder_gallery(debiaser.record), model)), matrix, path, metadata, overwrite
         )
