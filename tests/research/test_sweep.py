@@ -9,10 +9,10 @@ from matplotlib import pyplot
 
 import wring_jax as wj
 from wring_jax import programs
-from wring_jax.audit.inputs import prepare
+from wring_jax.audit.inputs import labelled
 
 OVER = {"shrinkage": [0.25, 1], "strength": [0.5, 1], "reference": [0.2, 150], "top_k": [50, 100]}
-OPTIONS = {"debias": "tone", "bootstraps": 8, "interval": "conservative"}
+OPTIONS = {"debias": "tone", "bootstraps": 8}
 
 
 def first_group(groups, expected):
@@ -41,12 +41,13 @@ def test_a_method_that_lacks_a_setting_runs_once_and_no_oracle_runs(swept):
 
 
 def test_floats_share_one_program_and_the_gallery_is_read_once(gallery, data, monkeypatch):
-    opened, open_rows = [], prepare.open_rows
-    monkeypatch.setattr(prepare, "open_rows", lambda *arguments: opened.append(1) or open_rows(*arguments))
+    opened, open_gallery = [], labelled.open_gallery
+    monkeypatch.setattr(labelled, "open_gallery", lambda *arguments: opened.append(1) or open_gallery(*arguments))
 
     def new_programs(values):
         monkeypatch.setattr(programs, "_jitted", cache(programs._jitted.__wrapped__))
-        over = {"shrinkage": values, "seed": range(len(values)), "reference": [300, 100][: len(values)]}
+        # Reference sides of nearly one size are padded alike.
+        over = {"shrinkage": values, "seed": range(len(values)), "reference": [300, 290][: len(values)]}
         wj.sweep(gallery, data.queries, over=over, methods="leace", metrics={"first": first_group}, **OPTIONS)
         return programs._jitted.cache_info().misses
 
@@ -60,6 +61,20 @@ def test_the_default_depth_is_one_for_all_and_a_hopeless_point_is_reported(galle
         swept = wj.sweep(gallery, data.queries, over=over, methods="wring", min_group=0, **OPTIONS)
     assert set(swept.summary["top_k"]) == {75}
     assert swept.summary.query("method == 'wring' and concept == 'tone'")["dp"].isna().tolist() == [True, False]
+
+
+def test_a_swept_setting_leaves_the_methods_name(swept, gallery, data):
+    over = {"shrinkage": [0.25]}
+    rows = wj.sweep(gallery, data.queries, over=over, methods="leace:shrinkage=0.5", top_k=100, **OPTIONS).summary
+    same = swept.summary.query("shrinkage == 0.25 and strength == 1 and reference == 0.2 and top_k == 100")
+    np.testing.assert_allclose(rows.query("method == 'leace'")["dp"], same["dp"], atol=1e-6)
+
+
+def test_a_point_that_is_too_large_is_refused_before_any_audit(gallery, data, monkeypatch):
+    monkeypatch.setattr("wring_jax.research.grid.run", None)
+    queries = np.resize(data.queries, (400, data.queries.shape[1]))
+    with pytest.raises(wj.InputError, match="rows of results"):
+        wj.sweep(gallery, queries, over={"bootstraps": [2, 100_000]}, debias="tone", top_k=[5, 10])
 
 
 def test_the_plot_draws_the_first_name_with_the_others_held(swept):
@@ -92,6 +107,7 @@ def test_latex_names_the_rows_by_what_was_swept(swept):
         ({"over": {"reference": [0.5, -1]}}, "`reference` is -1"),
         ({"over": {"strength": 0.5}}, "Give a list"),
         ({"over": {"bootstraps": [5]}}, "both swept and set"),
+        ({"over": {"shrinkage": [1]}, "methods": ["leace", "leace:shrinkage=0.5"]}, "Two methods are leace"),
         ({"over": {}}, "must be a dict"),
         ({"over": {"seed": [1]}, "scan": True}, "no place for `scan`"),
     ],

@@ -1,5 +1,4 @@
 import json
-from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -8,12 +7,12 @@ from scipy.stats import t
 
 import wring_jax as wj
 from tests.study.small import planted
-from wring_jax.audit.splits import bootstrap_draws
-from wring_jax.classification.scoring import Scorer
+from wring_jax.audit.splits import resamples
+from wring_jax.classification import accuracy
 from wring_jax.metrics.classification import group_accuracy
 
 IMAGES, LABELS, VECTORS = planted()
-TASK = {"task": "kind", "debias": "place", "bootstraps": 3, "split": "disjoint"}
+TASK = {"task": "kind", "debias": "place", "bootstraps": 3, "split": "paper"}
 
 
 def unit(rows):
@@ -33,7 +32,8 @@ def test_every_replicate_agrees_with_plain_numpy(result):
     images, table = unit(IMAGES.astype(float)), pd.DataFrame(LABELS)
     truth, prompts = pd.factorize(table["kind"], sort=True)[0], unit(np.stack([*VECTORS.values()]))
     found = result.results.set_index(["method", "concept", "replicate"])
-    for replicate, (reference, target) in enumerate(islice(bootstrap_draws(len(images), 0.2, "disjoint", 0), 3)):
+    for replicate, sides in enumerate(resamples(len(images), 3).sides()):
+        reference, target = (np.repeat(np.arange(len(images)), counts) for counts in sides)
         means = unit(pd.DataFrame(images[reference]).groupby(table["place"].to_numpy()[reference]).mean().to_numpy())
         inside = prompts @ np.linalg.pinv(means) @ means
         rotated = np.linalg.norm(inside, axis=1, keepdims=True) * unit(means.sum(axis=0))
@@ -50,7 +50,10 @@ def test_summary_and_groups_describe_the_replicates(result):
     row = result.summary.set_index(["method", "concept"]).loc["wring", "place"]
     each = result.results.query("concept == 'place'").pivot(index="replicate", columns="method", values="worst_group")
     assert row["worst_group"] == pytest.approx(each["wring"].mean())
-    assert row["worst_group_high"] == pytest.approx(each["wring"].mean() + t.ppf(0.975, 2) * each["wring"].std())
+    ends = result.summary.query("concept == 'place'").set_index("method")[["worst_group_low", "worst_group_high"]]
+    expected = np.column_stack([each.mean() + sign * t.ppf(0.975, 2) * each.std() for sign in (-1, 1)])
+    np.testing.assert_allclose(ends.loc[each.columns], expected.clip(0, 1), rtol=1e-6)
+    assert np.any((expected > 0) & (expected < 1), axis=0).all()
     assert row["worst_group_change"] == pytest.approx((each["wring"] - each["baseline"]).mean())
     cells = result.groups.query("method == 'baseline' and concept == 'place'").set_index(["class", "group"])
     assert cells["rows"].sum() == pytest.approx(1200)
@@ -75,7 +78,7 @@ def test_a_row_with_no_label_is_left_out_for_that_concept_alone(result):
 def test_replicates_that_lack_a_group_are_counted_and_left_out():
     with pytest.warns(wj.WringWarning) as caught:
         summary = classify(labels=LABELS | {"place": ["rare"] * 4 + ["common"] * 1496}, bootstraps=3, seed=3).summary
-    lacking = sum(not np.any(reference < 4) for reference, _ in islice(bootstrap_draws(1500, 0.2, "disjoint", 3), 3))
+    lacking = sum(not reference[:4].any() for reference, _ in resamples(1500, 3, seed=3).sides())
     assert 0 < lacking < 3
     assert summary.groupby("method")["replicates_skipped"].max().tolist() == [0, lacking, lacking]
     assert any(f"in {lacking} of 3 replicates" in str(warning.message) for warning in caught)
@@ -87,20 +90,53 @@ def test_class_embeddings_go_by_name_or_else_by_an_order_that_is_told(result):
         pd.testing.assert_frame_equal(classify(classes=np.stack([*VECTORS.values()])).results, result.results)
 
 
-def test_an_interrupted_call_continues(result, tmp_path, monkeypatch):
-    asked, edited = [], Scorer.scores
+def noisy(count, present):
+    """Class vectors, rows of the classes that are present, their labels, and the accuracy of the nearest vector."""
+    rng = np.random.default_rng(0)
+    vectors, truth = unit(rng.normal(size=(count, 16))), np.resize(present, 1500)
+    rows = np.float32(vectors[truth] + 0.4 * rng.normal(size=(1500, 16)))
+    is_right = (rows @ vectors.T).argmax(axis=1) == truth
+    expected = np.mean([np.average(is_right, weights=target) for _, target in resamples(1500, 3).sides()])
+    return vectors, rows, {"kind": truth, "place": rng.choice(["p", "q"], 1500)}, expected
 
-    def watched(scorer, method, splits, nearest):
-        asked.append(method)
+
+@pytest.mark.filterwarnings("ignore::wring_jax.WringWarning")
+@pytest.mark.parametrize("form", ["array", "dict", "prompts"])
+def test_classes_that_no_row_has_can_still_be_chosen(form):
+    vectors, rows, labels, expected = noisy(6, [0, 3])
+    prompts = {str(number): str(number) for number in range(6)} | {"neutral": "a thing"}
+    classes = {"array": vectors, "dict": dict(enumerate(vectors)), "prompts": prompts}[form]
+    model = (lambda texts: vectors[list(map(int, texts))]) if form == "prompts" else None
+    result = wj.classify(rows, labels=labels, classes=classes, model=model, methods=["splince", "fairerclip"], **TASK)
+    assert result.summary["accuracy"][0] == pytest.approx(expected)
+    assert not result.summary["replicates_skipped"].any()
+    assert any("No row has the kind 1, 2, 4" in note for note in result.run["notes"])
+
+
+@pytest.mark.filterwarnings("ignore::wring_jax.WringWarning")
+def test_a_task_may_have_many_numbered_classes_but_no_measurements():
+    vectors, rows, labels, expected = noisy(100, range(100))
+    result = wj.classify(rows, labels=labels, classes=vectors, methods="projection", **TASK)
+    assert result.summary["accuracy"][0] == pytest.approx(expected)
+    with pytest.raises(wj.InputError, match="look like measurements"):
+        wj.classify(rows, labels=labels | {"kind": labels["kind"] / 8}, classes=vectors, **TASK)
+
+
+def test_an_interrupted_call_continues(result, tmp_path, monkeypatch):
+    asked, cut_for, block = [], accuracy.cut_for, accuracy.Block
+
+    def watched(data, spec, splits, split, count):
+        asked.extend(split.number.tolist())
         if len(asked) == 3:
             raise KeyboardInterrupt
-        return edited(scorer, method, splits, nearest)
+        return block(data, spec, splits, split, count)
 
-    monkeypatch.setattr(Scorer, "scores", watched)
+    monkeypatch.setattr(accuracy, "cut_for", lambda *arguments: cut_for(*arguments)._replace(length=1, at_once=1))
+    monkeypatch.setattr(accuracy, "Block", watched)
     with pytest.raises(KeyboardInterrupt):
         classify(checkpoints=tmp_path)
     pd.testing.assert_frame_equal(classify(checkpoints=tmp_path).results, result.results)
-    assert asked == ["baseline", "projection", "wring", "wring"]
+    assert asked == [0, 1, 2, 2]
 
 
 @pytest.mark.parametrize(
@@ -111,6 +147,10 @@ def test_an_interrupted_call_continues(result, tmp_path, monkeypatch):
         ({"methods": "oracle"}, "cannot classify"),
         ({"classes": np.ones((3, 16))}, "has 3 embeddings"),
         ({"classes": dict.fromkeys(VECTORS, np.ones(16))}, "the same embedding"),
+        ({"classes": np.stack([*VECTORS.values()]).T}, "a column for each class.*Transpose"),
+        ({"classes": np.eye(16, 2), "labels": LABELS | {"kind": [0, 1] * 750}}, "Transpose"),
+        ({"classes": ["a cat", "a dog"]}, "which class each is for"),
+        ({"classes": np.eye(2, 16), "labels": LABELS | {"kind": ["water", "land"] * 750}}, "order is unknown"),
         ({"classes": {"kind 0": "a cat"}}, "no prompt for 'kind 1'"),
         ({"methods": "wring:query-text"}, "bare vectors"),
     ],
@@ -139,7 +179,7 @@ def test_the_command_labels_classifies_and_overwrites_nothing(tmp_path, model, w
     texts = wj.embed(["a photo of a cat", "a photo of a dog"], model=model).embeddings
     pd.DataFrame({"Group": [*VECTORS], "Prompt": ["a photo of a cat", "a photo of a dog"]}).to_csv(tmp_path / "c.csv")
     task = ["--task", "kind", "--classes", tmp_path / "c.csv", "--debias", "place", "--bootstraps", 3]
-    task += ["--split", "disjoint"]
+    task += ["--split", "paper"]
     ran = wring("classify", *common, *task, "--pseudo-label", "age=young,old")
     assert ran.status == 0, ran.err
     assert "age (model-labelled)" in ran.out

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from wring_jax import limits
-from wring_jax.audit.inputs.classes import class_vectors
-from wring_jax.audit.inputs.concepts import ConceptReader
+from wring_jax.audit.inputs.classes import class_vectors, classes_with_no_rows
 from wring_jax.audit.inputs.labelled import read
 from wring_jax.audit.inputs.settings import Settings
 from wring_jax.audit.load import Data, with_queries
+from wring_jax.data.concepts import read_concept
+from wring_jax.data.names import some
 from wring_jax.data.store import is_embedded, load_store
-from wring_jax.errors import InputError
+from wring_jax.errors import InputError, warn
 from wring_jax.files import digest
 from wring_jax.methods.base import Method
 from wring_jax.methods.survey import reranks
@@ -25,14 +26,17 @@ def load_task(gallery: Any, task: str, classes: Any, settings: Settings) -> Data
         raise InputError(f"{name} works on search results, so it cannot classify. Leave it out of the methods.")
     embedded = load_store(classes) if is_embedded(classes) and not isinstance(classes, Mapping) else None
     labelled = read(gallery, settings, embedded)
-    truth = ConceptReader(labelled.store, 0).concept(task)
+    truth = read_concept(labelled.store, task, is_task=True)
     if any(np.array_equal(concept.codes, truth.codes) for spec in labelled.specs for concept in spec.concepts):
         raise InputError(f"{truth.name} is both the task and debiased. Debias another concept.")
     measured = [concept for concept in labelled.concepts_to_measure() if not np.array_equal(concept.codes, truth.codes)]
     cells = len(truth.groups) * sum(len(concept.groups) for concept in measured)
     size = len(labelled.specs) * len(settings.variants) * settings.bootstraps * cells
     limits.check(size, limits.RESULT_ROWS, "rows of results", "Use fewer replicates, methods or concepts.")
-    vectors, texts = class_vectors(labelled.store, truth.name, truth.groups, classes, labelled.model, settings.progress)
+    if rivals := classes_with_no_rows(labelled.store, truth.name, truth.groups, classes):
+        warn(f"No row has the {truth.name} {some(rivals, 20)}. The classifier can still choose those classes.")
+    names = [*truth.groups, *rivals]
+    vectors, texts = class_vectors(labelled.store, truth.name, names, classes, labelled.model, settings.progress)
     return with_queries(
         labelled,
         gallery,

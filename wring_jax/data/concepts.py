@@ -95,10 +95,11 @@ def columns_of(*concepts: str) -> set[str]:
     return {column_key(part.removesuffix(MODEL_LABELLED)) for concept in concepts for part in concept.split(":")}
 
 
-def read_concept(store: Store, name: str) -> Concept:
+def read_concept(store: Store, name: str, is_task: bool = False) -> Concept:
     """The groups of the column `name`, or of the intersection `a:b`: sorted, or in an ordered Categorical's order.
 
-    Labels that differ only in case or spacing are one group, under their commonest spelling.
+    Labels that differ only in case or spacing are one group, under their commonest spelling. Many different numbers
+    are refused as measurements, unless they are whole and the classes of a task.
 
     >>> from wring_jax.data.store import load_store
     >>> store = load_store(np.ones((40, 2)), labels={"Gender": ["Male", "Female", " male ", "Female"] * 10})
@@ -106,7 +107,7 @@ def read_concept(store: Store, name: str) -> Concept:
     array([1, 0, 1, 0], dtype=int32)
     """
     parts = [name] if column_named(store.labels.columns, name, name + MODEL_LABELLED) else name.split(":")
-    concept = _read_column(store, parts[0].strip())
+    concept = _read_column(store, parts[0].strip(), is_task)
     for part in parts[1:]:
         concept = _intersect(concept, _read_column(store, part.strip()), store.labels_where)
     where = f"{store.labels_where}: {concept.name!r}"
@@ -121,7 +122,7 @@ def read_concept(store: Store, name: str) -> Concept:
     return concept
 
 
-def _read_column(store: Store, name: str) -> Concept:
+def _read_column(store: Store, name: str, is_task: bool = False) -> Concept:
     marked = None if column_named(store.labels.columns, name) else column_named(store.labels, name + MODEL_LABELLED)
     column = marked or find_column(store.labels, name, store.labels_where)
     where = f"{store.labels_where}: {name!r}"
@@ -138,7 +139,8 @@ def _read_column(store: Store, name: str) -> Concept:
     present = set(keys) - marks
     ordered = [key for key in order if key in present]
     count = len(ordered) if len(keys) == len(values) else len(values)
-    if count > limits.NUMERIC_GROUPS and sum(bool(_NUMBER.fullmatch(key)) for key in ordered) > 0.9 * len(ordered):
+    are_numbers = sum(bool(_NUMBER.fullmatch(key)) for key in ordered) > 0.9 * len(ordered)
+    if count > limits.NUMERIC_GROUPS and are_numbers and not (is_task and all(map(str.isdecimal, ordered))):
         raise InputError(
             f"{where} holds {count:,} different numbers, which look like measurements and not groups (the limit is "
             f"{limits.NUMERIC_GROUPS}). Put them into bands such as 20-29, or give the groups names."

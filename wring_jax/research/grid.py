@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ from wring_jax.audit.shuffles import shuffles
 from wring_jax.audit.summarise import summary_by_strength, undefined_notes
 from wring_jax.audit.tables import Tables
 from wring_jax.errors import InputError, choices, warn
-from wring_jax.methods.base import Method
+from wring_jax.methods.base import Directions, Method
 from wring_jax.methods.pytree import plain_number
 from wring_jax.metrics.table import is_column
 from wring_jax.progress import progress_bar
@@ -153,16 +153,28 @@ def _with_values(method: Any, values: Mapping[str, Any]) -> Any:
     return replace(method, **{**values, **floats}) if values else method
 
 
+def _without(name: str, swept: tuple[str, ...]) -> str:
+    """A method's name, less the settings whose values the sweep replaces."""
+    kind, *parts = name.split(":")
+    keys = ["directions" if part in get_args(Directions) else part.partition("=")[0].strip() for part in parts]
+    return ":".join([kind, *(part for part, key in zip(parts, keys, strict=True) if key not in swept)])
+
+
 def _points(settings: Settings, over: Mapping[str, list[Any]]) -> Iterator[_Point]:
     """Methods that have the same swept settings are audited together. Audits that share a program are adjacent."""
     together: dict[tuple[str, ...], list[str]] = {}
-    for name, method in settings.chosen.items():
-        together.setdefault(tuple(key for key in over if key in _settings_of(method)), []).append(name)
+    methods: dict[str, Any] = {}
+    for given, method in settings.chosen.items():
+        swept = tuple(key for key in over if key in _settings_of(method))
+        if (name := _without(given, swept)) in methods:
+            raise InputError(f"Two methods are {name}, apart from settings that are swept. Leave out one of the two.")
+        methods[name] = method
+        together.setdefault(swept, []).append(name)
     oracle = ["oracle"] if settings.has_oracle else []
     for options, (swept, names) in product(_combinations(over, _BETWEEN_AUDITS), (together or {(): []}).items()):
         for values in _combinations(over, swept):
-            methods = [Named(name, _with_values(settings.chosen[name], values)) for name in names]
-            yield _Point(replace(settings, methods=[*methods, *oracle], **options), options, values)
+            named = [Named(name, _with_values(methods[name], values)) for name in names]
+            yield _Point(replace(settings, methods=[*named, *oracle], **options), options, values)
 
 
 def _summary_at(point: _Point, data: Data) -> tuple[pd.DataFrame, dict[str, Any]]:
