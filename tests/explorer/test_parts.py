@@ -115,6 +115,22 @@ def test_the_fit_and_the_shares_pool_rare_groups_as_an_audit_does(min_group, gro
     assert "60 different values" in shown.search.left_out["product"]
 
 
+@pytest.mark.filterwarnings("ignore::wring_jax.WringWarning")
+@pytest.mark.parametrize("min_group", [None, 30])
+def test_a_query_that_names_a_pooled_group_is_spared_as_by_a_users_own_fit(min_group):
+    gallery, queries = wj.load_demo()
+    colours = ["Black"] * 440 + ["White"] * 120 + ["Gold"] * 2 + [f"shade {row % 19}" for row in range(38)]
+    store = wj.load_store(gallery.embeddings, {"baseColour": colours})
+    asked = wj.Store(["a gold watch", "a watch"], queries.embeddings[:2], pd.DataFrame(), kind="text")
+    shown = collection.Collection(Search(store, min_group=min_group), asked)
+    debiaser = shown.debiaser("baseColour", "wring")
+    gold, plain = (shown.search.compare(debiaser, "baseColour", shown.query(text)) for text in shown.listed)
+    assert "Gold" not in gold.shares["baseColour"].counts.index and "names the group Gold" in gold.note
+    assert gold.overlap == 1 and not gold.edited and plain.edited
+    own = wj.fit(store, debias="baseColour", min_group=min_group)
+    np.testing.assert_allclose(debiaser.apply(asked), own.apply(asked), atol=1e-6)
+
+
 def test_two_spacings_of_a_list_are_one_run():
     tidy = WordsState(method="hard", first="he, him", second="she", equalize="boy:girl")
     assert tidy.replace(first=" he,him,", equalize="boy : girl").run == tidy.run != tidy.replace(first="he").run
@@ -130,7 +146,7 @@ def test_inlp_says_beside_its_control_that_it_ran_out_of_rounds(monkeypatch):
 
 def test_a_folder_of_other_images_is_reported(tmp_path):
     Image.new("RGB", (8, 8)).save(tmp_path / "other.png")
-    with pytest.warns(wj.WringWarning, match="has none of 20 images tried"):
+    with pytest.warns(wj.WringWarning, match="All 20 that were tried, .* could not be matched to a readable file"):
         collection.Collection(Search(wj.load_demo()[0]), images=str(tmp_path))
 
 

@@ -90,13 +90,6 @@ def test_inputs_that_were_no_files_get_python(gallery):
     )
 
 
-def test_the_demo_names_its_sources():
-    result = wj.run_audit(*wj.load_demo(), debias="colour", methods="wring", watch=[], bootstraps=2)
-    debiasing = Debiasing.each(replace(result, run=result.run | {"demo": True}))[0]
-    fitting, applying = map(shlex.split, steps_to_apply(debiasing, "wring").lines)
-    assert (fitting[2], applying[3]) == ("demo:", "queries:demo")
-
-
 def test_a_finished_fix_needs_no_command(gallery):
     result = wj.run_audit(gallery, QUERIES, debias="size", methods={"mine": QUERIES[::-1]}, bootstraps=2)
     assert steps_to_apply(Debiasing.each(result)[0], "mine") is None

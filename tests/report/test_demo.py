@@ -1,3 +1,7 @@
+import re
+import shlex
+
+import numpy as np
 import pytest
 
 import wring_jax as wj
@@ -19,6 +23,14 @@ def test_the_demo_runs_offline_and_replaces_its_own_output(wring, tmp_path, monk
         assert words in page
     assert wj.load_result(folder).run["demo"] is True
     assert (folder / "notes.txt").read_text() == "mine"
+
+    fitting, applying = re.findall("^(?:To apply it:| {12}) (wring .*)", ran.out, re.M)
+    for command in (fitting, applying):
+        assert command in page and wring(*shlex.split(command)[1:]).status == 0
+    gallery, queries = wj.load_demo()
+    debiaser = wj.fit(gallery, debias="background", method=re.search(r"--method (\S+)", fitting)[1])
+    np.testing.assert_allclose(np.load(applying.split()[-1]), debiaser.apply(queries), atol=1e-6)
+    assert wj.load_result(folder).replicate(0, "wring", folder / "gallery.parquet").rankings.shape[1] == 100
 
 
 def test_the_demo_keeps_any_other_audit(wring, result, tmp_path):

@@ -18,7 +18,9 @@ def command(
 ) -> None:
     """Run a whole audit, offline, on images that the project draws."""
     overwrite = overwrite or _holds_demo(out)
-    refuse_existing([out / name for name in ("summary.csv", "results.parquet", "run.json", "report.html")], overwrite)
+    inputs = {name: out / f"{name}.parquet" for name in ("gallery", "queries")}
+    outputs = [out / name for name in ("summary.csv", "results.parquet", "run.json", "report.html")]
+    refuse_existing([*outputs, *inputs.values()], overwrite)
     start_jax()
     from wring_jax.audit.api import run_audit
     from wring_jax.data import demo
@@ -43,7 +45,11 @@ def command(
         progress=True,
     )
     result.run["demo"] = True
+    # The commands that apply a method then need no model. An audit saves its own queries.
+    for name, path in inputs.items():
+        result.run["inputs"][name]["name"] = str(path)
     save_audit(result, out, gallery=gallery, overwrite=overwrite)
+    gallery.save(inputs["gallery"], overwrite)
     print_summary(result)
     print(f"Report: {out / 'report.html'}")
 

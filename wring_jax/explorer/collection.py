@@ -17,7 +17,7 @@ from wring_jax.explorer.search import Search
 from wring_jax.methods import registry
 from wring_jax.methods.base import Method
 from wring_jax.methods.survey import TEXT, Shapes, survey
-from wring_jax.report.pictures import data_address
+from wring_jax.report.pictures import data_address, why_not_shown
 
 
 def _works_on_queries(method: Method) -> bool:
@@ -57,8 +57,8 @@ class Collection:
                 warn(f"The images are shown by name alone. {error} --images can name their folder.")
         if images and not any(self.pictures(sample := np.linspace(0, len(gallery) - 1, 20, dtype=int).tolist())):
             warn(
-                f"{images} has none of {len(set(sample))} images tried from {gallery.name}, such as "
-                f"{str(gallery.ids[0])!r}. Those that are not found are shown by name alone. Check --images."
+                f"Images that are not found are shown by name alone. All {len(set(sample))} that were tried, such as "
+                f"{str(gallery.ids[0])!r}, {why_not_shown(gallery, images)}"
             )
         # A few only, since some debiasers hold a copy of the gallery.
         self._fitted = shared_cache(self._fit, 8)
@@ -98,10 +98,10 @@ class Collection:
         return [self._pictures.get(row, "") for row in rows]
 
     def _fit(self, column: str, method: str) -> Debiaser:
-        store = self.search.labelled_by(column)
-        settings = {"top_k": self.search.top_k, "min_group": 0, "prompts": self._prompts, "model": self.model}
+        search = self.search
+        settings = {"top_k": search.top_k, "min_group": search.min_group, "prompts": self._prompts, "model": self.model}
         # In a list, a name may hold a comma.
-        return fit(store, debias=list(store.labels), method=method, **settings)  # type: ignore[arg-type]
+        return fit(search.store, debias=[column], method=method, **settings)  # type: ignore[arg-type]
 
     def _require_model(self, what: str, remedy: str) -> None:
         """Refuse `what` if the model is not on this machine, since a control must not start a download."""

@@ -106,12 +106,6 @@ class Search:
                 self.left_out[column] = str(error)
         self._lengths = np.sqrt(np.einsum("ij,ij->i", store.embeddings, store.embeddings, dtype=np.float64))
 
-    def labelled_by(self, column: str) -> Store:
-        """The gallery with this concept's pooled groups as its only labels, to fit on."""
-        concept = self.debiased[column]
-        groups = np.array([*concept.groups, None], object)[concept.codes]
-        return replace(self.store, labels=pd.DataFrame({concept.name: groups}))
-
     def compare(
         self,
         debiaser: Debiaser,

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from wring_jax.data import demo
 from wring_jax.data.concepts import MODEL_LABELLED, columns_of
 from wring_jax.errors import InputError
 from wring_jax.formatting import joined
@@ -71,8 +70,6 @@ def _inputs(debiasing: Debiasing) -> dict[str, Any]:
     """The audit's inputs, and how they were read. A result that was loaded knows only what its record names."""
     result, run = debiasing.result, debiasing.result.run
     names = {key: (record or {}).get("name") for key, record in run["inputs"].items()}
-    if run.get("demo"):
-        names |= {"gallery": names["gallery"] or demo.SOURCE, "queries": names["queries"] or "queries:demo"}
     found: dict[str, Any] = {key: names[key] or _Variable(key) for key in ("gallery", "queries")}
     found |= {"labels": names["labels"], "prompts": names["prompts"]}
     if result._data is None:
