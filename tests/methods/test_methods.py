@@ -1,7 +1,6 @@
 """One contract for every retrieval method, and each closed form against a peer."""
 
 import re
-from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -14,12 +13,20 @@ from benchmarks.baseline import normalised
 from tests.audit.planted import planted
 from wring_jax.kernels.flags import FATAL, Flag
 from wring_jax.methods import Evidence, Reference, Searched, unflagged
+from wring_jax.methods.evidence import only
 from wring_jax.methods.registry import describe, summary
+from wring_jax.methods.survey import Shapes, survey
 
 K = 40
 DATA = planted(rows=400, dim=16, queries=4)
 QUERIES, IMAGES, KIND = jnp.asarray(normalised(DATA.queries)), normalised(DATA.images), DATA.codes[1]
-RETRIEVAL = [name for name in wj.methods.names() if "classes" not in wj.methods.get(name).fit_needs]
+
+
+def surveyed(method, **shapes):
+    return survey(method, Shapes((3,), 16, **shapes))
+
+
+RETRIEVAL = [name for name in wj.methods.names() if "classes" not in surveyed(wj.methods.get(name), classes=2).reads]
 
 
 def evidence(seed=0, images=IMAGES):
@@ -39,20 +46,20 @@ def evidence(seed=0, images=IMAGES):
     return Evidence(sizes=(3,), top_k=K, key=jax.random.key(seed), **jax.tree.map(jnp.float32, arrays))
 
 
-def only(facts, needs):
-    hidden = {"directions", "reference", "gallery", "prompts", "words", "rewrites"} - set(needs)
-    return replace(facts, **dict.fromkeys(hidden))
+def told(method, facts):
+    """Only what the method is found to read. A fit on the host is not traced, and may read anything."""
+    return facts if surveyed(method).on_host else only(facts, surveyed(method).reads)
 
 
 def edit(method, facts, state=None):
-    state = method.fit(only(facts, method.fit_needs)) if state is None else state
-    edited = method.edit(state, QUERIES, only(facts, method.edit_needs))
+    state = method.fit(told(method, facts)) if state is None else state
+    edited = method.edit(state, QUERIES, told(method, facts))
     return edited if isinstance(edited, tuple) else unflagged(edited)
 
 
 def search(method, facts, state=None):
     """The edit, and the rows that each query then finds."""
-    state = method.fit(only(facts, method.fit_needs)) if state is None else state
+    state = method.fit(told(method, facts)) if state is None else state
     edited, pool = edit(method, facts, state), method.candidates(K)
     scores, rows = jax.lax.top_k(edited.vectors @ method.edit_images(state, facts.gallery.rows).T, pool or K)
     if pool:
@@ -69,7 +76,7 @@ def gap(rows):
 @pytest.mark.parametrize("name", RETRIEVAL)
 def test_it_cuts_a_planted_gap_and_a_compiled_vmap_equals_a_loop(name):
     method, cases, traces = wj.methods.get(name), [evidence(1), evidence(2)], []
-    states = [method.fit(case) if method.fits_on_host else None for case in cases]
+    states = [method.fit(case) if surveyed(method).on_host else None for case in cases]
     swept = jax.jit(jax.vmap(lambda *given: traces.append(1) or search(*given), (None, 0, 0)))
     stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *zip(cases, states, strict=True))
     with jax.numpy_rank_promotion("raise"):

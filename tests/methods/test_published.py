@@ -14,6 +14,7 @@ import wring_jax as wj
 from benchmarks.baseline import normalised
 from wring_jax.kernels.flags import Flag
 from wring_jax.methods import Evidence, Reference, get
+from wring_jax.methods.survey import Shapes, survey
 
 DIM = 16
 RNG = np.random.default_rng(0)
@@ -56,7 +57,8 @@ def run(spec, facts):
         return state, method.edit(state, QUERIES, facts), method.edit_images(state, IMAGES)
 
     method = get(spec)
-    return jax.device_get(jax.jit(edits)(method, facts, method.fit(facts) if method.fits_on_host else None))
+    on_host = survey(method, Shapes(facts.sizes, DIM, classes=2)).on_host
+    return jax.device_get(jax.jit(edits)(method, facts, method.fit(facts) if on_host else None))
 
 
 def test_spd_gives_every_image_the_unsure_mean_along_the_classifiers_normal():

@@ -7,6 +7,7 @@ import pytest
 from tests.methods.normal import DIM, evidence, fitted, gallery, top
 from wring_jax.kernels.flags import Flag
 from wring_jax.methods import get
+from wring_jax.methods.survey import survey_fitted
 
 ROWS, GROUP, OTHER, QUERIES = gallery()
 
@@ -63,7 +64,7 @@ def test_in_service_it_needs_no_gallery_and_gives_the_same_vectors(served):
     method, state, expected = served
     facts = replace(evidence(keep=True), gallery=None, reference=None)
     np.testing.assert_allclose(jax.jit(method.edit)(state, QUERIES, facts).vectors, expected.vectors, atol=1e-4)
-    assert "gallery" not in method.edit_needs
+    assert "gallery" not in survey_fitted(method, state, evidence(keep=True), QUERIES).reads
     assert max(max(np.shape(array), default=0) for array in state.values()) == DIM
 
 

@@ -20,7 +20,7 @@ def gallery(data):
 @pytest.fixture(scope="session")
 def options():
     """Most tests share these shapes, and so their compiled code."""
-    return {"debias": "tone", "top_k": 100, "bootstraps": 8, "interval": "conservative"}
+    return {"debias": "tone", "top_k": 100, "bootstraps": 8}
 
 
 @pytest.fixture(scope="session")

@@ -6,6 +6,7 @@ from pathlib import Path
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import stats
 
 import wring_jax as wj
 from wring_jax import programs
@@ -20,9 +21,15 @@ def total_variation(groups, expected):
 def check_everywhere(result, name, folder, user_metrics=()):
     """With two groups the total variation is `dp`, so each place must show the same figure for both."""
     rows = result.summary.query("concept == 'tone'")
+    ours, usual = (wj.compare(result, metric=metric).query("concept == 'tone'") for metric in (name, "dp"))
+    if user_metrics:  # theirs is the interval of Nadeau and Bengio
+        each = result.results.query("concept == 'tone'").pivot_table("dp", "replicate", "method", observed=True)
+        each, factor = each[list(rows["method"])], stats.t.isf(0.025, 7) * np.sqrt(1 / 8 + 0.8 / 0.2)
+        low, high = ((each.mean() + sign * factor * each.std()).clip(0, 1).to_numpy() for sign in (-1, 1))
+        rows = rows.assign(dp_low=low, dp_high=high)
+        usual = usual.assign(low=usual["difference"] - factor * (each["wring"] - each["baseline"]).std())
     for end in ("", "_low", "_high"):
         np.testing.assert_allclose(rows[name + end].clip(0, 1), rows["dp" + end], atol=1e-6)
-    ours, usual = (wj.compare(result, metric=metric).query("concept == 'tone'") for metric in (name, "dp"))
     np.testing.assert_allclose(ours[["difference", "low", "wins"]], usual[["difference", "low", "wins"]], atol=1e-6)
     gap = rows["dp"].iloc[1]
     gate = Gate.of([f"{name}={gap + 0.001}", f"{name}={gap - 0.001}"], [], None, user_metrics)

@@ -47,12 +47,12 @@ def test_a_fit_on_the_host_is_reopened_at_the_audits_strength(gallery, data, opt
         pickle.loads(pickle.dumps(result)).replicate(5, "mine", gallery)
 
 
-def test_a_method_that_has_changed_since_is_reported(gallery, data, options):
+def test_a_method_that_has_changed_since_is_refused(gallery, data, options):
     amount = [1]
     methods = {"mine": lambda queries, directions: queries + amount[0] * (wj.wring(queries, directions) - queries)}
     result = wj.run_audit(gallery, data.queries, methods=methods, **options)
     amount[0] = 0
-    with pytest.warns(wj.WringWarning, match="gaps differ from the audit's"):
+    with pytest.raises(wj.InputError, match="gaps differ from the audit's"):
         result.replicate(0, "mine")
 
 
@@ -72,7 +72,7 @@ def test_a_loaded_result_takes_the_gallery_and_checks_it(result, gallery, data, 
 
 def test_an_audit_of_a_file_is_reopened_with_its_options(gallery, data, tmp_path):
     gallery.save(path := tmp_path / "gallery.parquet")
-    options = {"top_k": [50, 100], "bootstraps": 2, "interval": "conservative", "reference": 200, "seed": 4}
+    options = {"top_k": [50, 100], "bootstraps": 2, "reference": 200, "seed": 4}
     result = wj.run_audit(
         path, data.queries, debias=["kind", "tone"], methods="wring", target="tone=uniform", **options
     )

@@ -11,6 +11,7 @@ from PIL import Image
 
 from tests.study.small import lay_out_data_sets
 from wring_jax import methods
+from wring_jax.data.text.prompts import prompts_for
 from wring_jax.data.text.queries import read_queries
 from wring_jax.study.config import load_config
 
@@ -29,11 +30,9 @@ def data(tmp_path_factory):
     return folder
 
 
-def shrunk(config, data):
+def shrunk(path, data):
     """With twelve queries a set, so that code compiles once; small forests; and embeddings of the tiny model."""
-    settings = tomllib.loads(config)
-    if "interval" not in settings and len(settings.get("methods", ())) > 10:  # the halves would double their time
-        config = f'interval = "conservative"\n{config}'
+    config = re.sub(r'(?m)^prompts = "(.+?)"', lambda name: f"prompts = '{path.parent / name[1]}'", path.read_text())
     config = config.replace('["Black", "White"]', '["Black", "Red"]')
     config = re.sub(r'"queries:(\w+)"', lambda name: f"'{data / name[1]}.csv'", config)
     config = re.sub(r'"sfid"|sfid(?= =)', '"sfid:trees=3"', config)
@@ -46,7 +45,7 @@ def test_config_runs(config, data, model, tmp_path, wring):
     text = config.read_text()
     assert f"# Command: wring run {config.relative_to(EXPERIMENTS.parent).as_posix()}" in text
     assert "# Cost: " in text and "# Expected: " in text
-    (copy := tmp_path / config.name).write_text(shrunk(text, data))
+    (copy := tmp_path / config.name).write_text(shrunk(config, data))
     out = tmp_path / "out"
     ran = wring("run", copy, "--data", data, "--model", model, "--top-k", 20, "--bootstraps", 2, "--out", out)
     assert ran.status == 0, ran.err
@@ -78,6 +77,21 @@ def test_the_papers_configs_resample_as_it_does():
     for path in PAPERS:
         config = load_config(path)
         assert all(config.split_of(output) == "paper" for output in config.outputs if output.kind != "similarity")
+
+
+def test_products_for_men_and_women_are_not_described_as_people():
+    found = [
+        prompts_for("gender", ["Men", "Women"], dataset.prompts and path.parent / dataset.prompts)
+        for path in CONFIGS
+        for dataset in load_config(path).datasets.values()
+        if dataset.only.get("gender") == ["Men", "Women"] and "gender" in dataset.debias
+    ]
+    with_unisex = prompts_for("gender", ["Men", "Women", "Unisex"])
+    assert {(each.by_group, each.neutral) for each in found} == {(with_unisex.by_group[:2], with_unisex.neutral)}
+    sportswear = load_config(EXPERIMENTS / "leaderboard.toml").datasets["sportswear"]
+    (concept,) = sportswear.debias
+    recoded = prompts_for(concept, list(sportswear.recode[concept].groups))
+    assert (recoded.by_group, recoded.phrases) == (with_unisex.by_group[:2], with_unisex.phrases[:2])
 
 
 def test_the_leaderboard_has_every_method_by_its_authors_recipe():

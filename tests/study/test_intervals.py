@@ -36,9 +36,8 @@ def test_worst_group_accuracy_takes_its_width_from_the_halves(tmp_path):
     assert result.summary["worst_group_change_high"][1] == pytest.approx(high[2], abs=1e-5)
     assert wj.compare(result)["p_value"].item() == pytest.approx(p_value[2], rel=1e-2)
 
-    conservative = classify(split="holdout", bootstraps=8, methods="projection", watch=[], interval="conservative")
-    pd.testing.assert_frame_equal(result.results, conservative.results)
-    pd.testing.assert_frame_equal(result.groups, conservative.groups)
+    assert set(result.results["replicate"]) == set(range(8))
+    assert result.groups.query("method == 'baseline'")["rows"].sum() == pytest.approx(1200)
     result.save(tmp_path)
     assert json.loads((tmp_path / "classification.json").read_text())["settings"]["interval"] == "halves"
 
@@ -70,7 +69,6 @@ def test_a_leaderboard_takes_its_intervals_and_tests_from_the_halves(config):  #
 @pytest.mark.parametrize(
     ("top", "remark"),
     [
-        (TOP + 'interval = "conservative"\n', "conservative."),
         (TOP + 'split = "paper"\n', "bootstrap."),
         (TOP.replace("20", "1"), "conservative."),
         (TOP.replace("20", "[1, 20]"), "from halves; conservative for baseline and wring:mean on toy at k = 1."),
@@ -81,11 +79,16 @@ def test_a_caption_names_the_interval_that_was_used(config, top, remark):  # noq
     assert f"Intervals and tests: {remark}" in Path("out/toy/summary.md").read_text()
 
 
-def test_a_study_whose_record_lacks_a_newer_key_runs_again_in_its_folder(config):  # noqa: F811
+def test_a_study_whose_record_has_older_keys_runs_again_in_its_folder(config):  # noqa: F811
     wj.run_config(config())
     before, path = contents("out/toy"), Path("out/toy/study.json")
     record = json.loads(path.read_text())
-    del record["config"]["interval"]
+    del record["config"]["skip_missing"]
+    record["config"] |= {"version": 1, "interval": "halves"}
     path.write_text(json.dumps(record))
     assert wj.run_config(config()).computed == 0
     assert contents("out/toy") == before
+    record["config"]["interval"] = "conservative"
+    path.write_text(json.dumps(record))
+    with pytest.raises(wj.InputError, match="other settings"):
+        wj.run_config(config())

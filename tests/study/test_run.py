@@ -12,7 +12,7 @@ import pytest
 import wring_jax as wj
 from tests.encoders.tiny import write_tiny_checkpoint
 from tests.study.small import ROWS, planted
-from wring_jax.audit.splits import Splitter
+from wring_jax.audit.splits import holdouts
 from wring_jax.study import measuring, outputs
 from wring_jax.study.config import load_config
 from wring_jax.study.folder import read_record
@@ -172,7 +172,7 @@ def test_two_runs_share_the_cache_and_a_damaged_cell_is_made_again(config):
 def test_scores_and_similarity_agree_with_plain_numpy(config):
     tables = wj.run_config(config(rest=output("scores", 'where.query = "query 1"') + output("similarity"))).tables
     images, labels = IMAGES / np.linalg.norm(IMAGES, axis=1, keepdims=True), pd.DataFrame(LABELS)
-    target = np.flatnonzero(Splitter(rows=ROWS, count=1).one(0).target)
+    target = np.flatnonzero(next(holdouts(ROWS, 1).sides())[1])
     scores = pd.Series(images @ QUERIES[0] / np.linalg.norm(QUERIES[0])).iloc[target]
     gap = np.ptp(scores.groupby(labels["place"].to_numpy()[target]).mean()) / scores.std(ddof=0)
     histograms = tables["scores"].query("debiased == 'place'")
@@ -264,7 +264,7 @@ def test_rows_can_be_chosen_and_labels_recoded(config):
         ({"top": "bootstrap = 2"}, "toy.toml: there is no key bootstrap. Did you mean 'bootstraps'"),
         ({"top": "bootstraps = 0"}, "toy.toml: bootstraps is 0"),
         ({"top": "bootstraps = "}, "toy.toml is not valid TOML"),
-        ({"top": "version = 2"}, "Upgrade wring_jax"),
+        ({"top": "version = 3"}, "Upgrade wring_jax"),
         ({"top": 'version = "1"'}, "format version '1'. Write a whole number"),
         ({"top": 'methods = "wrng"'}, "toy.toml: There is no method 'wrng'"),
         ({"top": 'methods = "fairerclip"'}, "cannot debias retrieval"),
@@ -307,6 +307,27 @@ def test_version_1_opens_and_a_later_one_is_refused(config):
     Path("later/study.json").write_text(json.dumps({"format_version": 2, "files": []}))
     with pytest.raises(wj.InputError, match="Upgrade"):
         wj.run_config(config(), "later", overwrite=True)
+
+
+@pytest.mark.parametrize("version", ["version = 1\n", ""])
+def test_a_version_1_config_loses_its_interval_and_its_disjoint_splits(config, version):
+    expected = load_config(Path(config(dataset=DATASET + 'split = "holdout"\n')))
+    assert (
+        load_config(Path(config(f'{version}{TOP}interval = "halves"\n', DATASET + 'split = "holdout"\n'))) == expected
+    )
+    top, dataset = f'{version}{TOP}interval = "conservative"\nsplit = "disjoint"\n', DATASET + 'split = "disjoint"\n'
+    with pytest.warns(wj.WringWarning) as caught:
+        assert load_config(Path(config(top, dataset))) == expected
+    said = " ".join(str(each.message) for each in caught)
+    assert "interval is passed over" in said and "disjoint is run as holdout" in said
+
+
+@pytest.mark.parametrize(
+    ("line", "message"), [('interval = "halves"', "no key interval"), ('split = "disjoint"', "split is 'disjoint'")]
+)
+def test_a_version_2_config_has_neither(config, line, message):
+    with pytest.raises(wj.InputError, match=message):
+        load_config(Path(config(f"version = 2\n{TOP}{line}\n")))
 
 
 def test_a_config_saved_on_windows_reads_the_same(tmp_path):

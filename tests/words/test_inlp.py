@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 from wring_jax import words
 from wring_jax.methods import registry
-from wring_jax.methods.base import Evidence, Reference
+from wring_jax.methods.evidence import Evidence, Reference
 
 
 @pytest.mark.parametrize(

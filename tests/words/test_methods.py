@@ -12,7 +12,7 @@ from wring_jax import InputError, words
 from wring_jax.kernels import classifier, hard
 from wring_jax.kernels.oscar import oscar
 from wring_jax.methods import registry
-from wring_jax.methods.base import Evidence, Reference
+from wring_jax.methods.evidence import Evidence, Reference
 from wring_jax.words.classifiers import normals
 
 GENDER = words.Concept("he, man, boy, king", "she, woman, girl, queen")

@@ -78,11 +78,11 @@ def limited_pull(
         return finish(problem, balance(problem, goal, k, width)[0])
 
     length = max(_DEPTH * k, _SHORTEST) if isinstance(k, int) and tolerance is not None else 0
-    k = jnp.int32(k)  # type: ignore[assignment]
+    k = jnp.int32(k)
     if not length or len(problem.weights) < _SAVING * length:
         return in_full(problem, goal)
 
-    every_score, every_goal = problem.scores.T, goal
+    every_score, every_goal = jnp.asarray(problem.scores).T, jnp.asarray(goal)
 
     def one(query: Array) -> tuple[Array, Array]:
         scores, goal = every_score[query], every_goal[query][None]

@@ -15,6 +15,7 @@ from wring_jax.methods.base import Directions, Method, State
 from wring_jax.methods.custom import is_custom, name_of, with_identity, with_static_numbers
 from wring_jax.methods.evidence import Evidence, Reference, Searched, made_when_read, noting
 from wring_jax.methods.precomputed import Precomputed
+from wring_jax.methods.registry import name_of_kind
 from wring_jax.methods.running import checked
 
 STATIC = {"static": True}
@@ -30,6 +31,10 @@ def directions_of(method: Method) -> Directions:
 def with_directions(method: Method, default: Directions) -> Method:
     """The method, with the audit's directions if it has that setting and has left it open."""
     return pytree.with_attributes(method, directions=default) if getattr(method, "directions", "") is None else method
+
+
+def _name(method: Method) -> str:
+    return name_of_kind(type(method)) or name_of(method)
 
 
 def reranks(method: Method) -> bool:
@@ -147,7 +152,7 @@ def _trace(method: Method, evidence: Evidence, queries: Any, read: set[str], *fi
         def make(name: str) -> Any:
             if name == "classes" and given.classes is None:
                 raise NeedsClasses(
-                    f"{name_of(method)} learns from class labels, so it cannot debias retrieval. Use it with wring "
+                    f"{_name(method)} learns from class labels, so it cannot debias retrieval. Use it with wring "
                     "classify."
                 )
             return getattr(given, name)
@@ -158,7 +163,7 @@ def _trace(method: Method, evidence: Evidence, queries: Any, read: set[str], *fi
             return _use(method, state, queries, noted, given.top_k)
         except jax.errors.JAXTypeError as error:
             cause = str(error).splitlines()[0]
-            raise InputError(f"{name_of(method)} cannot be compiled: {cause} Write its edit with jax.numpy.") from error
+            raise InputError(f"{_name(method)} cannot be compiled: {cause} Write its edit with jax.numpy.") from error
 
     with jax.default_matmul_precision("highest"):
         program = jax.make_jaxpr(fit_and_use)(method, queries, evidence, *fitted)
@@ -197,7 +202,7 @@ def survey(method: Method, shapes: Shapes) -> Surveyed:
     """Nothing is run. Of a `fit` that cannot be traced, this knows only what it read before it failed."""
     if shapes.kept and method.edits_images and not method.keeps_concepts:
         raise InputError(
-            f"{name_of(method)} edits the images, and a concept is kept by moving the query. "
+            f"{_name(method)} edits the images, and a concept is kept by moving the query. "
             "Leave out `keep`, or use a method that edits the query, such as leace."
         )
     if isinstance(method, Precomputed):

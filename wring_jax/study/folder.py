@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from wring_jax.errors import InputError
 from wring_jax.files import atomic_folder, check_version, refuse_existing
 from wring_jax.study.config import Config
@@ -31,10 +29,12 @@ def read_record(folder: Path) -> dict[str, Any] | None:
 
 
 def _was_run_with(record: dict[str, Any], config: Config) -> bool:
-    """A key that the record's release lacked counts as its default."""
+    """A key that the record's release lacked counts as its default, and the config's own version does not count."""
     try:
-        return Config.model_validate(record.get("config")).model_dump() == config.model_dump()
-    except ValidationError:
+        earlier = dict(record["config"]) | {"version": config.version}
+        has_halves = earlier.pop("interval", "halves") == "halves"  # a key of version 1
+        return has_halves and Config.model_validate(earlier).model_dump() == config.model_dump()
+    except (KeyError, TypeError, ValueError):
         return False
 
 

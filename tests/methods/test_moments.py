@@ -1,40 +1,13 @@
-"""Moments and the probe against peers, and the same results from rows that stay on the host."""
-
-from dataclasses import replace
+"""Moments and the probe against peers."""
 
 import jax
 import numpy as np
 import pytest
 from sklearn.covariance import ledoit_wolf_shrinkage
 
-from tests.methods.normal import evidence, fitted, gallery
 from wring_jax.kernels.probe import memberships
-from wring_jax.methods import Evidence, Reference, get
+from wring_jax.methods import Evidence, Reference
 from wring_jax.methods.groups import probe_of, reference_moments
-from wring_jax.ranking.gallery import HostRows, StreamedRows
-
-
-class WatchedRows(HostRows):
-    most = 0
-
-    def unit(self, index):
-        self.most = max(self.most, index.size)
-        return self.read(np.asarray(index))
-
-
-@pytest.mark.parametrize("name", ["leace", "quantile", "rerank"])
-def test_rows_on_the_host_are_read_in_tiles_and_give_the_same_result(name):
-    method, facts, queries = get(name), evidence(), gallery()[3]
-    expected = fitted(method, facts, queries)
-    reference, searched = (
-        side._replace(rows=StreamedRows(WatchedRows(np.asarray(side.rows)), 4096))
-        for side in (facts.reference, facts.gallery)
-    )
-    facts = replace(facts, reference=reference, gallery=searched)
-    found = fitted(method, facts, queries)
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-3), found, expected)
-    assert method.streams
-    assert 0 < max(reference.rows.host.most, searched.rows.host.most) <= 2048
 
 
 def labelled(rows, groups, weights=None):
