@@ -23,12 +23,14 @@ README = DEFAULT | {"watch": "shape", "methods": ["projection", "wring", "tuned"
 WATCHED = [f"concept {number}" for number in range(8)]
 # The audits of each process, in order: a title, the options, and the target in units.
 CASES: dict[str, list[tuple[str, dict[str, Any], float | None]]] = {
-    "default": [("The first default audit", DEFAULT, 2.5)],
+    "default": [
+        ("The first default audit", DEFAULT, 2.5),
+        ("Then it with k = 31", DEFAULT | {"top_k": 31}, 0.4),
+        ("Then it with another seed", DEFAULT | {"seed": 1}, 0.4),
+    ],
     "readme": [
         ("The README's first audit, with tuned", README, 6),
-        ("Then k = 30", README | {"top_k": 30}, 0.4),
         ("Then k = 31", README | {"top_k": 31}, 0.4),
-        ("Then k = 60", README | {"top_k": 60}, 0.4),
         ("Then 30 replicates", README | {"bootstraps": 30}, 0.4),
         ("Then a strength of 0.5", README | {"strength": 0.5}, 0.4),
         ("Then another seed", README | {"seed": 1}, 0.4),

@@ -1,7 +1,8 @@
 """Spreading a batch over this host's devices, and work over hosts, through JAX's own sharding."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from functools import cache
 from typing import Any, TypeVar
@@ -34,21 +35,28 @@ def replicated(tree: Any) -> Any:
     return jax.device_put(tree, NamedSharding(_mesh(), PartitionSpec()))
 
 
-def at_once(function: Callable[[Any], Tree], items: Sequence[Any]) -> list[Tree]:
-    """`function` of each item in a thread of its own. They take this host's devices in turn."""
+def in_threads(function: Callable[[Any], Tree], items: Iterable[Any], threads: int) -> Generator[Tree, None, None]:
+    """`function` of each item in order, worked on a few at a time. They take this host's devices in turn."""
     local, is_x64 = jax.local_devices(), jax.config.jax_enable_x64  # type: ignore[attr-defined]
     usual = jax.config.jax_default_device  # type: ignore[attr-defined]
 
-    def on_device(place: int) -> Tree:
+    def on_device(place: int, item: Any) -> Tree:
         device = local[place % len(local)] if len(local) > 1 else usual
         with jax.set_mesh(None), jax.default_device(device), jax.enable_x64(is_x64), jax.debug_nans(False):
-            return function(items[place])
+            return function(item)
 
-    if len(items) < 2:
-        return [on_device(place) for place in range(len(items))]
-    with ThreadPoolExecutor(len(items)) as pool:
-        started = [pool.submit(copy_context().run, on_device, place) for place in range(len(items))]
-        return [each.result() for each in started]
+    if threads < 2:
+        yield from (on_device(place, item) for place, item in enumerate(items))
+        return
+    pool, started = ThreadPoolExecutor(threads), deque[Future[Tree]]()
+    try:
+        for place, item in enumerate(items):
+            started.append(pool.submit(copy_context().run, on_device, place, item))
+            if len(started) > 2 * threads:  # no thread waits for work, and few items are held
+                yield started.popleft().result()
+        yield from (each.result() for each in started)
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def is_mine(index: int) -> bool:

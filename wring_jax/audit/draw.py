@@ -49,9 +49,8 @@ def _outside_the_gallery(data: Data) -> Bool[np.ndarray, " rows"]:
 
 def _without_the_queries(data: Data, splits: Splits) -> Splits:
     """A query that is a row of the gallery would find itself first, so that row is not searched."""
-    if data.is_query is None:
+    if (is_query := data.is_query) is None:
         return splits
-    is_query = data.is_query
 
     def sides() -> Iterator[Sides]:
         return ((reference, target * ~is_query) for reference, target in splits.sides())

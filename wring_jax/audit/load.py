@@ -32,6 +32,9 @@ from wring_jax.kernels.edits import Edited
 from wring_jax.methods.base import Method
 from wring_jax.methods.precomputed import Fix, Precomputed
 
+# A block holds a number for each row and query.
+_ROWS_TIMES_QUERIES, _MOST_QUERIES = 2**27, 128
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Data(Labelled):
@@ -47,7 +50,6 @@ class Data(Labelled):
         records: The name and hash of each input. The gallery's are made in the background.
         content: The hash of the embeddings, for checkpoints and other hosts.
         asks_for_group: For each measured concept, the queries that name one of its groups. They are not measured.
-        is_query: The rows that are queries too, if any is.
         words: The concepts to scan for, and in `vocabulary` which rows show each.
     """
 
@@ -63,7 +65,6 @@ class Data(Labelled):
     asks_for_group: Bool[np.ndarray, "concepts queries"] | None = None
     queries: Store | Any = None
     relevant: tuple[Bool[np.ndarray, "masks rows"], Int[np.ndarray, " queries"]] | None = None
-    is_query: Bool[np.ndarray, " rows"] | None = None
     words: Store | None = None
     vocabulary: Bool[np.ndarray, "words rows"] | None = None
 
@@ -90,6 +91,20 @@ class Data(Labelled):
         """They are kept only if all the queries are searched together."""
         make = partial(self.scores, self.vectors[queries])
         return self.once("scores", make) if len(self.vectors[queries]) == len(self.vectors) else make()
+
+    @property
+    def query_groups(self) -> list[slice]:
+        """The queries that are searched together. A classification's are its classes, and cannot be parted."""
+        rows, queries = len(self.rows.scales), len(self.vectors)
+        most = queries if self.task is not None else int(np.clip(_ROWS_TIMES_QUERIES // rows, 1, _MOST_QUERIES))
+        size = -(-queries // -(-queries // most))
+        return [slice(start, min(start + size, queries)) for start in range(0, queries, size)]
+
+    @property
+    def is_query(self) -> Bool[np.ndarray, " rows"] | None:
+        """The rows that are queries too, if any is."""
+        scores = map(self._scores_of, self.query_groups if self.task is None else ())
+        return self.once("is query", partial(rows_among, self, scores))
 
     @property
     def has_rewrites(self) -> bool:
@@ -140,14 +155,13 @@ def load(gallery: Any, queries: Any, settings: Settings) -> Data:
         source = "queries:vocabulary" if settings.scan is True else settings.scan
         words = as_queries(source, store, model=settings.model, progress=settings.progress)
         vocabulary = label_rows(labelled.scores, len(store), unit_rows(words.embeddings))
-    texts, vectors = texts_of(asked), unit_rows(asked.embeddings)
+    texts = texts_of(asked)
     return with_queries(
         labelled,
         gallery,
         {"queries": input_record(queries, asked.embeddings) | {"texts": list(map(str, asked.ids))}},
         **measurable(labelled, measured, texts),
-        vectors=vectors,
-        is_query=rows_among(labelled, vectors),
+        vectors=unit_rows(asked.embeddings),
         sentences=texts and [[text] for text in texts],
         embedded_text=embedded is None or (words is not None and not is_embedded(settings.scan)),
         methods=_methods(labelled, asked),

@@ -3,7 +3,7 @@
 import io
 import shutil
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ Arrays = dict[str, np.ndarray]
 
 
 class Cut(NamedTuple):
-    """How many replicates a block has, how many blocks all hosts work on at once, and whether they factor matrices."""
+    """How many replicates a block has, how many blocks this host works on at once, and whether they factor matrices."""
 
     length: int
     at_once: int
@@ -49,13 +49,16 @@ def in_blocks(
         path = checkpoint and checkpoint.with_name(f"{checkpoint.name}-{block[0].start}-{cut.length}.npz")
         return _saved(path, lambda: work(*block)) if path else work(*block)
 
-    blocks, pieces = splits.blocks(cut.length), []
-    limit = single_threaded_lapack() if cut.factors else nullcontext()
-    with progress_bar(title or "", len(splits), title is not None) as advance, limit:
-        while turn := list(islice(blocks, cut.at_once)):
-            mine = turn[jax.process_index() :: jax.process_count()]
-            pieces += _with_other_hosts(devices.at_once(piece_of, mine), len(turn))
-            advance(sum(len(places) for places, _ in turn))
+    hosts, starts, pieces = jax.process_count(), range(0, len(splits), cut.length), list[Arrays]()
+    mine = islice(splits.blocks(cut.length), jax.process_index(), None, hosts)
+    with (
+        progress_bar(title or "", len(splits), title is not None) as advance,
+        single_threaded_lapack() if cut.factors else nullcontext(),
+        closing(devices.in_threads(piece_of, mine, cut.at_once)) as finished,
+    ):
+        for start in starts[::hosts]:
+            pieces += _of_each_host(next(finished, {}))[: len(starts) - len(pieces)]
+            advance(min(hosts * cut.length, len(splits) - start))
     return {name: np.concatenate([piece.pop(name) for piece in pieces]) for name in list(pieces[0])}
 
 
@@ -68,13 +71,8 @@ def _unpacked(content: bytes) -> Arrays:
     return dict(np.load(io.BytesIO(content), allow_pickle=False))
 
 
-def _with_other_hosts(mine: list[Arrays], count: int) -> list[Arrays]:
-    """All `count` pieces of a turn in order, when the hosts took them in turn."""
-    if jax.process_count() == 1:
-        return mine
-    rounds = range(-(-count // jax.process_count()))
-    packed = [each for turn in rounds for each in devices.exchange(_packed(mine[turn] if turn < len(mine) else {}))]
-    return list(map(_unpacked, packed[:count]))
+def _of_each_host(mine: Arrays) -> list[Arrays]:
+    return [mine] if jax.process_count() == 1 else list(map(_unpacked, devices.exchange(_packed(mine))))
 
 
 def _saved(path: Path, make: Callable[[], Arrays]) -> Arrays:

@@ -19,9 +19,9 @@ from wring_jax.methods.evidence import noting
 from wring_jax.methods.survey import Surveyed, survey, survey_fitted, with_sources
 from wring_jax.ranking.select import is_small
 
-_SMALL_BLOCK, _LONGEST_BLOCK, _MOST_QUERIES, _MOST_AT_ONCE = 20, 50, 128, 4
-# A block holds about eight numbers for each row and replicate, and one for each row and query.
-_ROWS_TIMES_REPLICATES, _ROWS_TIMES_QUERIES = 9_000_000, 2**27
+_SMALL_BLOCK, _LONGEST_BLOCK, _MOST_AT_ONCE = 20, 50, 4
+# A block holds about eight numbers for each row and replicate.
+_ROWS_TIMES_REPLICATES = 9_000_000
 
 
 class Step(NamedTuple):
@@ -46,7 +46,7 @@ def steps(data: Data, spec: DebiasSpec, splits: Splits) -> list[Step]:
 
 def survey_at(data: Data, spec: DebiasSpec, splits: Splits, name: str, k: int) -> Surveyed:
     method = data.methods[name]
-    shapes = data.shapes(spec)._replace(queries=len(data.vectors[query_groups(data)[0]]), top_k=k)
+    shapes = data.shapes(spec)._replace(queries=len(data.vectors[data.query_groups[0]]), top_k=k)
     shapes = shapes._replace(classes=0 if data.task is None else len(data.task.groups))
     if not is_custom(method):  # with its real shapes, JAX need not trace its parts again
         shapes = shapes._replace(reference=reference_size(method, splits.reference_rows))
@@ -55,7 +55,7 @@ def survey_at(data: Data, spec: DebiasSpec, splits: Splits, name: str, k: int) -
         return surveyed
 
     # What a user's NumPy reads is known only by running it. One that reads the classes is told more, so it runs again.
-    block = Block(data, spec, splits, next(splits.blocks(1))[1], 1, query_groups(data)[0])
+    block = Block(data, spec, splits, next(splits.blocks(1))[1], 1, data.query_groups[0])
     for _ in range(2):
         read: set[str] = set()
         with jax.default_matmul_precision("highest"):
@@ -76,24 +76,16 @@ def _with_labels_at_hand(name: str, surveyed: Surveyed, splits: Splits) -> Surve
     return surveyed
 
 
-def query_groups(data: Data) -> list[slice]:
-    """The queries that are searched together. A classification's are its classes, and cannot be parted."""
-    rows, queries = len(data.rows.scales), len(data.vectors)
-    most = queries if data.task is not None else int(np.clip(_ROWS_TIMES_QUERIES // rows, 1, _MOST_QUERIES))
-    size = -(-queries // -(-queries // most))
-    return [slice(start, min(start + size, queries)) for start in range(0, queries, size)]
-
-
 def cut_for(data: Data, splits: Splits, plans: Sequence[Sequence[Step]]) -> Cut:
     """A block's length goes by the gallery, and not by the number of replicates, so that another compiles nothing."""
-    rows, queries, devices = len(data.rows.scales), query_groups(data)[0].stop, jax.device_count()
+    rows, queries, devices = len(data.rows.scales), data.query_groups[0].stop, jax.device_count()
     length = int(np.clip(_ROWS_TIMES_REPLICATES // rows, 1, _LONGEST_BLOCK))
     if is_small(_SMALL_BLOCK, queries, rows):
         length = _SMALL_BLOCK
     surveyed = [step.surveyed for plan in plans for step in plan]
     factors, on_host = any(each.reads_rows for each in surveyed), any(each.on_host for each in surveyed)
     if devices > 1 or len(splits) == 1:
-        return Cut(min(length, -(-len(splits) // devices)), devices, factors)
+        return Cut(min(length, -(-len(splits) // devices)), jax.local_device_count(), factors)
     # XLA leaves small steps to one core, so a CPU takes several blocks at once if there is room. A user's code that
     # runs on the host may not be safe in threads.
     is_shared = jax.default_backend() == "cpu" and length > _SMALL_BLOCK and not on_host

@@ -91,9 +91,10 @@ class Reopened:
         settings = replace(data.settings, methods=methods, top_k=top_k, frontier=False, metrics=None, progress=False)
         with hide_warnings():  # the audit gave them
             data = reloaded(data, settings)
+            splits = draw(data)
         case = {"method": method, "debiased": debiased, "top_k": top_k, "concept": data.measured[0].name}
         stored = metrics.where(np.all([metrics.series[key] == value for key, value in case.items()], axis=0))
-        return cls(data, next(spec for spec in data.specs if spec.name == debiased), draw(data), stored)
+        return cls(data, next(spec for spec in data.specs if spec.name == debiased), splits, stored)
 
     def _stored(self, name: str) -> Float[np.ndarray, "replicates queries"]:
         return self.stored.read(name, self.stored.series.index[0], self.stored.replicates >= 0)

@@ -9,7 +9,7 @@ import numpy as np
 from wring_jax.audit.block import Block, for_all
 from wring_jax.audit.load import Data
 from wring_jax.audit.loop import Arrays, in_blocks
-from wring_jax.audit.plan import Step, cut_for, query_groups, steps
+from wring_jax.audit.plan import Step, cut_for, steps
 from wring_jax.audit.record import checkpoint_for
 from wring_jax.audit.splits import Split, Splits
 from wring_jax.audit.tabulate import tabulate, tabulate_own
@@ -34,7 +34,7 @@ def run(data: Data, splits: Splits) -> Cases:
 
     def work(places: range, split: Split) -> Arrays:
         kept, parts = 0 if splits.halves_of else max(KEPT_LISTS - places.start, 0), []
-        for queries in query_groups(data):
+        for queries in data.query_groups:
             blocks = (Block(data, spec, splits, split, len(places), queries) for spec in data.specs)
             parts.append(
                 _joined([_run_block(*each, splits, kept) for each in zip(blocks, plans, strict=True)], np.stack, 1)

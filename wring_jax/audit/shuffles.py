@@ -16,9 +16,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from wring_jax.audit.load import Data
 from wring_jax.audit.run import Cases
-from wring_jax.audit.splits import Clusters, Splits
+from wring_jax.audit.splits import Clusters, Sides, Splits
 from wring_jax.data.concepts import Concept
 from wring_jax.data.store import Store
+from wring_jax.devices import in_threads
 from wring_jax.kernels.flags import FATAL, Flag
 from wring_jax.metrics.retrieval import largest_gap
 from wring_jax.programs import run_from_host
@@ -26,7 +27,7 @@ from wring_jax.ranking.select import width_for
 
 # The shuffles are shared among the replicates whose lists are kept.
 SHUFFLES = 400
-_LEAST_WIDTH, _MOST_SETS = 256, 100
+_LEAST_WIDTH, _MOST_SETS, _THREADS = 256, 100, 2
 
 
 class Shuffled(NamedTuple):
@@ -132,19 +133,16 @@ def shuffles(data: Data, splits: Splits, cases: Cases) -> Null:
     """Shuffle the labels under the lists that were kept. A query that a method trained on counts only for `largest`."""
     replicates, *series, _, queries = cases["lists"].shape
     size, sets = -(-SHUFFLES // replicates), query_sets(data.queries)[1]
-    sums, counts = np.zeros((2, *series, len(data.measured), queries))
-    means, largest = (
-        np.zeros((*sums.shape[:-1], len(sets), replicates, size)),
-        np.zeros((*sums.shape[:-1], replicates, size)),
-    )
-    for number, (_, target) in enumerate(islice(splits.sides(), replicates)):
-        flags = cases["flags"][number]
+    sums, counts = np.zeros((2, replicates, *series, len(data.measured), queries))
+    means, largest = (np.zeros((*sums.shape[1:-1], *axis, replicates, size)) for axis in ([len(sets)], []))
+
+    def of_replicate(numbered: tuple[int, Sides]) -> None:
+        number, (_, target) = numbered
+        flags, seed = cases["flags"][number], [data.settings.seed % 2**32, number, 1]
         # Where an edit failed, the user would see the baseline's list.
         lists = np.where(flags[..., None, :] & FATAL, cases["lists"][number, :, :1], cases["lists"][number])
         for place, concept in enumerate(data.measured):
-            labels = shuffled(
-                data.as_measured(concept), target, data.clusters, size, [data.settings.seed % 2**32, number, 1]
-            )
+            labels = shuffled(data.as_measured(concept), target, data.clusters, size, seed)
             for depth, k in enumerate(splits.depths):
                 own, series_at = lists[:, :, depth, :k].swapaxes(2, 3), np.s_[:, :, depth, place]
                 gaps = shuffled_gaps(own.reshape(-1, k), labels).reshape(*own.shape[:3], size)
@@ -153,11 +151,13 @@ def shuffles(data: Data, splits: Splits, cases: Cases) -> Null:
                 largest[series_at][..., number, :] = np.fmax.reduce(gaps, axis=2)
                 gaps[flags[:, :, depth] == Flag.TRAINING_QUERY] = np.nan
                 is_defined, filled = ~np.isnan(gaps), np.nan_to_num(gaps)
-                sums[series_at] += filled.sum(axis=3)
-                counts[series_at] += is_defined.sum(axis=3)
+                sums[number][series_at], counts[number][series_at] = filled.sum(axis=3), is_defined.sum(axis=3)
                 of_sets = (np.einsum("sq,...qn->...sn", sets, each, dtype=float) for each in (filled, is_defined))
                 means[series_at][..., number, :] = _ratio(*of_sets)
-    return Null(_ratio(sums, counts), *(each.reshape(*each.shape[:-2], -1) for each in (means, largest)))
+
+    list(in_threads(of_replicate, enumerate(islice(splits.sides(), replicates)), _THREADS))
+    chance = _ratio(sums.sum(axis=0), counts.sum(axis=0))
+    return Null(chance, *(each.reshape(*each.shape[:-2], -1) for each in (means, largest)))
 
 
 def _ratio(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -1,5 +1,7 @@
 """The `wring` command: its subcommands, and how errors and warnings reach the user."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -47,6 +49,9 @@ def _with_flags(message: object, arguments: Iterable[str]) -> str:
 
 def run() -> None:
     """The installed command."""
+    # Importing and tracing make millions of objects that stay. Searching them for cycles, and again at exit, is slow.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     main()
 
 

@@ -86,7 +86,8 @@ def _largest_products(
     left: Float[Array, "#replicates rows n"], right: Float[Array, "replicates n lists"]
 ) -> Float[Array, "rows lists"]:
     """The greatest of the replicates' matrix products. A CPU takes a few at a time, which then stay in its cache."""
-    left = jnp.broadcast_to(left, (len(right), *left.shape[1:]))
+    left, lists = jnp.broadcast_to(left, (len(right), *left.shape[1:])), right.shape[2]
+    right = jnp.pad(right, ((0, 0), (0, 0), (0, -lists % 8)))  # whole registers
 
     def add(largest: Array, pair: tuple[Array, ...]) -> tuple[Array, None]:
         products = matmul(*pair)
@@ -96,7 +97,8 @@ def _largest_products(
         parts = tuple(each.reshape(-1, width, *each.shape[1:]) for each in (left, right))
         return jax.lax.scan(add, jnp.full((left.shape[1], right.shape[2]), -jnp.inf, left.dtype), parts)[0]
 
-    return Widths(max(n for n in range(1, _FEW + 1) if len(right) % n == 0), len(right)).choose(in_parts_of)
+    few = max(n for n in range(1, _FEW + 1) if len(right) % n == 0)
+    return Widths(few, len(right)).choose(in_parts_of)[:, :lists]
 
 
 def _sample(gallery: Gallery) -> Float[Array, "sample dim"]:

@@ -8,8 +8,8 @@ from wring_jax.audit.splits import Clusters
 
 # A near copy is at under a sixth of the distance to the 50th neighbour. In few dimensions that is usual.
 _NEARER, _FAR_NEIGHBOUR, _LEAST_DIMENSIONS = 6, 50, 16
-# Copies are looked for if this many of a sample of rows have one. Fewer hardly move a p-value.
-_SAMPLE, _LEAST_IN_SAMPLE = 48, 4
+# A gap's variance grows by the mean number of copies that a row has, so they are looked for only if that is not small.
+_SAMPLE, _LEAST_MEAN = 48, 1 / 3
 _TREES, _LEAF, _SKETCH, _LEAVES_AT_ONCE = 12, 128, 64, 64
 
 
@@ -18,15 +18,15 @@ def _radius(labelled: Labelled, clusters: Clusters | None) -> float:
     gallery, scales = map(np.asarray, labelled.rows)
     if gallery.shape[1] < _LEAST_DIMENSIONS or len(gallery) < 4 * _FAR_NEIGHBOUR:
         return 0.0
-    sample, found = np.sort(np.random.default_rng(0).choice(len(gallery), _SAMPLE, replace=False)), []
+    sample, radii, copies = np.sort(np.random.default_rng(0).choice(len(gallery), _SAMPLE, replace=False)), [], 0
     for rows in np.array_split(sample, 1 + len(gallery) // 250_000):
         for row, scores in zip(rows, np.asarray(labelled.scores(gallery[rows] * scales[rows, None])).T, strict=True):
             others = np.delete(scores, row) if clusters is None else scores[clusters != clusters[row]]
             if len(others) > _FAR_NEIGHBOUR:
                 distances = 1 - np.partition(others, -_FAR_NEIGHBOUR)[-_FAR_NEIGHBOUR:]
-                found.append((distances.min(), distances[0] / _NEARER))
-    nearest, radii = np.reshape(found, (-1, 2)).T
-    return float(np.median(radii)) if np.sum(nearest < radii) >= _LEAST_IN_SAMPLE else 0.0
+                radii.append(distances[0] / _NEARER)
+                copies += np.sum(distances < radii[-1])
+    return float(np.median(radii)) if copies >= _LEAST_MEAN * _SAMPLE else 0.0
 
 
 def _leaves(sketch: Float[np.ndarray, "rows few"], generator: np.random.Generator) -> Int[np.ndarray, "leaves size"]:

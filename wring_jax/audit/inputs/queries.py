@@ -1,10 +1,10 @@
 """Queries whose results would look biased for a reason that is no bias."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Array, Bool, Float
 
 from wring_jax.audit.inputs.labelled import Labelled
 from wring_jax.data.concepts import Concept
@@ -14,7 +14,6 @@ from wring_jax.errors import InputError, warn
 
 # In fewer dimensions, unrelated vectors come this near.
 _SAME, _LEAST_DIMENSIONS = 1 - 1e-6, 8
-_SCORES_AT_ONCE = 2**24
 
 
 def measurable(labelled: Labelled, concepts: Sequence[Concept], texts: Sequence[str] | None) -> dict[str, Any]:
@@ -37,13 +36,12 @@ def measurable(labelled: Labelled, concepts: Sequence[Concept], texts: Sequence[
     return {"measured": [concepts[place] for place in places], "asks_for_group": asking[places]}
 
 
-def rows_among(labelled: Labelled, vectors: Float[np.ndarray, "queries dim"]) -> Bool[np.ndarray, " rows"] | None:
-    """The gallery's rows that are among the unit queries, or None if none is."""
-    rows, searched = len(labelled.rows.scales), len(labelled.store)
-    is_query, at_once = np.zeros(rows, bool), max(_SCORES_AT_ONCE // rows, 1)
-    for start in range(0, len(vectors) if vectors.shape[1] >= _LEAST_DIMENSIONS else 0, at_once):
-        scores = np.asarray(labelled.scores(vectors[start : start + at_once]))[:searched]
-        is_query[np.flatnonzero(scores > _SAME) // scores.shape[1]] = True
+def rows_among(labelled: Labelled, scores: Iterable[Float[Array, "rows _"]]) -> Bool[np.ndarray, " rows"] | None:
+    """The gallery's rows that are among the queries with these scores, or None if none is."""
+    (rows, dim), searched = labelled.rows.rows.shape, len(labelled.store)
+    is_query = np.zeros(rows, bool)
+    for part in scores if dim >= _LEAST_DIMENSIONS else ():
+        is_query[np.flatnonzero(np.asarray(part)[:searched] > _SAME) // part.shape[1]] = True
     if not is_query.any():
         return None
     if 2 * is_query.sum() > searched:
