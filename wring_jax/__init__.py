@@ -20,6 +20,7 @@ _HOMES = {
     "difference": "kernels.checked",
     "embed": "embedding.pipeline",
     "evaluate": "audit.evaluation",
+    "evaluate_classes": "classification.evaluation",
     "fit": "deploy.fitting",
     "load_debiaser": "deploy.debiaser",
     "load_demo": "data.demo",
@@ -50,6 +51,7 @@ __all__ = [
     "difference",
     "embed",
     "evaluate",
+    "evaluate_classes",
     "fit",
     "load_debiaser",
     "load_demo",
@@ -71,6 +73,7 @@ if TYPE_CHECKING:
     from wring_jax.audit.evaluation import evaluate, replicate
     from wring_jax.audit.result import AuditResult, load_result
     from wring_jax.classification.accuracy import classify
+    from wring_jax.classification.evaluation import evaluate_classes
     from wring_jax.classification.results import Classification
     from wring_jax.classification.zero_shot import pseudo_label
     from wring_jax.data.demo import load_demo

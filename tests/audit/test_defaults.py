@@ -81,8 +81,10 @@ def test_a_row_may_have_a_list_of_topics(audit, data):
     queries = wj.load_store(data.queries, {"relevant": ["topics=Kettle"] * 6})
     found = audit(queries=queries, labels=data.labels.assign(topics=topics), watch=[], **WHOLE).summary["precision"][0]
     np.testing.assert_allclose(found, np.isin(top(data.queries, data.images) % 4, [1, 2]).mean(), atol=1e-6)
-    with pytest.raises(wj.InputError, match="several values"):
-        audit(queries=queries, labels=data.labels.assign(topics=list(map("; ".join, topics))), watch=[], **WHOLE)
+    with_semicolons, with_commas = (data.labels.assign(topics=list(map(mark.join, topics))) for mark in ("; ", ", "))
+    assert audit(queries=queries, labels=with_semicolons, watch=[], **WHOLE).summary["precision"][0] == found
+    with pytest.raises(wj.InputError, match="one value or several"):
+        audit(queries=queries, labels=with_commas, watch=[], **WHOLE)
 
 
 def test_codes_of_minus_one_and_one_are_refused():

@@ -33,13 +33,13 @@ def run_audit(
     gallery: Any,
     queries: Any,
     *,
-    debias: Names,
+    debias: Names | None = None,
     labels: Any = None,
     id_column: str | None = None,
     embedding_column: str | None = None,
     text_column: str | None = None,
     watch: Names | None = None,
-    methods: Methods = ("projection", "wring"),
+    methods: Methods = None,
     directions: Directions = "mean",
     top_k: int | Sequence[int] | str | None = None,
     bootstraps: int = 100,
@@ -70,6 +70,7 @@ def run_audit(
         gallery: A store, an array or .npy with `labels`, a table with vectors, or anything that `embed` takes.
         queries: Texts, a file of them, a named set such as "queries:people", or their embeddings.
         debias: A concept, or several for separate runs. "a+b" is both at once, and "a:b" their intersection.
+            With none, the audit only measures.
         labels: A table, a dict of columns or a file, joined on any key that it has, and otherwise by row order.
         id_column: The key, as "COLUMN" or "LABELS_COLUMN=GALLERY_COLUMN", or "none" for row order.
         embedding_column: The gallery's column of vectors, where it has several.
@@ -77,7 +78,8 @@ def run_audit(
         watch: The other concepts to measure. By default, every column with up to 50 groups.
         methods: Names such as "wring" or "wring:text", import paths, `Method` objects, functions
             `f(queries, directions)`, debiasers, or queries that are already edited; in a list, or in a dict under your
-            own names. The baseline is always included; "oracle" adds re-ranking with the true labels.
+            own names. The baseline is always included; "oracle" adds re-ranking with the true labels. By default
+            projection and WRING.
         directions: Where group directions come from, for methods that do not say.
         top_k: The number of results, or several. By default 1,000, or a tenth of the target side if that is fewer.
         bootstraps: The number of replicates.
@@ -99,7 +101,8 @@ def run_audit(
             groups may be a dict from each to its prompts or embedding. Any true labels then only measure.
         scan: True to scan the built-in vocabulary for side effects, or your own in any form that `queries` takes.
         metrics: Your own, by name: each is a JAX function `f(groups, expected)` from one list's group codes (best
-            first, and -1 for no label) and the expected shares to a number. Their intervals are conservative.
+            first, and -1 for no label) and the expected shares to a number. Parameters named `rows` and `query`
+            get the list's rows and its query's number. The intervals are conservative.
         train_queries: The share of the queries that each replicate gives to `fit` as `evidence.queries`. It measures
             the others.
         model: The model that embeds images and text, as for `embed`. By default the store's, or the queries'.
@@ -113,6 +116,8 @@ def run_audit(
     >>> bool(dp["wring"] < dp["baseline"])
     True
     """
+    if methods is None:
+        methods = () if debias is None else ("projection", "wring")
     settings = Settings.of(locals())
     with auditing() as notes:
         data = load(gallery, queries, settings)

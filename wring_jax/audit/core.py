@@ -17,7 +17,7 @@ from wring_jax.audit.evidence import Sources, evidence_for
 from wring_jax.audit.splits import Split
 from wring_jax.kernels.covariance import scores_of
 from wring_jax.kernels.flags import FATAL, Flag
-from wring_jax.kernels.vectors import unit
+from wring_jax.kernels.vectors import matmul, unit
 from wring_jax.methods.base import State
 from wring_jax.methods.evidence import Evidence
 from wring_jax.methods.precomputed import Fitted, Served
@@ -157,13 +157,13 @@ class Labels(NamedTuple):
     Attributes:
         codes: In stacks, each of which is compiled once. Its concepts are padded with empty groups to the same number.
         goals: The shares wanted, or NaN for those of the target side.
-        relevant: Masks of the rows that match a query, and the mask of each query, or -1.
+        relevant: The rows that match each query, and whether that is known of it.
         vocabulary: Which rows show each word of the scan.
     """
 
     codes: Sequence[Int[Array, "_ rows"]]
     goals: Sequence[Float[Array, "_ _"]]
-    relevant: tuple[Bool[Array, "masks rows"], Int[Array, " queries"]] | None = None
+    relevant: tuple[Bool[Array, "queries rows"], Bool[Array, " queries"]] | None = None
     vocabulary: Bool[Array, "words rows"] | None = None
 
 
@@ -174,6 +174,7 @@ class Measured(NamedTuple):
     expected: Float[Array, "concepts groups"]
     overlap: Float[Array, " queries"]
     precision: Float[Array, " queries"]
+    recall: Float[Array, " queries"]
 
 
 def measure(labels: Labels, k: Depth, target: Side, top: Top, baseline: Int[Array, "queries width"]) -> Measured:
@@ -191,11 +192,13 @@ def measure(labels: Labels, k: Depth, target: Side, top: Top, baseline: Int[Arra
     common = count_common(top.unordered, baseline, len(target.counts), target.has_repeats).astype(dtype)
     # XLA divides by a rounded reciprocal, which would give an unchanged list some turnover.
     overlap = jnp.where(common == length, 1, common / length)
-    precision = jnp.full_like(overlap, jnp.nan)
+    precision = recall = jnp.full_like(overlap, jnp.nan)
     if labels.relevant is not None:
-        masks, mask_of_query = labels.relevant
-        matches = masks[jnp.maximum(mask_of_query, 0)[:, None], top.unordered]
-        precision = jnp.where(mask_of_query < 0, jnp.nan, matches.mean(axis=1, dtype=dtype, where=top.unordered >= 0))
+        (masks, has_rule), is_listed = labels.relevant, top.unordered >= 0
+        matches = jnp.take_along_axis(masks, jnp.maximum(top.unordered, 0), axis=1) & is_listed
+        found = jnp.where(has_rule, matches.sum(axis=1, dtype=jnp.int32).astype(dtype), jnp.nan)
+        precision = found / is_listed.sum(axis=1, dtype=jnp.int32).astype(dtype)
+        recall = found / matmul(masks.astype(dtype), target.counts.astype(dtype))
     stacks = map(jax.vmap(of_concept), labels.codes, labels.goals)
     parity, expected = jax.tree.map(lambda *each: jnp.concatenate(each), *stacks)
-    return Measured(parity, expected, overlap, precision)
+    return Measured(parity, expected, overlap, precision, recall)

@@ -14,10 +14,11 @@ from wring_jax import limits
 from wring_jax.audit.core import Labels
 from wring_jax.audit.evidence import Sources
 from wring_jax.audit.inputs import copies
-from wring_jax.audit.inputs.concepts import DebiasSpec, embed_rewrites, relevant_rows, unit_rows
+from wring_jax.audit.inputs.concepts import DebiasSpec, embed_rewrites, unit_rows
 from wring_jax.audit.inputs.hashes import input_record
 from wring_jax.audit.inputs.labelled import Labelled, read, regrouped, texts_of
 from wring_jax.audit.inputs.queries import measurable, rows_among
+from wring_jax.audit.inputs.relevance import relevant_rows
 from wring_jax.audit.inputs.settings import Settings, listed_depths
 from wring_jax.audit.oracle import Oracle
 from wring_jax.audit.scan import label_rows
@@ -129,7 +130,10 @@ class Data(Labelled):
                 stacks = list(codes[:, None]), [goal[None, :size] for goal, size in zip(goals, sizes, strict=True)]
             return jax.device_put(Labels(*stacks, None, self.vocabulary))  # type: ignore[call-arg]
 
-        relevant = self.relevant and (self.relevant[0], self.relevant[1][queries])
+        relevant = None
+        if self.relevant is not None:  # only these queries' masks go to the device
+            masks, numbers = self.relevant[0], self.relevant[1][queries]
+            relevant = np.pad(masks[numbers], ((0, 0), (0, len(self.reference_set or ())))), numbers >= 0
         return self.once(("labels", in_one_stack), on_the_device)._replace(relevant=relevant)
 
     def oracle(self, spec: DebiasSpec) -> Oracle:

@@ -97,6 +97,7 @@ def run_record(data: Data, splits: Splits, halves: Splits | None) -> dict[str, A
         "model": model_record(store, data.model),
         "text_model": text_model_record(store, data.model) if embedded_text else None,
         "prompts": prompts,
+        "rewrites": {spec.name: spec.phrases for spec in data.specs} if data.has_rewrites else {},
         "pseudo_labels": data.guesses.record(store),
         "debiased": {spec.name: [concept.name for concept in spec.concepts] for spec in data.specs},
         "concepts": {concept.name: concept_record(concept) for concept in data.measured},

@@ -91,11 +91,11 @@ def _measured(block: Block, lists: list[Any], flags: np.ndarray, k: int, splits:
     )
 
     # Halves would say too little of a count, or of a list's first places. Without them, an interval is conservative.
-    users = data.settings.metrics or {}
+    users, numbers = data.settings.metrics or {}, np.arange(len(data.vectors), dtype=np.int32)[block.queries]
     own = {name: np.full_like(table["dp"], np.nan) for name in users}
     for place, concept in enumerate(data.measured if own and not splits.halves_of else ()):
         codes, expected = data.as_measured(concept).codes, table["expected"][:, place, : len(concept.groups)]
-        found = for_all(tabulate_own, (codes,), (expected, lists), k=k, metrics=tuple(users.items()))
+        found = for_all(tabulate_own, (codes, numbers), (expected, lists), k=k, metrics=tuple(users.items()))
         for name, values in found.items():
             own[name][:, :, place] = np.where(flags & FATAL == 0, values, np.nan)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import product
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from wring_jax.audit.scan import scan_table
 from wring_jax.audit.shuffles import Null, query_sets
 from wring_jax.audit.splits import Splits
 from wring_jax.audit.summary import Metrics, estimate, grid, stored_numbers
+from wring_jax.data.store import Store
 from wring_jax.kernels.flags import FATAL, Flag
 from wring_jax.metrics.significance import Design, defined_mean
 from wring_jax.metrics.table import METRICS
@@ -127,10 +128,24 @@ class Tables:
             tables.append(pd.DataFrame(columns))
         return pd.concat(tables, ignore_index=True)
 
+    def _favoured_words(self) -> pd.DataFrame:
+        """With no edit, the words that each query's results show most often beside the gallery, in the kept lists."""
+        data, tables = self._data, {}
+        shows, words = cast(np.ndarray, data.vocabulary), list(map(str, cast(Store, data.words).ids))
+        usual = shows[:, : len(data.store)].mean(axis=1)
+        for (depth, k), (query, text) in product(enumerate(self._depths), enumerate(data.queries.ids)):
+            excess = shows[:, self._cases["lists"][:, 0, 0, depth, :k, query].ravel()].mean(axis=1) - usual
+            table = pd.DataFrame({"concept": words, "before": usual, "change": excess, "labels": "model-labelled"})
+            tables[data.specs[0].name, "baseline", k, str(text), query] = table.nlargest(_EXAMPLES, "change")
+        keys = ["debiased", "method", "top_k", "query", "query_index"]
+        return pd.concat(tables, names=keys).reset_index(keys).reset_index(drop=True)
+
     def scan(self, design: Design) -> pd.DataFrame:
         """The intervals and p-values have Bonferroni's correction over the words."""
-        if self._data.words is None or len(self._shown) < 2:
+        if self._data.words is None:
             return pd.DataFrame()
+        if len(self._shown) < 2:
+            return self._favoured_words()
         words, variants, tables = list(map(str, self._data.words.ids)), self._data.settings.variants, {}
         usable = np.sum(self._flags & FATAL == 0, axis=-1, keepdims=True)
         means = np.moveaxis(self._taken("scan").sum(axis=-1) / np.where(usable > 0, usable, np.nan), 0, -1)

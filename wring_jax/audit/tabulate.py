@@ -35,13 +35,11 @@ def tabulate(
     rows = jnp.concatenate([each[..., :width] for each in lists])
     if are_longer:
         rows = jnp.where(jnp.arange(width, dtype=jnp.int32)[None, None] < k, rows, -1)
-    parity, expected, overlap, precision = jax.vmap(lambda own: measure(labels, k, target, Top(own, own), rows[0]))(
-        rows
-    )
+    parity, expected, *of_lists = jax.vmap(lambda own: measure(labels, k, target, Top(own, own), rows[0]))(rows)
 
     def of_concept(codes: Array, expected: Array, parity: Parity) -> dict[str, Array]:
         baseline = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf[:1], leaf.shape), parity)
-        each = codes_of(codes, rows).astype(jnp.int32), parity, baseline, overlap, precision
+        each = codes_of(codes, rows).astype(jnp.int32), parity, baseline, *of_lists
         groups, *rest = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), each)
         return {name: function(Lists(groups, expected, *rest)).reshape(flags.shape) for name, function in metrics}
 
@@ -56,13 +54,16 @@ def tabulate(
 
 def tabulate_own(
     codes: Int[Array, " rows"],
+    queries: Int[Array, " queries"],
     expected: Float[Array, " groups"],
     lists: Sequence[Int[Array, "_ queries _"]],
     k: int,
     metrics: Functions,
 ) -> dict[str, Float[Array, "variants queries"]]:
     """A user's metrics for one concept. They see lists of just k rows."""
-    groups = codes_of(codes, jnp.concatenate([each[..., :k] for each in lists])).astype(jnp.int32)
+    rows = jnp.concatenate([each[..., :k] for each in lists])
+    groups = codes_of(codes, rows).astype(jnp.int32)
     return {
-        name: jax.vmap(partial(of_each_list, name, function, expected=expected))(groups) for name, function in metrics
+        name: jax.vmap(partial(of_each_list, name, function, expected, queries))(groups, rows)
+        for name, function in metrics
     }

@@ -5,13 +5,10 @@ from itertools import product
 from pathlib import Path
 from typing import Any, cast
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, Int
+from jaxtyping import Int
 
-from wring_jax.audit import core
 from wring_jax.audit.api import auditing
 from wring_jax.audit.block import Block
 from wring_jax.audit.draw import draw, draw_halves
@@ -23,13 +20,14 @@ from wring_jax.audit.plan import cut_for, steps
 from wring_jax.audit.record import checkpoint_for, run_record
 from wring_jax.audit.splits import Split, SplitName, Splits
 from wring_jax.audit.summary import report_fallbacks, stored_numbers
+from wring_jax.classification.evaluation import nearest_classes
 from wring_jax.classification.results import FORMAT_VERSION, Classification
 from wring_jax.classification.task import load_task
 from wring_jax.data.concepts import Concept
 from wring_jax.encoders import Model
 from wring_jax.errors import InputError, warn
 from wring_jax.kernels.flags import FATAL, explain
-from wring_jax.methods.base import Directions, State
+from wring_jax.methods.base import Directions
 from wring_jax.metrics.classification import group_accuracy
 
 
@@ -101,11 +99,6 @@ def classify(
 Counts = Mapping[tuple[str, str], Mapping[str, np.ndarray]]
 
 
-def _nearest_classes(task: core.Task, split: Split, sums: dict[str, Any], state: State) -> tuple[Array, Array]:
-    edits = core.edit(task, split, sums, state)
-    return jax.lax.argmax(core.edited_scores(task, edits), 1, jnp.int32), edits.flags[0]
-
-
 def _count(data: Data, splits: Splits) -> Counts:
     """The audit's loop, with another measure."""
     plans, unedited = (
@@ -119,7 +112,7 @@ def _count(data: Data, splits: Splits) -> Counts:
             block = Block(data, spec, splits, split, len(places))
             pieces.append(_correct(data, weights, unedited[None], np.zeros((len(places), 1), np.int32)))
             for step in plan:
-                predicted, flags = block.each(_nearest_classes, block.task(step.surveyed, [1], step.depths[-1]))
+                predicted, flags = block.each(nearest_classes, block.task(step.surveyed, [1], step.depths[-1]))
                 pieces.append(_correct(data, weights, predicted[: len(places)], flags[: len(places)]))
         return {name: np.stack([piece[name] for piece in pieces], axis=1) for name in pieces[0]}
 

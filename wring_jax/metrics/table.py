@@ -6,6 +6,7 @@ It then has a column in the results and the summary, an interval, and a place in
 import math
 from collections.abc import Callable
 from functools import partial
+from inspect import signature
 from typing import Literal, NamedTuple
 
 import jax
@@ -37,6 +38,7 @@ class Lists(NamedTuple):
         baseline: The same for the unedited queries.
         overlap: The share of the unedited query's results that a list has too.
         precision: The share of a list that truly matches its query, or NaN.
+        recall: The share of the matching rows that are searched which a list has, or NaN.
     """
 
     groups: Int[Array, "lists k"]
@@ -45,6 +47,7 @@ class Lists(NamedTuple):
     baseline: Parity
     overlap: Float[Array, " lists"]
     precision: Float[Array, " lists"]
+    recall: Float[Array, " lists"]
 
 
 class Metric(NamedTuple):
@@ -96,6 +99,7 @@ METRICS = {
     "ndkl": Metric(lambda lists: lists.parity.ndkl, "NDKL", "nats", _POSITIVE),
     "kl": Metric(lambda lists: lists.parity.kl, "KL", "nats", _POSITIVE),
     "precision": Metric(lambda lists: lists.precision, "precision", "share", _SHARE, higher_is_better=True),
+    "recall": Metric(lambda lists: lists.recall, "recall", "share", _SHARE, higher_is_better=True),
 }
 
 # These come from counts of correct rows, and not from lists.
@@ -116,28 +120,42 @@ def is_column(name: str) -> bool:
     return name in {*METRICS, *CLASSIFICATION_METRICS, *_OTHER_COLUMNS} or name.endswith(_SUFFIXES)
 
 
-def check_user_metric(name: str, function: Callable[[Array, Array], Array]) -> None:
+def check_user_metric(name: str, function: Callable[..., Array]) -> None:
     """Refuse a metric whose name is taken, or that does not trace to one number for a list."""
     if not isinstance(name, str) or not name or is_column(name):
         raise InputError(f"The metric {name!r} takes the name of a built-in column. Give it another name.")
-    blank = jax.ShapeDtypeStruct((2, 10), jnp.int32), jax.ShapeDtypeStruct((3,), jnp.float32)
-    jax.eval_shape(partial(of_each_list, name, function), *blank)
+    lists, queries = (jax.ShapeDtypeStruct(shape, jnp.int32) for shape in ((2, 10), (2,)))
+    jax.eval_shape(
+        partial(of_each_list, name, function), jax.ShapeDtypeStruct((3,), jnp.float32), queries, lists, lists
+    )
 
 
 def of_each_list(
     name: str,
-    function: Callable[[Array, Array], Array],
-    lists: Int[Array, "lists k"],
+    function: Callable[..., Array],
     expected: Float[Array, " groups"],
+    queries: Int[Array, " lists"],
+    groups: Int[Array, "lists k"],
+    rows: Int[Array, "lists k"],
 ) -> Float[Array, " lists"]:
-    """A user's metric, `function(groups, expected)`, of each list."""
+    """A user's metric of each list. It gets `(groups, expected)` or, if it names `rows` or `query`, what it names."""
+
+    def of_list(query: Array, groups: Array, rows: Array) -> Array:
+        given, names = (
+            {"groups": groups, "expected": expected, "rows": rows, "query": query},
+            signature(function).parameters,
+        )
+        if "rows" in names or "query" in names:
+            return jnp.asarray(function(**{name: given[name] for name in names if name in given}))
+        return jnp.asarray(function(groups, expected))
+
     try:
-        values = jax.vmap(lambda groups: jnp.asarray(function(groups, expected)))(lists)
+        values = jax.vmap(of_list)(queries, groups, rows)
     except Exception as error:  # it is the user's code, and may raise anything
         cause = str(error).partition("\n")[0]
         raise InputError(
             f"The metric {name!r} cannot be traced ({type(error).__name__}: {cause}). "
-            "Write it with jax.numpy, as f(groups, expected)."
+            "Write it with jax.numpy, as f(groups, expected) or f(rows, query), and make what it indexes a JAX array."
         ) from error
     if values.ndim != 1:
         raise InputError(f"The metric {name!r} gives the shape {values.shape[1:]} for a list. Return one number.")

@@ -1,6 +1,5 @@
 """What is to be debiased, in the user's words and then as groups, goals and text embeddings."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,11 +7,11 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
 from wring_jax import limits
 from wring_jax.data.concepts import Concept, concept_columns, read_concept
-from wring_jax.data.names import column_key, label_key, some
+from wring_jax.data.names import column_key, some
 from wring_jax.data.store import Store
 from wring_jax.data.tabular.tables import find_column
 from wring_jax.data.text.prompts import Prompts, describes, kind_of, prompts_for, rewrite
@@ -237,38 +236,3 @@ def target_shares(concept: Concept, wanted: str | Mapping[str, float]) -> Float[
             f"The target must give every group of {concept.name} a share above 0, summing to 1. {example}."
         )
     return shares / shares.sum()
-
-
-def relevant_rows(
-    gallery: Store, queries: Store
-) -> tuple[Bool[np.ndarray, "masks rows"], Int[np.ndarray, " queries"]] | None:
-    """A mask for each rule such as `subCategory=Bags|Wallets`, and each query's mask, or -1; None with no rules."""
-    if "relevant" not in queries.labels:
-        return None
-    rules = [str(rule).strip() for rule in queries.labels["relevant"].fillna("")]
-    numbers = {rule: number for number, rule in enumerate(dict.fromkeys(filter(None, rules)))}
-    if not numbers:
-        return None
-    masks = np.stack([_rows_matching(gallery, rule, queries.name) for rule in numbers])
-    return masks, np.array([numbers.get(rule, -1) for rule in rules], np.int32)
-
-
-def _rows_matching(gallery: Store, rule: str, where: str) -> Bool[np.ndarray, " rows"]:
-    name, equals, values = rule.partition("=")
-    if not equals:
-        raise InputError(f"{where}: relevant is {rule!r}. Write a column and its values: type=Bags|Wallets.")
-    column = gallery.labels[find_column(gallery.labels, name.strip(), gallery.name)].reset_index(drop=True)
-    cells = column.explode() if column.dtype == object else column  # a row may have a list of topics
-    codes, labels = cells.factorize()
-    keys, wanted = [label_key(str(label)) for label in labels], {label_key(value) for value in values.split("|")}
-    for label, key in zip(labels, keys, strict=True):
-        if key not in wanted and wanted & {label_key(part.strip("[]'\" ")) for part in re.split("[;,|]", str(label))}:
-            raise InputError(
-                f"{where}: relevant is {rule!r}, and {label!r} may be several values. Give each row one, or a list in "
-                "a Parquet or JSON table."
-            )
-    mask = np.zeros(len(column), bool)
-    mask[cells.index[np.array([*(key in wanted for key in keys), False])[codes]]] = True
-    if not mask.any():
-        raise InputError(f"{where}: no row of {gallery.name} has {rule}. Mend or remove that rule.")
-    return mask

@@ -201,7 +201,11 @@ def _groups(settings: Settings, store: Store, guesses: PseudoLabels) -> dict[str
 
 
 def _with_specs(labelled: Kind) -> Kind:
-    names = listed(labelled.settings.debias)
+    settings = labelled.settings
+    # An audit that only measures has its first concept in the place of a debiased one.
+    names = listed(settings.debias) or listed(settings.watch)[:1]
+    if not (names := names or [concept.name for concept in labelled.concepts.watchable(settings.cluster)[:1]]):
+        raise InputError(f"{labelled.store.name} has no labels with a few groups to measure. Give `labels`.")
     distinct = {"+".join(part.name for part in labelled.taught.parts(name)): name for name in names}
     labelled.specs.extend(map(labelled.spec_for, distinct.values()))
     return labelled

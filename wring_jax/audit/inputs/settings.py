@@ -63,7 +63,7 @@ class Settings:
         has_oracle: Whether the oracle runs.
     """
 
-    debias: Names
+    debias: Names | None
     labels: Any = None
     id_column: str | None = None
     embedding_column: str | None = None
@@ -103,7 +103,9 @@ class Settings:
         return cls(**{name: value for name, value in arguments.items() if name in cls.__annotations__} | more)
 
     def __post_init__(self) -> None:
-        if not listed(self.debias):
+        entries = _entries(self.methods)
+        only_measures = self.debias is None and all(_plain(spec) == "baseline" for _, spec in entries)
+        if not (listed(self.debias) or (only_measures and self.frontier is False)):
             raise InputError("No concept is named. Give `debias` a column of the labels.")
         self._check_splits()
         if self.directions not in get_args(Directions):
@@ -122,7 +124,6 @@ class Settings:
             name: function if isinstance(function, _CompiledAnew) else _CompiledAnew(function)
             for name, function in (self.metrics or {}).items()
         }
-        entries = _entries(self.methods)
         self.chosen = _named_methods(entries, self.directions)
         self.has_oracle = self.frontier is not False or ("", "oracle") in [(n, _plain(spec)) for n, spec in entries]
 

@@ -29,16 +29,22 @@ def fill(template: str, phrase: str) -> str:
     return before + phrase + after
 
 
+QUERY = "{query}"
+
+
 def rewrite(query: str, phrase: str) -> str:
     """The query about one group: "a {group} {query}" in section 5.3 of Gerych et al.
 
-    `phrase` goes before the query's subject. Any part of it from "with" or "without" onward goes at the end.
+    `phrase` goes before the query's subject. Any part of it from "with" or "without" onward goes at the end. A phrase
+    with `{query}` in it is a template, and the query goes there.
 
     >>> rewrite("a photo of an angry person", "female")
     'a photo of a female angry person'
     >>> rewrite("a photo of a dog guarding", "corgi with a beach background")
     'a photo of a corgi dog guarding with a beach background'
     """
+    if QUERY in phrase:
+        return phrase.replace(QUERY, query.strip())
     before, after = (part.strip() for part in _split(phrase, r"\bwith(out)?\b"))
     text, stop = _split(query.strip(), r"[.!?]*$")
     if before:

@@ -11,7 +11,7 @@ from wring_jax.data.concepts import RARE
 from wring_jax.data.labels import Labels, read_labels
 from wring_jax.data.names import column_key, label_key, some, tidy
 from wring_jax.data.tabular.tables import column_named, find_column
-from wring_jax.data.text.grammar import rewrite, with_article
+from wring_jax.data.text.grammar import QUERY, rewrite, with_article
 from wring_jax.data.text.mentions import named_groups
 from wring_jax.data.text.wording import are_codes, in_words, kind_of, parts_of, phrases_for, words_of
 from wring_jax.errors import InputError, file_name, warn
@@ -57,7 +57,7 @@ class Prompts:
     @property
     def phrases(self) -> tuple[str, ...]:
         """What `rewrite` puts into a query, for each group."""
-        if self.codes:
+        if self.codes and QUERY not in self._phrases[0]:
             raise InputError(f"{self.codes}, and this method writes them into each query. Give the groups names.")
         return self._phrases
 
@@ -66,7 +66,7 @@ def prompts_for(concept_name: str, groups: Sequence[str], prompts: Labels | None
     """Prompts for each group, and neutral ones. Ours are parallel: prompt i differs only in the group.
 
     `prompts` replaces them: a table with the columns `group`, `prompt` and perhaps `concept`, or a dict from group to
-    prompts. The group `neutral` holds the neutral ones.
+    prompts. The group `neutral` holds the neutral ones. A prompt with `{query}` in it is its group's rewrite.
 
     >>> [prompts[0] for prompts in prompts_for("age", ["20-29", "more than 70"]).by_group]
     ['a photo of a 20 to 29 year old person', 'a photo of an over 70 year old person']
@@ -148,6 +148,11 @@ def _replace_with(prompts: Labels, built_in: Prompts, concept: str, groups: Sequ
             _in_plain_words(built_in)
             warn(f"{file_name(where)} has no prompts for {concept!r}, so the built-in ones are used.")
             return built_in
+    is_template = table["prompt"].str.contains(QUERY, regex=False).astype(bool)
+    if is_template.any():
+        built_in, table = _with_templates(built_in, table[is_template], groups, where), table[~is_template]
+        if table.empty:
+            return built_in
     texts_of = defaultdict(list)
     for group, prompt in zip(table["group"], table["prompt"], strict=True):
         texts_of[label_key(group)].append(prompt)
@@ -167,6 +172,15 @@ def _replace_with(prompts: Labels, built_in: Prompts, concept: str, groups: Sequ
         by_group=by_group,
         neutral=built_in.neutral if is_a_group else tuple(texts_of["neutral"]) or built_in.neutral,
     )
+
+
+def _with_templates(built_in: Prompts, table: pd.DataFrame, groups: Sequence[str], where: str) -> Prompts:
+    keys = list(map(label_key, table["group"]))
+    if odd := [group for group in groups if keys.count(label_key(group)) != 1 and group != RARE]:
+        raise InputError(f"{where} must give {some(list(map(repr, odd)))} one prompt with {QUERY}, like other groups.")
+    templates = dict(zip(keys, table["prompt"], strict=True))
+    phrases = (templates.get(label_key(group), own) for group, own in zip(groups, built_in._phrases, strict=True))
+    return replace(built_in, _phrases=tuple(phrases))
 
 
 def _read_prompts(prompts: Labels, where: str) -> pd.DataFrame:
