@@ -1,12 +1,15 @@
 """Limits on an audit's figures."""
 
+from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import wring_jax as wj
+from benchmarks.baseline import normalised
 from tests.audit.planted import write
 from wring_jax.report.gate import Gate
 
@@ -75,24 +78,60 @@ def test_a_figure_that_leaves_out_over_a_twentieth_of_its_cases_fails(result, tm
 
 
 @pytest.mark.parametrize(
-    ("path", "value", "name"),
+    ("path", "value", "words"),
     [
-        (("inputs", "gallery", "sha256"), "0", "gallery"),
-        (("concepts", "kind", "sha256"), "0", "labels"),
-        (("inputs", "queries", "sha256"), "0", "queries"),
-        (("model", "revision"), "0", "model"),
-        (("settings", "strength"), 0.5, "strength"),
-        (("settings", "reference"), 0.5, "reference"),
+        (("inputs", "gallery", "sha256"), "0", None),
+        (("concepts", "tone", "sha256"), "0", None),
+        (("model", "revision"), "0", None),
+        (("settings", "strength"), 0.5, None),
+        (("inputs", "queries", "sha256"), "0", "its queries"),
+        (("inputs", "queries", "texts"), list("abcdef"), "its queries"),
+        (("settings", "target"), {"tone": [0.3, 0.7]}, "its target"),
+        (("settings", "split"), "paper", "its split"),
+        (("settings", "reference"), 0.5, "its reference"),
+        (("concepts", "tone", "groups"), {"dark": 700, "light": 700, "dusk": 100}, "other groups"),
+        (("concepts", "tone", "model_labelled"), True, "guesses"),
     ],
 )
-def test_a_stored_run_with_other_inputs_is_warned_of(result, tmp_path, path, value, name):
-    result.save(tmp_path)
+def test_a_stored_run_may_differ_only_in_what_is_tested(result, tmp_path, path, value, words):
     record = run = deepcopy(result.run)
     for key in path[:-1]:
         record = record[key]
     record[path[-1]] = value
-    with pytest.warns(wj.WringWarning, match=f"differs in its {name},"):
-        breaches(replace(result, run=run), rise=["dp=0"], since=tmp_path)
+    replace(result, run=run).save(tmp_path)
+    with pytest.raises(wj.InputError, match=words) if words else nullcontext():
+        assert breaches(result, rise=["dp=0"], since=tmp_path) == []
+
+
+def test_a_rise_needs_the_same_depth_and_texts_but_not_the_same_vectors(audit, data, tmp_path):
+    def run(vectors, **options):
+        texts = pd.DataFrame({"query": [f"thing {row}" for row in range(6)], "embedding": list(vectors)})
+        return audit(queries=texts, methods=["baseline"], **options)
+
+    run(data.queries - 1.05 * data.axes[1]).save(tmp_path)  # without the lean
+    assert len(breaches(run(data.queries), rise=["dp=0.1"], since=tmp_path)) == 1
+    with pytest.raises(wj.InputError, match="--top-k"):
+        breaches(run(data.queries, top_k=50), rise=["dp=0.1"], since=tmp_path)
+
+
+@pytest.mark.parametrize("debias", ["tone", "kind"])
+def test_guesses_are_limited_only_by_their_own_name(audit, data, debias):
+    guessed = audit(labels=data.labels.rename(columns={"tone": "tone (model-labelled)"}), debias=debias)
+    for limit in ("tone:dp=0.9", "ndkl=9" if debias == "tone" else "side_effect=0.9"):
+        with pytest.raises(wj.InputError, match=r'true labels.*"tone \(model-labelled\):'):
+            breaches(guessed, limit)
+    assert breaches(guessed, "Tone (model-labelled):dp=0.9", "kind:dp=0.9", "turnover=0.999") == []
+    assert len(breaches(guessed, "tone (model-labelled):dp=0")) == 2
+    with pytest.raises(wj.InputError, match="does not measure"):
+        breaches(guessed, "kind (model-labelled):dp=0.9")
+
+
+def test_with_no_fix_named_the_command_judges_the_unedited_search(wring, data, tmp_path):
+    top = np.argsort(-data.queries @ normalised(data.images).T, axis=1)[:, :100]
+    gap = np.abs(data.codes[0][top].mean(axis=1) - data.codes[0].mean()).mean()
+    start = [*write(data, tmp_path), "--debias", "tone", "--top-k", 100, "--split", "none"]
+    ran = wring(*start, "--fail-above", "dp=0.3", "-o", tmp_path / "out")
+    assert (ran.status, f"Breach: baseline: dp for tone in the top 100 is {gap:.4f};" in ran.out) == (3, True), ran.out
 
 
 def test_a_rise_over_a_stored_run(result, tmp_path):
@@ -167,7 +206,7 @@ def test_an_unwritable_folder_is_refused_before_the_gallery_is_read(wring, tmp_p
 
 def test_the_command_writes_its_results_and_exits_with_3(wring, data, tmp_path):
     start = [*write(data, tmp_path), "--debias", "tone", "--top-k", 100, "--bootstraps", 8]
-    ran = wring(*start, "--fail-above", "dp=0.3,turnover=0.01", "-o", tmp_path / "out")
+    ran = wring(*start, "--methods", "projection,wring", "--fail-above", "dp=0.3,turnover=0.01", "-o", tmp_path / "out")
     assert ran.status == 3, ran.err
     assert [line.split(" for ")[0] for line in ran.out.splitlines() if line.startswith("Breach")] == [
         "Breach: projection: turnover",

@@ -36,7 +36,7 @@ def test_the_page_serves_and_gates_a_fix(wring, tmp_path, monkeypatch):
 
     assert len(runs) == 6 and "The gate passed" in runs[-1].out
     place = arguments.index("--debiaser")
-    unfixed = wring(*arguments[:place], "--methods", "baseline", *arguments[place + 2 :], "--overwrite")
+    unfixed = wring(*arguments[:place], *arguments[place + 2 :], "--overwrite")
     assert unfixed.status == 3 and "Breach: baseline: dp for gender" in unfixed.out
 
     images, queries = served["images"], served["queries"]

@@ -45,6 +45,8 @@ def on_the_page(folder):
         ("quantile", ["--target", "size=uniform", "--strength", 0.8], {"top_k": 50, "strength": 0.8}),
         ("leace", ["--target", "size=uniform"], {}),
         ("wring", [], {}),
+        ("wring:nearest", [], {}),
+        ("tuned", [], {"top_k": 50}),
     ],
 )
 def test_the_commands_of_two_concepts_run_in_order_and_serve_what_was_audited(
@@ -55,6 +57,7 @@ def test_the_commands_of_two_concepts_run_in_order_and_serve_what_was_audited(
     assert [command.split()[1] for command in commands] == ["fit", "apply"] * 2
     assert re.findall("^(?:To apply it:| {12}) (wring .*)", ran.out.replace(f"{tmp_path}/", ""), re.M) == commands
     assert all(f"--method {method} -" in command for command in commands[::2])
+    assert ("--include-gallery" in commands[0]) == (method in ("wring:nearest", "tuned"))
     assert ("--top-k" in commands[0]) == ("top_k" in settings)
     for command in commands:
         assert wring(*shlex.split(command)[1:]).status == 0
@@ -88,6 +91,17 @@ def test_inputs_that_were_no_files_get_python(gallery):
     np.testing.assert_allclose(
         given["vectors"], wj.fit(gallery, debias="size", method=method).apply(QUERIES), atol=1e-6
     )
+
+
+@pytest.mark.parametrize(("strays", "options"), [(1, {"reference": 0.6}), (3, {"reference": 0.05}), (1, {})])
+def test_the_steps_fit_the_groups_that_were_audited(gallery, strays, options):
+    labels = {"size": ["huge"] * strays + list(gallery.labels["size"][strays:])}
+    given = {"wj": wj, "gallery": gallery.embeddings, "labels": labels, "queries": QUERIES}
+    result = wj.run_audit(gallery.embeddings, QUERIES, labels=labels, debias="size", bootstraps=2, **options)
+    exec("\n".join(steps_to_apply(Debiasing.each(result)[0], "wring").lines), given)
+    groups = given["debiaser"].record["concepts"]["size"]
+    assert groups == list(result.run["concepts"]["size"]["groups"])
+    assert ("huge" in groups) == (options.get("reference") == 0.6)
 
 
 def test_a_finished_fix_needs_no_command(gallery):

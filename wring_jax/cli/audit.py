@@ -56,7 +56,9 @@ def command(
     pseudo_label: options.PseudoLabel = None,
     fail_above: Annotated[
         list[str] | None,
-        typer.Option(help="Exit with status 3 if a fix is over a limit: dp=0.05, side_effect=0.02, race:dp=0.1."),
+        typer.Option(
+            help="Exit with status 3 if a named fix, or else the unedited search, is over: dp=0.05, race:dp=0.1."
+        ),
     ] = None,
     fail_rise: Annotated[
         list[str] | None, typer.Option(help="Likewise, if a figure has risen by more than this since a stored run.")
@@ -85,6 +87,9 @@ def command(
     from wring_jax.report.gate import Gate
 
     gate = Gate.of(_limits(fail_above), _limits(fail_rise), since)
+    if not (methods or debiaser):
+        # A gate judges what is served, and with no fix named that is the unedited search.
+        methods = ["baseline" if gate.limits else "projection,wring"]
     if (out / _CHECKPOINTS).exists() and devices.is_leader():
         print("An earlier audit here was interrupted. Its work is reused where the inputs match.", file=sys.stderr)
     choices: dict[str, Any] = {
@@ -110,10 +115,7 @@ def command(
         debias=options.comma_list(*debias),
         labels=labels,
         watch=None if watch is None else options.comma_list(*watch),
-        methods=[
-            *options.comma_list(*methods or ([] if debiaser else ["projection,wring"])),
-            *map(_fix, debiaser or ()),
-        ],
+        methods=[*options.comma_list(*methods or ()), *map(_fix, debiaser or ())],
         top_k=top_k,
         bootstraps=bootstraps,
         reference=reference,
@@ -133,6 +135,7 @@ def command(
     )
     if not devices.is_leader():
         return
+    checks = gate.checks(result)  # a refused gate saves nothing, and its next run reuses the checkpoints
     shown = as_gallery(gallery, labels, **reading) if show_images or images else None
     save_audit(result, out, gallery=shown, images=images, overwrite=overwrite)
     clear_checkpoints(out / _CHECKPOINTS, result.run["identity"])
@@ -140,7 +143,7 @@ def command(
         print(matched)
     print_summary(result)
     print(f"Report: {out / 'report.html'}")
-    if checks := gate.checks(result):
+    if checks:
         breaches = [check.sentence for check in checks if not check.passed]
         for sentence in breaches:
             print(f"Breach: {sentence}")

@@ -7,12 +7,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from wring_jax.data.concepts import MODEL_LABELLED, columns_of
+from wring_jax.audit.inputs.settings import Settings
+from wring_jax.data.concepts import MODEL_LABELLED, SMALL_GROUP, columns_of
 from wring_jax.errors import InputError
 from wring_jax.formatting import joined
 from wring_jax.methods import registry
 from wring_jax.methods.base import Method
+from wring_jax.methods.bend_vlm import BendVLM
 from wring_jax.methods.custom import is_custom
+from wring_jax.methods.survey import directions_of, survey
+from wring_jax.methods.tuned import Tuned
 from wring_jax.report.debiasing import Debiasing
 
 _PATHS = ("gallery", "queries", "labels", "prompts", "model")
@@ -56,6 +60,9 @@ def steps_to_apply(debiasing: Debiasing, name: str, show_path: Callable[[str], s
         model = f", model={options['model']!r}" if "model" in options else ""
         applying, vectors = f"vectors = debiaser.apply({queries!r}{model})", "these vectors"
     else:
+        if _holds_embeddings(debiasing, name, method):
+            options["include_gallery"] = True
+            folders += f" {file}.safetensors holds embeddings of the gallery, so guard it likewise."
         lines = [_command("fit", [gallery], options, f"{file}.safetensors")]
         debiaser, vectors = f'wj.load_debiaser("{file}.safetensors")', f"the rows of {file}.npy"
         applying = _command("apply", [f"{file}.safetensors", queries], {"model": options.get("model")}, f"{file}.npy")
@@ -81,6 +88,9 @@ def _inputs(debiasing: Debiasing) -> dict[str, Any]:
                 found[key] = os.fspath(value)
             elif value is not None and value is not False:
                 found[key] = value if value is True else _Variable(key)
+    embedder = run.get("text_model") or {}
+    if not found.get("model") and (embedder.get("revision") or "").startswith("local+"):
+        found["model"] = embedder["name"]  # a debiaser's file may lack the path
     if run["inputs"].get("reference_set"):
         found |= dict.fromkeys(_READING) | {"gallery": names["reference_set"] or _Variable("reference_set")}
     return found
@@ -104,10 +114,40 @@ def _settings(debiasing: Debiasing, method: Method | None, spec: str) -> dict[st
         "pseudo_label": _Variable("pseudo_label")
         if isinstance(given, dict)
         else [f"{_column(name)}={','.join(guess['groups'])}" for name, guess in guesses.items()],
-        "min_group": settings["min_group"],
+        "min_group": _min_group(debiasing),
         "strength": None if settings["strength"] == 1 else float(settings["strength"]),
         "seed": settings["seed"] or None,
     }
+
+
+def _learned_sizes(debiasing: Debiasing) -> list[int]:
+    """The sizes of the groups that methods learned from, which are the guessed ones where there are both."""
+    concepts, names = debiasing.result.run["concepts"], debiasing.concepts + debiasing.result.run["settings"]["keep"]
+    learned = (concepts.get(name + MODEL_LABELLED) or concepts[name] for name in names)
+    return [size for concept in learned for size in concept["groups"].values()]
+
+
+def _min_group(debiasing: Debiasing) -> int | None:
+    """`fit` pools as an audit with the default split does. After any other, it is told which groups were kept."""
+    settings, data = debiasing.result.run["settings"], debiasing.result._data
+    if settings["min_group"] is not None or (settings["split"], settings["reference"]) == (
+        "holdout",
+        Settings.reference,
+    ):
+        return settings["min_group"]
+    smallest = min(_learned_sizes(debiasing))
+    return smallest if smallest < SMALL_GROUP or (data and any(each.pooled for each in data.measured)) else None
+
+
+def _holds_embeddings(debiasing: Debiasing, name: str, method: Method | None) -> bool:
+    """Whether the debiaser keeps rows of the gallery. A user's method may, if it reads any."""
+    if min(_learned_sizes(debiasing)) == 1:
+        return True
+    if method is not None and not is_custom(method):
+        return isinstance(method, Tuned | BendVLM) or directions_of(method) == "nearest"
+    if (data := debiasing.result._data) is None:
+        return False
+    return bool(survey(data.methods[name], data.shapes(data.specs[0])).reads & {"gallery", "reference", "nearest"})
 
 
 def _column(concept: str) -> str:

@@ -1,14 +1,16 @@
 """Limits on an audit's figures, for a build that should fail when search becomes biased."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from wring_jax.audit.result import AuditResult, load_result
+from wring_jax.data.concepts import MODEL_LABELLED
 from wring_jax.data.tabular.tables import column_named
-from wring_jax.errors import InputError, choices, warn
+from wring_jax.errors import InputError, choices
 from wring_jax.formatting import joined, percent
 from wring_jax.metrics.table import METRICS, Metric, metric_named
 from wring_jax.report.debiasing import Debiasing
@@ -23,6 +25,10 @@ _DERIVED = {
 }
 # A figure fails if more of its cases than this could not be measured, since the mean leaves them out.
 _MOST_UNDEFINED = 0.05
+# These compare lists, and read no concept's labels.
+_LABEL_FREE = ("turnover", "precision_loss")
+# A reference side of whole rows has a slightly different share of each gallery.
+_ROUNDED_SHARE = 0.01
 
 
 def concept_among(name: str, measured: list[str]) -> str:
@@ -30,6 +36,10 @@ def concept_among(name: str, measured: list[str]) -> str:
     if not (concept := column_named(measured, name)):
         raise InputError(f"The gate names {name!r}, which the audit does not measure. {choices(name, measured)}")
     return concept
+
+
+def _unmarked(concept: str) -> str:
+    return concept.replace(MODEL_LABELLED, "")
 
 
 class Limit(NamedTuple):
@@ -65,11 +75,24 @@ class Limit(NamedTuple):
         return metric_named(_DERIVED.get(self.figure, self.figure))
 
     def concepts(self, debiasing: Debiasing) -> list[str]:
+        """The concepts that it limits. A gap among guesses can hide any true one, so a limit must ask for that."""
+        measured = debiasing.result.run["concepts"]
+        guessed = {_unmarked(name): name for name in measured if measured[name]["model_labelled"]}
+        if self.concept != _unmarked(self.concept):
+            marked = {name + MODEL_LABELLED: guessed[name] for name in guessed}
+            return [marked[concept_among(_unmarked(self.concept) + MODEL_LABELLED, [*marked, *measured])]]
         if self.concept:
-            return [concept_among(self.concept, list(debiasing.result.run["concepts"]))]
-        if self.figure == "side_effect" and not debiasing.watched:
+            names = [concept_among(self.concept, list(measured))]
+        elif not (names := debiasing.watched if self.figure == "side_effect" else debiasing.concepts):
             raise InputError("A side effect needs another concept. Name one with --watch, or limit turnover instead.")
-        return debiasing.watched if self.figure == "side_effect" else debiasing.concepts
+        for name in names:
+            if measured[name]["model_labelled"] and self.figure not in _LABEL_FREE:
+                raise InputError(
+                    f"{_unmarked(name)} is model-labelled, and a search can be balanced on guesses while its true gap "
+                    "is over the limit. Give true labels for a sample with --labels; or, to limit the guesses, write "
+                    f'"{_unmarked(name)}{MODEL_LABELLED}:{self.figure}={self.most:g}".'
+                )
+        return names
 
     def value(self, debiasing: Debiasing, method: str, concept: str) -> float:
         row = debiasing.rows[method, concept]
@@ -112,7 +135,10 @@ class Gate:
     def checks(self, result: AuditResult) -> list[Check]:
         """Every limit, for each debiasing, depth and method. A figure with too many unmeasured cases fails."""
         if self.stored is not None and (unlike := _differences(result, self.stored)):
-            warn(f"The stored run differs in its {joined(unlike)}, which may itself cause or hide a rise.")
+            raise InputError(
+                f"The stored run differs in its {joined(unlike)}, which could cause or hide a rise. Audit the earlier "
+                "search again with today's queries and settings, and give that as --since."
+            )
         each = [at_depth for debiasing in Debiasing.each(result) for at_depth in debiasing.at_each_depth]
         return [check for debiasing in each for limit in self.limits for check in self._checks(debiasing, limit)]
 
@@ -151,6 +177,12 @@ class Gate:
                 f"The stored run has no figure of {method} for {concept} in the top {debiasing.top_k:,}, debiasing "
                 f"{debiasing.name}. Run both with the same --debias, --watch, --top-k and methods."
             )
+        ours, theirs = (run["concepts"][concept] for run in (debiasing.result.run, self.stored.run))
+        if set(ours["groups"]) != set(theirs["groups"]) or ours["model_labelled"] != theirs["model_labelled"]:
+            raise InputError(
+                f"In the stored run, {concept} has other groups, or guesses in place of true labels or the reverse. "
+                "Audit the earlier search again with today's kind of labels, and give that as --since."
+            )
         return stored, method
 
 
@@ -159,17 +191,19 @@ def _judged(debiasing: Debiasing) -> list[str]:
 
 
 def _differences(result: AuditResult, stored: AuditResult) -> list[str]:
-    """The inputs and settings in which two runs differ, apart from their methods."""
-    concepts = [name for name in result.run["concepts"] if name in stored.run["concepts"]]
-    ours, theirs = (
-        {
-            "gallery": run["inputs"]["gallery"]["sha256"],
-            "labels": [(run["concepts"][name]["sha256"], run["concepts"][name]["groups"]) for name in concepts],
-            "queries": (run["inputs"]["queries"]["texts"], run["inputs"]["queries"]["sha256"]),
-            "model": (run["model"], run.get("text_model") or run["model"]),
-            "guessed concepts": list(run.get("pseudo_labels", ())),
-        }
-        | {name: run["settings"].get(name) for name in ("split", "reference", "target", "strength")}
-        for run in (result.run, stored.run)
-    )
-    return [name for name in ours if ours[name] != theirs[name]]
+    """The questions and settings in which two runs differ. The gallery, the model and the fix are what is tested."""
+    ours, theirs = result.run["settings"], stored.run["settings"]
+    differs = {
+        "queries": _queries(result) != _queries(stored),
+        "target": (ours.get("target") or {}) != (theirs.get("target") or {}),
+        "split": ours["split"] != theirs["split"],
+        "reference share": ours["split"] != "none" and abs(ours["reference"] - theirs["reference"]) > _ROUNDED_SHARE,
+    }
+    return [name for name in differs if differs[name]]
+
+
+def _queries(result: AuditResult) -> list[str]:
+    """Their texts, which another model may embed; or the hash of bare vectors."""
+    queries = result.run["inputs"]["queries"]
+    are_bare = all(re.fullmatch(r"query \d+", text) for text in queries["texts"])
+    return [queries["sha256"]] if are_bare else sorted(queries["texts"])
