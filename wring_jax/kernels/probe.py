@@ -2,7 +2,7 @@
 
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,7 @@ class Moments(NamedTuple):
     mean: Float[Array, " dim"]
     covariance: Float[Array, "dim dim"]
     shrinkage: Float[Array, ""]
-    precision: Float[Array, "dim dim"] | None = None
+    precision: Float[Array, "dim dim"] | Any = None
 
     def inverted(self) -> "Moments":
         """With `precision`, the inverse of the shrunk covariance, for all that will read it."""

@@ -49,7 +49,7 @@ class Leace(Method):
 def solved(moments: Moments, shrinkage: float, rows: Float[Array, "rows dim"]) -> Float[Array, "rows dim"]:
     """The rows times the inverse of the shrunk covariance."""
     if isinstance(shrinkage, float) and shrinkage == AUTOMATIC:
-        return matmul(rows, moments.inverted().precision)  # type: ignore[arg-type]
+        return matmul(rows, moments.inverted().precision)
     spread = shrunk(moments.covariance, jnp.where(shrinkage < 0, moments.shrinkage, shrinkage))
     # The test is on the setting, which vmap does not batch, so that only one branch runs.
     return solve(spread, rows, (shrinkage >= 0) & (shrinkage < 1e-3))
