@@ -16,7 +16,7 @@ ROWS, ROUNDS = 5000, 10
 
 def measure(folder: Path, method: str, concept: str) -> None:
     debiaser = wj.fit(folder / "gallery.npy", labels=folder / "labels.csv", debias=concept, method=method, top_k=400)
-    debiaser.export(path := folder / "edit.onnx", "onnx", overwrite=True)
+    debiaser.export(path := folder / "edit.onnx", "onnx", overwrite=True, edit_named=True)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session, queries = onnxruntime.InferenceSession(path, options), np.load(folder / "queries.npy")

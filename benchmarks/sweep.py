@@ -39,7 +39,7 @@ class Case(NamedTuple):
 
 CASES = {
     "wring": Case(()),
-    "wring-500": Case((), 500),
+    "wring-1000": Case((), 1000),
     "nearest": Case(("--directions", "nearest"), most=1.4),
     "leace": Case(("--methods", "leace"), most=0.6),
     "quantile": Case(("--methods", "quantile"), most=1.0),
@@ -94,8 +94,8 @@ def report(rounds: list[dict[str, float]], names: list[str], with_targets: bool)
             as_fast("wring audit, 100 replicates", seconds, 4)
         else:
             in_r(f"{name}, {case.replicates} replicates", seconds, case.most)
-    if {"wring", "wring-500"} <= set(names):
-        as_fast("Each further 100 replicates", [(each["wring-500"] - each["wring"]) / 4 for each in rounds], 14)
+    if {"wring", "wring-1000"} <= set(names):
+        as_fast("Each further 100 replicates", [(each["wring-1000"] - each["wring"]) / 9 for each in rounds], 14)
 
 
 def main() -> None:

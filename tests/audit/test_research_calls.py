@@ -72,13 +72,17 @@ def test_evaluate_classes_agrees_with_plain_numpy(data):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["splince", "fairerclip:features=200"])
-def test_methods_that_learn_from_classes_agree_with_classify(data, method):
+def test_methods_that_learn_from_classes_run_as_in_classify(data):
     (tone, kind), classes = data.codes, np.float32(data.axes[3:6] + np.outer([1, 0, -1], data.axes[1]))
-    found = wj.evaluate_classes(method, data.images, classes, kind, tone, KEY, 2)
-    options = {"labels": {"tone": tone, "kind": kind}, "task": "kind", "debias": "tone", "classes": classes}
-    usual = wj.classify(data.images, methods=[method], bootstraps=2, **options).summary["accuracy"]
-    assert usual[0] + 0.05 < found.accuracy == pytest.approx(usual[1], abs=0.03)  # on other splits
+    known, searched = (wj.load_store(data.images[s], {"tone": tone[s], "kind": kind[s]}) for s in sides(data))
+    options = {"task": "kind", "debias": "tone", "classes": classes, "split": "none", "reference_set": known}
+    before, after = wj.classify(searched, methods=["splince"], **options).summary.itertuples()
+    splince, fairerclip = (
+        wj.evaluate_classes(method, data.images, classes, kind, tone, KEY, 2)
+        for method in ("splince", "fairerclip:features=200")
+    )
+    np.testing.assert_allclose(splince, [after.accuracy, after.worst_group, after.gap], atol=1e-5)
+    assert fairerclip.worst_group > before.worst_group + 0.2  # its random features are not those of `classify`
 
 
 def test_recall_of_rows_that_rules_name(audit, data):

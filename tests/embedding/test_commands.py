@@ -23,7 +23,9 @@ def test_an_audit_joins_shuffled_labels_and_says_how(wring, model, tmp_path, mon
     pd.DataFrame({"left": TABLE["photo"], "right": TABLE["photo"][::-1].array, "a": list(X), "b": list(-X)}).to_parquet(
         "g.parquet"
     )
-    TABLE.assign(service_test=MALE, side=~MALE).sample(frac=1, random_state=0).to_csv("labels.csv", index=False)
+    TABLE.assign(service_test=MALE, side=np.arange(ROWS) % 4 < 2).sample(frac=1, random_state=0).to_csv(
+        "labels.csv", index=False
+    )
     replace(wj.embed(["a hat"], model=model), embeddings=QUERY).save("q.parquet")
     given = ["g.parquet", "--labels", "labels.csv", "--debias", "gender"]
     audit = ["audit", *given, "--queries", "q.parquet", "--methods", "projection:text", "--split", "none", "-o", "out"]

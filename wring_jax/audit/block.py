@@ -53,7 +53,7 @@ def _edit(task: Task, split: Split, sums: dict[str, Any], state: State = None) -
     return core.edit(task, split, sums, state)._replace(state=None)
 
 
-def _select(*arguments: Any, **static: int) -> list[Array]:
+def _select(*arguments: Any, **static: Any) -> list[Array]:
     return [top.ranked for top in core.select(*arguments, **static)]
 
 

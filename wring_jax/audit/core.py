@@ -95,11 +95,11 @@ def select(
 
     With the `unedited` queries and their scores, edits that keep to `span` are ranked many times sooner.
     """
-    together = jnp.concatenate(vectors)
+    together = jnp.concatenate([jax.lax.collapse(each, 0, 2) for each in vectors])
     within = None if unedited is None or span is None else Span(*unedited, span)
-    top = top_rows(gallery, jax.lax.collapse(together, 0, 2), target, k, width, within)
+    top = top_rows(gallery, together, target, k, width, within)
     ends = np.cumsum([len(each) for each in vectors])[:-1]
-    parts = (jnp.split(lists.reshape(*together.shape[:2], width), ends) for lists in top)
+    parts = (jnp.split(lists.reshape(-1, vectors[0].shape[1], width), ends) for lists in top)
     return [Top(*part) for part in zip(*parts, strict=True)]
 
 

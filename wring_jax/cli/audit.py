@@ -20,10 +20,13 @@ _BREACH = 3
 def command(
     gallery: options.Gallery,
     queries: Annotated[str, typer.Option(help="A .txt, table, .npy or store, or a named set such as queries:people.")],
-    debias: Annotated[
-        list[str], typer.Option(help="Concept to debias; repeat for separate runs. A+B: both at once. A:B: crossed.")
-    ],
     out: options.OutFolder,
+    debias: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Concept to debias; repeat for separate runs. A+B: both at once. A:B: crossed. None: measure."
+        ),
+    ] = None,
     labels: options.Labels = None,
     id_column: options.IdColumn = None,
     embedding_column: options.EmbeddingColumn = None,
@@ -89,7 +92,7 @@ def command(
     gate = Gate.of(_limits(fail_above), _limits(fail_rise), since)
     if not (methods or debiaser):
         # A gate judges what is served, and with no fix named that is the unedited search.
-        methods = ["baseline" if gate.limits else "projection,wring"]
+        methods = ["baseline" if gate.limits or debias is None else "projection,wring"]
     if (out / _CHECKPOINTS).exists() and devices.is_leader():
         print("An earlier audit here was interrupted. Its work is reused where the inputs match.", file=sys.stderr)
     choices: dict[str, Any] = {
@@ -106,13 +109,13 @@ def command(
         "text_column": text_column,
     }
     if limited := [limit.concept for limit in gate.limits if limit.concept]:
-        named = options.comma_list(*debias, *watch or (), *keep or ())
+        named = options.comma_list(*debias or (), *watch or (), *keep or ())
         named += [text.partition("=")[0] for text in (*(target or ()), *(pseudo_label or ()))]
         _check_measured(limited, named, watch is None, gallery, labels, reading)
     result = run_audit(
         gallery,
         queries,
-        debias=options.comma_list(*debias),
+        debias=None if debias is None else options.comma_list(*debias),
         labels=labels,
         watch=None if watch is None else options.comma_list(*watch),
         methods=[*options.comma_list(*methods or ()), *map(_fix, debiaser or ())],

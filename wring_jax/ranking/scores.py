@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from wring_jax.kernels.batching import Widths, in_memory
+from wring_jax.kernels.batching import Widths, in_memory, map_in_batches
 from wring_jax.kernels.covariance import leading_axes
 from wring_jax.kernels.subspace import combine, coordinates, orthonormalise
 from wring_jax.kernels.vectors import dot, matmul, norm, take, unit
@@ -116,18 +116,19 @@ def low_rank(
     bases = jnp.nan_to_num(orthonormalise(unit(directions)))
     queries = jnp.tile(queries, (vectors.shape[1] // len(queries), 1))
 
-    def in_span(vectors: Array, basis: Array) -> tuple[Array, Array]:
-        old, new = coordinates(queries, basis), coordinates(vectors, basis)
-        old_rest, new_rest = queries - combine(old, basis), vectors - combine(new, basis)
+    def in_span(place: Array) -> tuple[Array, Array]:
+        edited, basis = vectors[place], bases[place]
+        old, new = coordinates(queries, basis), coordinates(edited, basis)
+        old_rest, new_rest = queries - combine(old, basis), edited - combine(new, basis)
         scale = dot(new_rest, old_rest) / dot(old_rest, old_rest)
         # Where little of a query lies outside the span, the scale can be huge, and the steps then cancel all of the
         # query but its rounding. So the scale's share of that rounding counts as error too.
         error = norm(new_rest - scale[:, None] * old_rest) + scale * jnp.finfo(scale.dtype).eps
-        is_moved = jnp.any(vectors != queries, axis=-1)
+        is_moved = jnp.any(edited != queries, axis=-1)
         is_inside = (scale > 0) & (error <= _ROUNDING)
         return jnp.where((is_moved & is_inside)[:, None], new / scale[:, None] - old, 0), is_inside | ~is_moved
 
-    steps, is_inside = jax.vmap(in_span)(vectors, bases)
+    steps, is_inside = map_in_batches(in_span, len(bases), Widths.of(16 * queries.size))
     columns = bases.swapaxes(0, 1).reshape(-1, bases.shape[2])
     thin = matmul(gallery.rows, columns.T).reshape(len(base), -1, len(bases))
     shifts = -dot(matmul(bases, _sample(gallery).mean(axis=0))[:, None], steps)

@@ -144,7 +144,7 @@ class ConceptReader:
         sizes = concept.sizes
         complete = np.prod(1 - (1 - self._drawn) ** sizes)
         if debiased and complete < 0.25 and np.sum(sizes >= _RARE) >= 2:
-            warn(f"Most replicates would lack a group of {concept.name}, so rare ones are pooled. See `min_group`.")
+            warn(f"Some groups of {concept.name} are too rare to learn from, so those are pooled. See `min_group`.")
             return concept.merge_rare(_RARE)
         return concept
 

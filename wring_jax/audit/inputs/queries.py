@@ -1,6 +1,7 @@
 """Queries whose results would look biased for a reason that is no bias."""
 
 from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ def measurable(labelled: Labelled, concepts: Sequence[Concept], texts: Sequence[
     debiased = {concept.name for spec in labelled.specs for concept in spec.concepts}
     asking = np.array([[bool(named_groups(text, c.name, c.groups)) for text in texts] for c in concepts])
     for concept, asks in zip(concepts, asking, strict=True):
-        which = some([repr(text) for text in np.compress(asks, np.array(texts, object))], 3)
+        which = some(list(map(repr, compress(texts, asks))), 3)
         if asks.all() and concept.name in debiased:
             raise InputError(
                 f"Every query asks for a group of {concept.name} ({which}), so no gap would be bias. Add queries that "
