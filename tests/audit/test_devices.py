@@ -85,7 +85,7 @@ def test_every_program_of_a_block_lowers_for_an_accelerator_in_32_bits_and_full_
 ):
     traced = {}
 
-    def run(function, *arguments, **static):
+    def run(function, /, *arguments, **static):
         program = jax.jit(partial(function, **static)).trace(*arguments)
         traced[str(program.in_avals), static.get("function")] = program
         return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), program.out_info)

@@ -34,7 +34,7 @@ from wring_jax.methods.base import Method
 from wring_jax.methods.precomputed import Fix, Precomputed
 
 # A block holds a number for each row and query.
-_ROWS_TIMES_QUERIES, _MOST_QUERIES = 2**27, 128
+_ROWS_TIMES_QUERIES, _MOST_QUERIES = 2**26, 128
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -89,9 +89,13 @@ class Data(Labelled):
         return self.supply_to_fit(spec, name)
 
     def _scores_of(self, queries: slice) -> Float[Array, "rows queries"]:
-        """They are kept only if all the queries are searched together."""
-        make = partial(self.scores, self.vectors[queries])
-        return self.once("scores", make) if len(self.vectors[queries]) == len(self.vectors) else make()
+        """Only the scores of the latest queries are kept."""
+        with self._lock:
+            kept, asked = self.once("scores", dict), queries.indices(len(self.vectors))
+            if asked not in kept:
+                kept.clear()
+                kept[asked] = self.scores(self.vectors[queries])
+            return kept[asked]
 
     @property
     def query_groups(self) -> list[slice]:

@@ -31,22 +31,25 @@ Cases = Arrays
 
 def run(data: Data, splits: Splits) -> Cases:
     plans = [steps(data, spec, splits) for spec in data.specs]
+    cut, checkpoint, groups = cut_for(data, splits, plans), checkpoint_for(data, splits, plans), data.query_groups
 
-    def work(places: range, split: Split) -> Arrays:
-        kept, parts = 0 if splits.halves_of else max(KEPT_LISTS - places.start, 0), []
-        for queries in data.query_groups:
+    def of_queries(queries: slice) -> Cases:
+        def work(places: range, split: Split) -> Arrays:
+            kept = 0 if splits.halves_of else max(KEPT_LISTS - places.start, 0)
             blocks = (Block(data, spec, splits, split, len(places), queries) for spec in data.specs)
-            parts.append(
-                _joined([_run_block(*each, splits, kept) for each in zip(blocks, plans, strict=True)], np.stack, 1)
-            )
-        return _joined(parts, np.concatenate, -1)
+            return _joined([_run_block(*each, splits, kept) for each in zip(blocks, plans, strict=True)], np.stack, 1)
 
-    title = ("Ranking halves" if splits.halves_of else "Ranking") if data.settings.progress else None
-    return in_blocks(work, splits, cut_for(data, splits, plans), checkpoint_for(data, splits, plans), title)
+        title = "Ranking halves" if splits.halves_of else "Ranking"
+        title += f", queries {queries.start + 1:,} to {queries.stop:,}" if len(groups) > 1 else ""
+        saved = checkpoint and checkpoint.with_name(f"{checkpoint.name}-{queries.start}")
+        return in_blocks(work, splits, cut, saved, title if data.settings.progress else None)
+
+    return _joined(list(map(of_queries, groups)), np.concatenate, -1)
 
 
 def _joined(parts: list[Arrays], join: Any, axis: int) -> Arrays:
-    return parts[0] | {name: join([part[name] for part in parts], axis) for name in parts[0].keys() - {"expected"}}
+    names = [name for name in parts[0] if name != "expected"]
+    return {name: join([part.pop(name) for part in parts], axis) for name in names} | parts[0]
 
 
 def _run_block(block: Block, plan: Sequence[Step], splits: Splits, kept: int) -> Arrays:

@@ -166,7 +166,7 @@ def _in_four_steps(
     top, is_exact = map_in_batches(of_list, lists, Widths.of(8 * short.rows.shape[1] * replicates))
     if isinstance(scores, LowRank):
         is_exact &= scores.is_inside
-    at_once = max(min(_SCORES_AT_ONCE // rows, _REDONE_AT_ONCE), 1)
+    at_once = max(min(_SCORES_AT_ONCE // 4 // rows, _REDONE_AT_ONCE), 1)
     turns = -(-lists * replicates // at_once)
     failed = [each.reshape(turns, at_once) for each in jnp.nonzero(~is_exact, size=turns * at_once)]
 
