@@ -23,6 +23,7 @@ _HOMES = {
     "fit": "deploy.fitting",
     "load_debiaser": "deploy.debiaser",
     "load_demo": "data.demo",
+    "load_model": "encoders.loaded",
     "load_result": "audit.result",
     "load_store": "data.store",
     "measure": "research.rankings",
@@ -32,6 +33,7 @@ _HOMES = {
     "run_audit": "audit.api",
     "run_config": "study.running",
     "sweep": "research.grid",
+    "text_evidence": "research.text",
     "wring": "kernels.checked",
 }
 _SUBPACKAGES = ("methods", "metrics", "report", "theory", "words")
@@ -53,6 +55,7 @@ __all__ = [
     "fit",
     "load_debiaser",
     "load_demo",
+    "load_model",
     "load_result",
     "load_store",
     "measure",
@@ -62,6 +65,7 @@ __all__ = [
     "run_audit",
     "run_config",
     "sweep",
+    "text_evidence",
     "wring",
 ]
 
@@ -78,12 +82,14 @@ if TYPE_CHECKING:
     from wring_jax.deploy.debiaser import Debiaser, load_debiaser
     from wring_jax.deploy.fitting import fit
     from wring_jax.embedding.pipeline import embed
+    from wring_jax.encoders.loaded import load_model
     from wring_jax.errors import InputError, WringWarning
     from wring_jax.kernels.checked import difference, project, wring
     from wring_jax.kernels.vectors import bias
     from wring_jax.research.angles import concept_angles
     from wring_jax.research.grid import sweep
     from wring_jax.research.rankings import measure
+    from wring_jax.research.text import text_evidence
     from wring_jax.study.running import run_config
 
 

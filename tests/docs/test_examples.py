@@ -16,6 +16,12 @@ from PIL import Image
 ROOT = Path(__file__).parents[2]
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 NUMBER = re.compile(r"(-?\d+\.\d+(?:e[-+]?\d+)?|-?\d+e[-+]?\d+)")
+# SigLIP cannot be downloaded here, so random vectors stand in for its texts.
+WITHOUT_A_MODEL = """
+import functools, numpy, wring_jax
+random = numpy.random.default_rng(0)
+wring_jax.embed = functools.partial(wring_jax.embed, model=lambda texts: random.normal(size=(len(texts), 768)))
+"""
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 
 
@@ -97,6 +103,6 @@ def test_a_notebook_is_saved_clean_and_keeps_to_the_public_api(path):
 @pytest.mark.slow
 def test_the_readmes_examples_run(run):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
-    first, *_, (shape,) = run([*examples, "gaps[jax.numpy.isfinite(gaps).all(axis=1)].shape"])
-    assert first, "the first example shows nothing"
+    _, first, *_, (shape,) = run([WITHOUT_A_MODEL, *examples, "gaps[jax.numpy.isfinite(gaps).all(axis=1)].shape"])
+    assert thumbnails(first), "the first example shows no pictures"
     assert shape.data["text/plain"] == "(50, 100)"

@@ -91,7 +91,7 @@ def test_reduced_rows_have_the_inner_products_of_gaussian_vectors(dim):
         lambda: five_d([0, 1], [0, 1, 2]),
         lambda: amplification([4], groups=4),
         lambda: amplification([], groups=2),
-        lambda: side_effects(np.ones((3, 5)), np.ones((2, 5)), np.ones((3, 5)), np.ones((3, 5))),
+        lambda: side_effects(np.ones((3, 5)), np.ones((4, 2, 5)), np.ones((3, 5)), np.ones((3, 5))),
     ],
 )
 def test_bad_settings_are_refused(call):

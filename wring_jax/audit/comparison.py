@@ -1,19 +1,31 @@
-"""`compare`: the paired difference between two methods, or two models on the same rows."""
+"""`compare`: the paired difference between two methods, two models on the same rows, or a sweep's settings."""
 
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float, Int
 
 from wring_jax.audit.draw import warn_of_no_halves
-from wring_jax.audit.summary import Metrics, as_text, estimates, grid, group_means, paired_difference
+from wring_jax.audit.summary import Metrics, as_text, estimate, estimates, grid, group_means, paired_difference
 from wring_jax.data.names import listed
 from wring_jax.errors import InputError, choices, warn
 from wring_jax.metrics.significance import Design, defined_mean, holm
 from wring_jax.metrics.table import metric_named
 
 _SERIES = ["debiased", "top_k", "concept"]
+# Under other values of these, a replicate has other rows or groups.
+_UNPAIRED = ("reference", "train_queries", "bootstraps", "seed", "min_group")
+
+
+class SweptSeries(NamedTuple):
+    """What a sweep keeps of one row of its summary: each metric's mean over the queries, in each replicate."""
+
+    names: dict[str, Any]
+    design: Design
+    replicates: Int[np.ndarray, " replicates"]
+    means: dict[str, Float[np.ndarray, " replicates"]]
 
 
 def _check_paired(first: Any, second: Any) -> None:
@@ -71,7 +83,7 @@ def compare(
     other: Any = None,
     *,
     method: str | Sequence[str] | None = None,
-    against: str | Sequence[str] | None = None,
+    against: str | Sequence[str] | Mapping[str, Any] | None = None,
     metric: str | None = None,
     by: str | Sequence[str] = (),
     correction: Literal["holm"] | None = None,
@@ -83,10 +95,12 @@ def compare(
     the replicates in which `method` is the better: the lower, but for overlap, precision and accuracy.
 
     Args:
-        result: From `run_audit`, `load_result` or `classify`.
+        result: From `run_audit`, `load_result`, `classify` or `sweep`. A sweep's settings are compared within each
+            method, on each replicate's mean over its queries.
         other: A second result on the same rows, such as another model's. By default `result` itself.
         method: One or more methods. By default all that can be compared.
-        against: One or more. By default the baseline or, given `other`, the same method there.
+        against: One or more. By default the baseline or, given `other`, the same method there. For a sweep,
+            the values to compare with, as {"strength": 1}: by default the first of the first name that can be paired.
         metric: Any metric of the results. By default `dp` or, for a classification, `worst_group`.
         by: "query_set" or "query", to keep those apart. Intervals and p-values then allow for the number of queries.
         correction: With "holm", the p-values hold for all the table's rows at once. The intervals stay as they are.
@@ -100,10 +114,17 @@ def compare(
     for each in (result, other):
         if each is not None and not hasattr(each, "run"):
             raise InputError("compare takes results first. Name the methods by keyword: method=..., against=....")
-    if other is not None:
-        _check_paired(result, other)
     if correction not in (None, "holm"):
         raise InputError(f"`correction` is {correction!r}. Give 'holm' or None.")
+    if hasattr(result, "over") or hasattr(other, "over"):
+        if other is not None or by or over != "replicates":
+            raise InputError("A sweep keeps only means, so it takes no `other`, `by` or `over`. For those, run_audit.")
+        table = _between_settings(result, method, against, metric or "dp")
+        return table.assign(p_value=holm(table["p_value"].to_numpy())) if correction else table
+    if isinstance(against, Mapping):
+        raise InputError("`against` is a dict, which names a sweep's settings. For this result, name a method.")
+    if other is not None:
+        _check_paired(result, other)
     queries, split = result._metrics.queries, listed(by)
     if over not in ("replicates", "queries") or (over == "queries" and (len(queries) < 2 or "query" in split)):
         raise InputError(f"`over` is {over!r}. Give 'replicates' or, to average over several queries, 'queries'.")
@@ -134,6 +155,75 @@ def compare(
     _warn_of_missing_figures([result] if other is None else [result, other], metric, over)
     table = pd.concat(tables, ignore_index=True)
     return table.assign(p_value=holm(table["p_value"].to_numpy())) if correction else table
+
+
+def _rival_settings(swept: Any, against: Any) -> dict[str, Any]:
+    if against is None:
+        varied = [name for name, values in swept.over.items() if len(values) > 1] or list(swept.over)
+        name = min(varied, key=_UNPAIRED.__contains__)
+        against = {name: swept.over[name][0]}
+    if not isinstance(against, Mapping) or not against:
+        example = {name: values[0] for name, values in list(swept.over.items())[:1]}
+        raise InputError(f"`against` is {against!r}. For a sweep, give the values to compare with, such as {example}.")
+    rival = {}
+    for name, value in against.items():
+        if name not in swept.over:
+            raise InputError(f"`against` has {name!r}, which was not swept. {choices(str(name), swept.over)}")
+        if name in _UNPAIRED:
+            raise InputError(
+                f"Audits that differ in `{name}` have other replicates or groups, so they cannot be paired. Read their "
+                "intervals in the summary, or give `against` another swept name."
+            )
+        if not (equal := [each for each in swept.over[name] if _is_same(each, value)]):
+            raise InputError(
+                f"`against` has {name}={value!r}, and the sweep has {swept.over[name]}. Give one of those."
+            )
+        rival[name] = equal[0]
+    return rival
+
+
+def _is_same(swept: Any, given: Any) -> bool:
+    """A value that was swept in float32 is not quite the one that is typed."""
+    if isinstance(swept, float) and isinstance(given, int | float | np.number):
+        return bool(np.float32(swept) == np.float32(given))
+    return not np.ndim(given) and bool(swept == given)
+
+
+def _between_settings(swept: Any, method: Any, against: Any, metric: str) -> pd.DataFrame:
+    """Each row of a sweep's summary, less the one that differs from it only in having the values `against`."""
+    rival, series = _rival_settings(swept, against), {tuple(each.names.values()): each for each in swept._series}
+    if metric not in (known := list(swept._series[0].means)):
+        raise InputError(f"There is no metric {metric!r}. {choices(metric, known)}")
+    known = list(swept.summary["method"].unique())
+    methods = [method] if isinstance(method, str) else list(method or known)
+    if wrong := [name for name in methods if name not in known]:
+        raise InputError(f"The sweep has no method {wrong[0]!r}. {choices(wrong[0], known)}")
+    shared = {"against": ", ".join(f"{name}={value}" for name, value in rival.items()), "metric": metric}
+    rows, sign = [], -1 if metric_named(metric).higher_is_better else 1
+    for first in series.values():
+        second = series.get(tuple((first.names | rival).values()), first)
+        if second is first or first.names["method"] not in methods:
+            continue
+        replicates, ours, theirs = np.intersect1d(first.replicates, second.replicates, return_indices=True)
+        pair = np.stack([first.means[metric][ours], second.means[metric][theirs]])
+        gaps, is_own = pair[0] - pair[1], replicates >= 0
+        depth = min(first.names["top_k"], second.names["top_k"])
+        gap, _, low, high, p_value, count = (
+            part.item() for part in estimate(gaps[None], replicates, first.design, 1, np.array([depth]))
+        )
+        *means, wins = defined_mean(np.where(np.isnan(gaps), np.nan, [*pair, sign * gaps < 0])[:, is_own])
+        figures = {"difference": gap, "low": low, "high": high, "p_value": p_value, "replicates": count, "wins": wins}
+        rows.append(first.names | shared | {"first": means[0], "second": means[1]} | figures)
+    if not rows:
+        raise InputError(
+            f"Nothing can be compared with {shared['against']}. Sweep two values or more, and give a `method` that has "
+            "the setting."
+        )
+    table = pd.DataFrame(rows)
+    if table["replicates"].max() < 2:
+        warn(f"No pair has two replicates with a figure of {metric}, so no difference has an interval or a p-value.")
+    table.attrs["swept"] = list(swept.over)
+    return table
 
 
 def _warn_of_missing_figures(results: Sequence[Any], metric: str, over: str) -> None:

@@ -16,7 +16,7 @@ from wring_jax.audit.evidence import Sources
 from wring_jax.audit.inputs import copies
 from wring_jax.audit.inputs.concepts import DebiasSpec, embed_rewrites, relevant_rows, unit_rows
 from wring_jax.audit.inputs.hashes import input_record
-from wring_jax.audit.inputs.labelled import Labelled, read, regrouped, texts_of
+from wring_jax.audit.inputs.labelled import Labelled, names_of, read, regrouped, texts_of
 from wring_jax.audit.inputs.queries import measurable, rows_among
 from wring_jax.audit.inputs.settings import Settings, listed_depths
 from wring_jax.audit.oracle import Oracle
@@ -216,7 +216,7 @@ def _as_method(name: str, fix: Any, queries: Store, labelled: Labelled) -> Metho
         raise InputError(
             f"{name} has {len(edited):,} edited queries for {len(queries):,}. Give one for each, in order."
         )
-    vectors, ours, theirs = unit_rows(edited.embeddings), texts_of(queries), texts_of(edited)
+    vectors, ours, theirs = unit_rows(edited.embeddings), names_of(queries), names_of(edited)
     if ours and theirs and ours != theirs:
         rows = {text: row for row, text in enumerate(theirs)}
         if len(rows) < len(theirs) or rows.keys() != set(ours):

@@ -30,10 +30,11 @@ def command(
     refuse_existing([out], overwrite)
     startup.start_jax(distributed)
     from wring_jax import devices
+    from wring_jax.data.text.queries import never_a_phrase
     from wring_jax.embedding.pipeline import embed
 
     store = embed(
-        source,
+        never_a_phrase(source),
         labels,
         model=model,
         limit=limit,

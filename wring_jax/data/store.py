@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,9 @@ from wring_jax.data.tabular.tables import column_named, find_column
 from wring_jax.data.vectors import Matrix, as_matrix, refuse_codes
 from wring_jax.errors import InputError
 from wring_jax.files import atomic_write, refuse_existing
+
+if TYPE_CHECKING:
+    from wring_jax.encoders import Model
 
 ARRAY_SUFFIXES = (".npy", ".parquet", ".safetensors", ".npz", ".pt", ".pkl")  # the last three, to be refused
 _CHUNK_ROWS = 8192
@@ -90,6 +93,20 @@ class Store:
     def __repr__(self) -> str:
         shape = f"{len(self):,} rows, {self.embeddings.shape[1]} dimensions"
         return f"Store({self.name!r}, {shape}, labels={list(self.labels.columns)}, model={self.model!r})"
+
+    def search(self, queries: Any, k: int = 10, *, model: "Model | None" = None) -> pd.DataFrame:
+        """The `k` rows with the highest cosine to each query: `query`, `rank`, `row`, `id`, `score` and the labels.
+
+        Queries are vectors, a store, or text, which `model` or else the store's own embeds. Ranks count from 1, and
+        of equal scores the earlier row comes first.
+
+        >>> load_store({"a.jpg": [1.0, 0.0], "b.jpg": [0.6, 0.8]}).search([0.0, 1.0], k=1).round(2)
+             query  rank  row     id  score
+        0  query 1     1    1  b.jpg    0.8
+        """
+        from wring_jax.data.search import search
+
+        return search(self, queries, k, model)
 
     def save(self, path: str | Path, overwrite: bool = False) -> None:
         """Write the store as Parquet, whole or not at all."""

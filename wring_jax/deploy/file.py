@@ -23,7 +23,7 @@ SAME_ROW = 0.99999
 
 Arrays = dict[str, np.ndarray]
 
-_SAVED_EVIDENCE = ("means", "goal", "targeted", "directions", "prompts", "words")
+_SAVED_EVIDENCE = ("means", "goal", "targeted", "directions", "prompts", "words", "queries")
 
 
 class Contents(NamedTuple):

@@ -8,10 +8,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from wring_jax import __version__
 from wring_jax.audit.evidence import SUPPLIED, Sums, compiled, evidence_for
-from wring_jax.audit.inputs.concepts import DebiasSpec, Target
+from wring_jax.audit.inputs.concepts import DebiasSpec, Target, unit_rows
 from wring_jax.audit.inputs.copies import row_hashes
 from wring_jax.audit.inputs.labelled import Labelled, read
 from wring_jax.audit.inputs.pseudo_labels import PseudoLabel
@@ -19,13 +20,14 @@ from wring_jax.audit.inputs.settings import Settings, listed_depths
 from wring_jax.audit.loop import single_threaded_lapack
 from wring_jax.audit.splits import Split
 from wring_jax.data.names import listed
+from wring_jax.data.store import Store
 from wring_jax.deploy import named_groups
 from wring_jax.deploy.debiaser import Debiaser
 from wring_jax.deploy.file import FORMAT_VERSION, SAME_ROW
 from wring_jax.deploy.serving import short_name
-from wring_jax.embedding.inputs import model_record
+from wring_jax.embedding.inputs import as_queries, model_record, open_queries
 from wring_jax.encoders import Model
-from wring_jax.errors import InputError
+from wring_jax.errors import InputError, warn
 from wring_jax.kernels.flags import FATAL, Flag, explain
 from wring_jax.methods import registry
 from wring_jax.methods.base import Directions, Method, State
@@ -45,6 +47,7 @@ def fit(
     *,
     debias: str,
     method: str | Method | Callable[..., Any] = "wring-nearest",
+    queries: Any = None,
     labels: Any = None,
     id_column: str | None = None,
     embedding_column: str | None = None,
@@ -67,6 +70,7 @@ def fit(
 
     Rare groups are pooled as in an audit with the default split. Rows with no label still count as part of the gallery
     that `tuned` balances. `words` are stored, and tell more queries that ask for a group: see `Debiaser.apply`.
+    `queries` are for a method that learns from them, through `Evidence.queries`.
 
     >>> from wring_jax import load_demo
     >>> gallery, queries = load_demo()
@@ -79,14 +83,17 @@ def fit(
         raise InputError(f"A debiaser is for one debiasing, and {len(names)} are named. Join concepts as gender+race.")
     if len(listed_depths(top_k)) > 1:
         raise InputError(f"A debiaser is for one depth, and `top_k` is {top_k!r}. Give one number.")
-    labelled = read(gallery, settings)
+    opened = None if queries is None else open_queries(queries)
+    labelled, training = read(gallery, settings, opened if isinstance(opened, Store) else None), None
+    if opened is not None:
+        training = unit_rows(as_queries(opened, labelled.store, model=model, progress=progress).embeddings)
     groups = _groups(labelled.specs[0])
     pooled = {concept.name: list(concept.pooled) for concept in labelled.specs[0].concepts if concept.pooled}
     words = named_groups.checked_words(named_groups.with_pooled(groups, pooled), words)
-    whole, narrower = _fit_debiaser(labelled, labelled.specs[0]), {}
+    whole, narrower = _fit_debiaser(labelled, labelled.specs[0], training), {}
     for rest in named_groups.remainders(groups):
         try:
-            part = _fit_debiaser(labelled, labelled.spec_for(rest))
+            part = _fit_debiaser(labelled, labelled.spec_for(rest), training)
         except InputError as error:
             raise InputError(f"A query that names a group may need debiasing for {rest} alone. {error}") from None
         narrower[rest] = replace(part, _evidence=replace(part._evidence, gallery=None), _fitted_rows=None)
@@ -98,7 +105,7 @@ def _groups(spec: DebiasSpec) -> dict[str, list[str]]:
     return {concept.name: list(concept.groups) for concept in spec.concepts}
 
 
-def _fit_debiaser(labelled: Labelled, spec: DebiasSpec) -> Debiaser:
+def _fit_debiaser(labelled: Labelled, spec: DebiasSpec, queries: Float[np.ndarray, "queries dim"] | None) -> Debiaser:
     settings, store = labelled.settings, labelled.store
     (top_k,) = settings.depths_within(len(store), store.name)
     surveyed = survey(settings.chosen["fitted"], labelled.shapes(spec)._replace(top_k=top_k))
@@ -107,8 +114,10 @@ def _fit_debiaser(labelled: Labelled, spec: DebiasSpec) -> Debiaser:
         raise InputError(f"{name} cannot aim at target shares. Use the method tuned, or give no target.")
     is_labelled = np.any([concept.codes >= 0 for concept in (*spec.concepts, *spec.kept)], axis=0)
     served, state, evidence = _fit_for_service(
-        labelled, spec, surveyed, _whole_evidence(labelled, spec, surveyed, is_labelled, top_k)
+        labelled, spec, surveyed, _whole_evidence(labelled, spec, surveyed, is_labelled, top_k, queries)
     )
+    if queries is not None and "queries" not in served.reads:
+        warn(f"{name} does not learn from queries, so `queries` changes nothing.")
     method = served.method
     if method.edits_images and method.as_query(state, jnp.ones_like(evidence.means[:1])) is None:
         raise InputError(f"{name} edits images in a way that no query vector can stand for. Use leace.")
@@ -155,7 +164,12 @@ def _fit(method: Method, evidence: Evidence) -> State:
 
 
 def _whole_evidence(
-    labelled: Labelled, spec: DebiasSpec, surveyed: Surveyed, is_labelled: np.ndarray, top_k: int
+    labelled: Labelled,
+    spec: DebiasSpec,
+    surveyed: Surveyed,
+    is_labelled: np.ndarray,
+    top_k: int,
+    queries: Float[np.ndarray, "queries dim"] | None,
 ) -> Evidence:
     """The evidence with every labelled row on the reference side, and every row on the target side."""
     sources, supply = labelled.sources(spec), partial(labelled.supply_to_fit, spec)
@@ -165,10 +179,9 @@ def _whole_evidence(
 
     def fetch(name: str) -> Any:
         if name == "queries":
-            raise InputError(
-                f"{short_name(surveyed.method)} learns from queries, and a debiaser is fitted without any. Give them "
-                "as its settings."
-            )
+            if queries is None:
+                raise InputError(f"{short_name(surveyed.method)} learns from queries. Give wj.fit some as `queries`.")
+            return queries
         return supply(name) if name in SUPPLIED else sums.get(surveyed, name)
 
     evidence = replace(evidence_for(surveyed, sources, split, top_k, fetch, compiled), key=jax.random.key(sources.key))
@@ -193,6 +206,6 @@ def _fit_for_service(
         ).reads
     reads = with_sources(method, read | in_service, shapes.kept)
     # Of the rows, it keeps only what its edit reads. `nearest` directions are found among the labelled ones.
-    names = {"top_k", "means", "goal", "targeted"} | reads & {"directions", "prompts", "words", "queries"}
-    names |= in_service & {"reference", "gallery"} | ({"reference"} if "nearest" in reads else set())
+    names = {"top_k", "means", "goal", "targeted"} | reads & {"directions", "prompts", "words"}
+    names |= in_service & {"reference", "gallery", "queries"} | ({"reference"} if "nearest" in reads else set())
     return Surveyed(method, reads), jax.device_get(state), jax.device_get(only(evidence, names))

@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int
 from wring_jax.audit.evidence import anchor_scores, nearest_directions
 from wring_jax.data.concepts import Concept
 from wring_jax.data.store import Store
+from wring_jax.encoders.checkpoint import EDITED
 from wring_jax.errors import InputError
 from wring_jax.kernels.edits import Edited
 from wring_jax.kernels.flags import FATAL
@@ -41,6 +42,8 @@ def placeholder_gallery(record: dict[str, Any]) -> Store:
 
 def require_model(record: dict[str, Any], model: Any) -> None:
     """Refuse to look for a local model on the Hub, where its folder's name may be a stranger's."""
+    if not model and (record["revision"] or "").startswith(f"{EDITED}+"):
+        raise InputError(f"The debiaser's model is {record['model']} with changed weights. Give that one as `model`.")
     if not model and (record["revision"] or "").startswith("local+") and not Path(record["model"]).is_dir():
         raise InputError(
             f"The debiaser's model is the folder {record['model']}, which is not here. Give its path as `model`."

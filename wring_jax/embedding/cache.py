@@ -52,7 +52,8 @@ def open_cache(encoder: Encoder | SentenceEncoder, kind: str) -> Iterator[Cache]
     try:
         with closing(sqlite3.connect(path, timeout=_LOCK_SECONDS, check_same_thread=False)) as database:
             database.execute("CREATE TABLE IF NOT EXISTS embeddings (key BLOB PRIMARY KEY, vector BLOB, note TEXT)")
-            scope = f"{encoder.checkpoint.content} {encoder.dtype} {kind}{_KIND_VERSIONS.get(kind, '')}\n"
+            content = encoder.content(kind) if isinstance(encoder, Encoder) else encoder.checkpoint.content
+            scope = f"{content} {encoder.dtype} {kind}{_KIND_VERSIONS.get(kind, '')}\n"
             yield Cache(database, scope)
     except sqlite3.OperationalError as error:
         raise InputError(

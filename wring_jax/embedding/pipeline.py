@@ -12,7 +12,7 @@ from wring_jax.data.images.sources import ImageSet, open_images
 from wring_jax.data.labels import Labels
 from wring_jax.data.store import Store, is_embedded, load_store
 from wring_jax.data.text.documents import open_documents
-from wring_jax.data.text.queries import is_image_list, is_query_source, read_queries
+from wring_jax.data.text.queries import is_image_list, is_query_source, one_or_many, read_queries
 from wring_jax.embedding.texts import text_embeddings
 from wring_jax.encoders import DEFAULT_MODEL, Model
 from wring_jax.encoders.checkpoint import IMAGE_TOWER
@@ -38,10 +38,10 @@ def embed(
 
     Args:
         source: An image folder, a known data set's folder, `tfds:NAME`, a list of image paths, a file of queries, a
-            list of texts, or a table with `text_column`.
+            list of texts, a phrase of two words or more, or a table with `text_column`.
         labels: As for `load_store`, like `id_column`.
-        model: The Hugging Face name or local folder of a CLIP or SigLIP model. For text, also that of a
-            sentence-transformers model, or a function from a list of texts to a row for each.
+        model: The Hugging Face name or local folder of a CLIP or SigLIP model, or one from `load_model`. For text,
+            also that of a sentence-transformers model, or a function from a list of texts to a row for each.
         limit: Keep the first rows.
         skip_corrupt: Leave out unreadable images, which are listed either way.
         text_column: The column of the table `source` to embed. Its other columns are the labels.
@@ -49,6 +49,8 @@ def embed(
     >>> embed(["a photo of a cat"]).embeddings.shape  # doctest: +SKIP
     (1, 768)
     """
+    if text_column is None and labels is None:
+        source = one_or_many(source, words=2)  # one word is more likely a mistyped folder
     if text_column is None and is_embedded(source):
         name = source if isinstance(source, str | Path) else "The source"
         if isinstance(source, dict):
@@ -81,7 +83,7 @@ def embed(
         warn(f"{file_name(images.name)}: {count}, and were left out.{listed}")
         embeddings = embeddings[kept]
     table = images.labels.iloc[kept].reset_index(drop=True)
-    revision = f"{encoder.revision}{IMAGE_TOWER}{encoder.image_digest}"
+    revision = f"{encoder.revision.partition(IMAGE_TOWER)[0]}{IMAGE_TOWER}{encoder.image_digest}"
     store = Store(images.ids[kept], embeddings, table, encoder.name, revision, "images", images.source)
     return replace(store, name=images.name, matched=images.matched)
 
@@ -92,7 +94,8 @@ def _embed_documents(
     encoder = load_text_encoder(model, dtype=dtype)
     embeddings = text_embeddings(texts[:limit], encoder, progress, documents=True)
     kept = {"ids": rows.ids[:limit], "labels": rows.labels.iloc[:limit]}
-    return replace(rows, embeddings=embeddings, model=encoder.name, revision=encoder.revision, **kept)
+    revision = encoder.revision and encoder.revision.partition(IMAGE_TOWER)[0]  # no image tower made these
+    return replace(rows, embeddings=embeddings, model=encoder.name, revision=revision, **kept)
 
 
 class QueryTexts(NamedTuple):

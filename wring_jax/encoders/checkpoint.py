@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from wring_jax.encoders import DEFAULT_MODEL
+from wring_jax.encoders import DEFAULT_MODEL, InMemory
 from wring_jax.errors import InputError
 from wring_jax.files import atomic_write, cache_folder, file_digest
 
@@ -42,6 +42,7 @@ _PART_SETTINGS = ("*.json", "*.txt", "*.model")
 _PART_FOLDERS = "*[0-9]_*"  # on the Hub, where * also matches a slash: 1_Pooling, or a Router's query_0_Dense
 SENTENCE = "sentence-transformers"
 IMAGE_TOWER = "~"  # in the revision of a store of images, the digest of that tower follows it
+EDITED = "edited"  # the origin of weights that were changed in memory
 _OPEN_CLIP = "open_clip_config.json"
 _SETTLED_NANOSECONDS = 2_000_000_000
 
@@ -68,11 +69,16 @@ def weights_digest(revision: str | None) -> str | None:
     return (revision or "").partition("+")[2].partition(".")[0] or None
 
 
-def find_checkpoint(model: str | Path) -> Checkpoint:
+def find_checkpoint(model: str | Path | InMemory) -> Checkpoint:
     """A local folder, or else a Hugging Face model, which is downloaded if this machine lacks it."""
     if checkpoint := checkpoint_at_hand(model):
+        if checkpoint.revision.startswith(f"{EDITED}+"):
+            raise InputError(
+                f"`model` has changed weights, and this reads a model's files. Give the name {checkpoint.name}, or a "
+                "folder that holds the new weights."
+            )
         return checkpoint
-    if Path(model).expanduser().is_file():
+    if Path(str(model)).expanduser().is_file():
         raise InputError(
             f"{model} is one file, as open_clip saves, and a model is a folder in transformers' format. Give that."
         )
@@ -80,8 +86,10 @@ def find_checkpoint(model: str | Path) -> Checkpoint:
     return _describe(str(model), folder, origin=folder.name)
 
 
-def checkpoint_at_hand(model: str | Path) -> Checkpoint | None:
+def checkpoint_at_hand(model: str | Path | InMemory) -> Checkpoint | None:
     """The checkpoint, if it can be had without the network."""
+    if isinstance(model, InMemory):
+        return model._snapshot().checkpoint
     if (folder := Path(model).expanduser()).is_dir():
         return _describe(str(folder.resolve()), folder.resolve(), origin="local")
     from huggingface_hub import try_to_load_from_cache

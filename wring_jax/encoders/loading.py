@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from jaxtyping import Float, Int
 
-from wring_jax.encoders import DEFAULT_MODEL, Model
+from wring_jax.encoders import DEFAULT_MODEL, InMemory, Model
 from wring_jax.encoders.checkpoint import SENTENCE, Checkpoint, find_checkpoint, quiet_transformers, remembered
 from wring_jax.encoders.text_only import FUNCTION, FunctionEncoder, SentenceEncoder
 from wring_jax.errors import InputError, choices, warn
 
 if TYPE_CHECKING:
+    from flax import nnx
     from PIL.Image import Image
 
     from wring_jax.encoders.running import RunningTower
@@ -88,8 +89,6 @@ class Encoder:
 
     @cached_property
     def text_tower(self) -> "RunningTower":
-        # OpenAI's configs name the wrong end token, and with added tokens it is not the largest id either.
-        self._config.text_config.eos_token_id = self._tokenizer.eos_token_id
         return self._tower("text")
 
     @cached_property
@@ -103,12 +102,26 @@ class Encoder:
 
         return remembered(f"image tower {self.checkpoint.content}".encode(), compute)
 
+    def module(self, side: str) -> "nnx.Module":
+        """The "text" or "vision" tower, read from the files."""
+        if side == "text":
+            # OpenAI's configs name the wrong end token, and with added tokens it is not the largest id either.
+            self._config.text_config.eos_token_id = self._tokenizer.eos_token_id
+        with _LOADING:
+            from wring_jax.encoders.running import load_tower
+
+            config = self._config
+        return load_tower(self.checkpoint, config, side, self.dtype)
+
     def _tower(self, side: str) -> "RunningTower":
         with _LOADING:
             from wring_jax.encoders.running import RunningTower
 
-            config = self._config
-        return RunningTower(self.checkpoint, config, side, self.dtype)
+        return RunningTower(self.checkpoint, self.module(side), side)
+
+    def content(self, kind: str) -> str:
+        """What decides the embeddings of this kind of input, and so names them in the cache."""
+        return self.checkpoint.content
 
     def _joined(self, batches: list[np.ndarray]) -> np.ndarray:
         if batches:
@@ -177,6 +190,10 @@ def load_text_encoder(model: Model = DEFAULT_MODEL, *, dtype: str = "float32") -
     """Whatever embeds text for `model`. Asking again for a name or a folder gives the same encoder."""
     if dtype not in _DTYPES:
         raise InputError(f"There is no dtype {dtype!r}. {choices(str(dtype), _DTYPES)}")
+    if isinstance(model, InMemory):
+        if dtype != "float32":
+            raise InputError("A loaded model runs in float32. Leave out `dtype`, or give the model's name.")
+        return model._snapshot()
     if callable(model):
         return FunctionEncoder(model)
     if str(model).startswith(FUNCTION):

@@ -10,7 +10,7 @@ from flax import nnx
 
 from wring_jax import devices
 from wring_jax.encoders.blocks import ACTIVATIONS
-from wring_jax.encoders.checkpoint import Checkpoint
+from wring_jax.encoders.checkpoint import EDITED, Checkpoint
 from wring_jax.encoders.towers import TOWERS
 from wring_jax.encoders.weights import load_weights
 from wring_jax.errors import InputError, choices
@@ -27,15 +27,21 @@ def _forward(graph: nnx.GraphDef, state: Any, batch: jax.Array) -> jax.Array:
         return nnx.merge(graph, state)(batch).astype(jnp.float32)
 
 
+def load_tower(checkpoint: Checkpoint, config: Any, side: str, dtype: str) -> nnx.Module:
+    """A tower with the checkpoint's weights, still in NumPy."""
+    activation = getattr(config, f"{side}_config").hidden_act
+    if activation not in ACTIVATIONS:
+        raise InputError(f"{checkpoint.name}: no activation {activation!r}. {choices(activation, ACTIVATIONS)}")
+    abstract = nnx.eval_shape(lambda: TOWERS[checkpoint.family, side](config, dtype, nnx.Rngs(0)))
+    return nnx.merge(nnx.graphdef(abstract), load_weights(abstract, checkpoint, side))
+
+
 class RunningTower:
-    def __init__(self, checkpoint: Checkpoint, config: Any, side: str, dtype: str) -> None:
-        activation = getattr(config, f"{side}_config").hidden_act
-        if activation not in ACTIVATIONS:
-            raise InputError(f"{checkpoint.name}: no activation {activation!r}. {choices(activation, ACTIVATIONS)}")
-        abstract = nnx.eval_shape(lambda: TOWERS[checkpoint.family, side](config, dtype, nnx.Rngs(0)))
+    def __init__(self, checkpoint: Checkpoint, tower: nnx.Module, side: str) -> None:
         self._name = checkpoint.name
-        self._graph = nnx.graphdef(abstract)
-        self._state = devices.replicated(load_weights(abstract, checkpoint, side))
+        self._is_edited = checkpoint.revision.startswith(f"{EDITED}+")
+        self._graph, state = nnx.split(tower)
+        self._state = devices.replicated(state)
         rows = _CPU_BATCH[side] if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH
         self.batch_size = rows * jax.local_device_count()
 
@@ -45,5 +51,6 @@ class RunningTower:
         batch = np.concatenate([inputs, np.repeat(inputs[-1:], size - len(inputs), axis=0)])
         embeddings = np.asarray(_forward(self._graph, self._state, devices.split(batch)))[: len(inputs)]
         if not np.isfinite(embeddings).all():
-            raise InputError(f"{self._name} gave NaN or infinity. Its weights may be damaged: download them again.")
+            remedy = "check your changes to them" if self._is_edited else "download them again"
+            raise InputError(f"{self._name} gave NaN or infinity. Its weights may be damaged: {remedy}.")
         return embeddings

@@ -33,8 +33,11 @@ def _tower_tensors(checkpoint: Checkpoint, side: str) -> Named:
 
 def tower_digest(checkpoint: Checkpoint, side: str) -> str:
     """A hash of one tower's values, which does not depend on how the files store them."""
-    tensors = _tower_tensors(checkpoint, side)
-    return digest({name: digest(np.ascontiguousarray(array, np.float32)) for name, array in tensors})[:16]
+    return digest({name: tensor_digest(array) for name, array in _tower_tensors(checkpoint, side)})[:16]
+
+
+def tensor_digest(array: Any) -> str:
+    return digest(np.ascontiguousarray(array, np.float32))
 
 
 def load_weights(abstract: nnx.Module, checkpoint: Checkpoint, side: str) -> Any:

@@ -13,7 +13,7 @@ from wring_jax.errors import InputError
 from wring_jax.kernels import edits
 from wring_jax.kernels.flags import FATAL, explain
 from wring_jax.kernels.subspace import Subspace, concept_subspace
-from wring_jax.kernels.vectors import as_float, as_floats, broadcastable
+from wring_jax.kernels.vectors import as_float, as_vectors, broadcastable
 from wring_jax.programs import with_auto_axes
 
 _project, _difference = jax.jit(edits.project), jax.jit(edits.difference)
@@ -49,7 +49,7 @@ def prepare(
     v: ArrayLike, directions: ArrayLike, concerns: int = FATAL, sizes: Sequence[int] | None = None
 ) -> tuple[Array, Subspace]:
     """`v` as floats, and the directions' subspace, which is refused if it has any of the flags in `concerns`."""
-    v, directions = as_floats(v, directions)
+    v, directions = as_vectors(v=v, directions=directions)
     if (
         directions.ndim < 2
         or v.shape[-1:] != directions.shape[-1:]
@@ -72,7 +72,7 @@ def prepare(
 def project(
     v: Float[ArrayLike, "*#batch dim"], directions: Float[ArrayLike, "*#batch groups dim"]
 ) -> Float[Array, "*batch dim"]:
-    """v − Pv, where P projects on the span of the directions, which may have any lengths.
+    """v − Pv, where P projects on the span of the directions, which may have any lengths. Either may be a store.
 
     >>> project([3, 1, 2], [[1, 0, 0], [0, 5, 0]]).tolist()
     [0.0, 0.0, 2.0]
@@ -108,7 +108,7 @@ def wring(
     where nothing can be raised, their rows come back as NaN.
 
     Args:
-        v: The vectors to edit.
+        v: The vectors to edit. Like `directions`, they may be a store.
         directions: One row a group, of any length; shared, or one set for each vector.
         sign: "paper" turns towards w; "nearest" towards whichever of w and −w is nearer.
         strength: The share of the rotation to apply, from 0 to 1. The default is all of it.

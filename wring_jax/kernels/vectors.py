@@ -1,6 +1,7 @@
 """Lengths, cosines and the paper's measure of bias, all along the last axis."""
 
 from itertools import zip_longest
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +21,20 @@ def as_floats(*xs: ArrayLike) -> list[Float[Array, "..."]]:
     arrays = [as_float(x) for x in xs]
     widest = max((array.dtype for array in arrays), key=lambda dtype: dtype.itemsize)
     return [array.astype(widest) for array in arrays]
+
+
+def as_vectors(**named: Any) -> list[Float[Array, "..."]]:
+    """`as_floats` of a user's arguments, of which any may be a store."""
+    arrays = []
+    for name, x in named.items():
+        try:
+            arrays.append(as_float(getattr(x, "embeddings", x)))
+        except (TypeError, ValueError):
+            raise InputError(
+                f"{name} is a {type(x).__name__} that is no array of numbers. Pass vectors or a store; wj.embed makes "
+                "one of text."
+            ) from None
+    return as_floats(*arrays)
 
 
 def broadcastable(*shapes: tuple[int, ...]) -> bool:
@@ -97,11 +112,11 @@ def bias(
 ) -> Float[Array, "*batch"]:
     """cos(v, c1) − cos(v, c2): how much nearer `v` is to one group than to another (Gerych et al., section 3).
 
-    It is NaN where a vector is zero.
+    Each argument may be a store. It is NaN where a vector is zero.
 
     >>> float(bias([1, 0], [2, 0], [0, 3]))
     1.0
     """
-    v, c1, c2 = as_floats(v, c1, c2)
+    v, c1, c2 = as_vectors(v=v, c1=c1, c2=c2)
     check_vectors(v=v, c1=c1, c2=c2)
     return _bias(v, c1, c2)

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from wring_jax.audit.api import auditing, run_audit
+from wring_jax.audit.comparison import SweptSeries
 from wring_jax.audit.draw import draw, draw_halves
 from wring_jax.audit.inputs.settings import REFERENCE_METHODS, Named, Settings
 from wring_jax.audit.load import Data, load, reloaded
@@ -23,6 +24,7 @@ from wring_jax.audit.tables import Tables
 from wring_jax.errors import InputError, choices, warn
 from wring_jax.methods.base import Directions, Method
 from wring_jax.methods.pytree import plain_number
+from wring_jax.metrics.significance import Design, defined_mean
 from wring_jax.metrics.table import is_column
 from wring_jax.progress import progress_bar
 
@@ -44,6 +46,7 @@ class Sweep:
     summary: pd.DataFrame
     over: dict[str, list[Any]]
     run: dict[str, Any]
+    _series: list[SweptSeries]
 
     def plot(self, debiased: str | None = None, **held: Any) -> Any:
         """The gap and the side effect against the first swept name, with 95% bands. It returns the two axes.
@@ -70,8 +73,8 @@ class _Point(NamedTuple):
 def sweep(gallery: Any, queries: Any, *, over: Mapping[str, Iterable[Any]], **options: Any) -> Sweep:
     """Audit every combination of some settings. The result has a `summary`, and `plot()` draws it.
 
-    The gallery is read once, and only summaries are kept. Each row is what `run_audit` gives for its settings, but that
-    the default `top_k` is the same throughout.
+    The gallery is read once, and only means are kept, which `compare` can test. Each row is what `run_audit` gives for
+    its settings, but that the default `top_k` is the same throughout.
 
     Args:
         gallery: As for `run_audit`, like `queries`.
@@ -99,10 +102,12 @@ def sweep(gallery: Any, queries: Any, *, over: Mapping[str, Iterable[Any]], **op
         # This also refuses any split, depth or size that cannot be had, before the first audit runs.
         distinct = {tuple(point.options.values()): point.settings for point in points}.values()
         depths, summaries = min(draw(reloaded(data, each)).depths for each in distinct), []
+        series: list[SweptSeries] = []
         with progress_bar("Audits", len(points), settings.progress) as advance:
             for point in points:
                 data = reloaded(data, replace(point.settings, top_k=depths, progress=False))
-                summary, record = _summary_at(point, data)
+                summary, record, kept = _summary_at(point, data)
+                series += kept
                 summaries.append(summary)
                 advance(1)
     table = pd.concat(summaries, ignore_index=True)
@@ -112,7 +117,9 @@ def sweep(gallery: Any, queries: Any, *, over: Mapping[str, Iterable[Any]], **op
     if "strength" not in over and settings.frontier is False:
         table = table.drop(columns="strength")
     table.attrs["swept"] = list(over)
-    return Sweep(table, {name: list(map(plain_number, values)) for name, values in over.items()}, record)
+    naming = [key for key in dict.fromkeys([*keys, "top_k"]) if key in table]
+    series = [each._replace(names={key: each.names.get(key, np.nan) for key in naming}) for each in series]
+    return Sweep(table, {name: list(map(plain_number, values)) for name, values in over.items()}, record, series)
 
 
 def _settings_of(method: Any) -> list[str]:
@@ -177,7 +184,7 @@ def _points(settings: Settings, over: Mapping[str, list[Any]]) -> Iterator[_Poin
             yield _Point(replace(settings, methods=[*named, *oracle], **options), options, values)
 
 
-def _summary_at(point: _Point, data: Data) -> tuple[pd.DataFrame, dict[str, Any]]:
+def _summary_at(point: _Point, data: Data) -> tuple[pd.DataFrame, dict[str, Any], list[SweptSeries]]:
     splits = draw(data)
     halves, cases = draw_halves(data, splits), run(data, splits)
     tables = Tables(data, splits, cases, halves, None if halves is None else run(data, halves))
@@ -192,4 +199,11 @@ def _summary_at(point: _Point, data: Data) -> tuple[pd.DataFrame, dict[str, Any]
     )
     for name in ("strength", *values):
         summary[name] = summary[name].mask(summary["method"].isin(REFERENCE_METHODS))
-    return summary, record
+    design, series = Design.of(record["settings"]), []
+    measured = {name: cases for name, cases in metrics.values.items() if name not in ("chance", "flags")}
+    for place, names in metrics.series.to_dict("index").items():
+        lacks = ("strength", *values) if names["method"] in REFERENCE_METHODS else ()
+        names = {key: value for key, value in (names | point.options | values).items() if key not in lacks}
+        means = {name: defined_mean(cases[place]) for name, cases in measured.items()}
+        series.append(SweptSeries(names, design, metrics.replicates, means))
+    return summary, record, series

@@ -1,31 +1,50 @@
 """Each method's effect on a bias that it was not asked to remove, for given cases and for random ones."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+from numbers import Integral
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from wring_jax.errors import InputError
+from wring_jax import limits
+from wring_jax.errors import InputError, choices
 from wring_jax.kernels.checked import difference, project, wring
-from wring_jax.kernels.vectors import as_floats, bias
+from wring_jax.kernels.vectors import as_vectors, bias, broadcastable
+from wring_jax.methods.running import checked
 
+Edit = Callable[..., Array]
+# Names from `METHODS` and functions f(queries, directions): in a list, or in a dict under names of your own.
+Methods = Mapping[str, str | Edit] | Sequence[str | Edit] | str | Edit
+Chosen = tuple[tuple[str, str | Edit], ...]
+
+_EDITS: dict[str, Edit] = {
+    "projection": project,
+    "wring": wring,
+    "wring-nearest": partial(wring, sign="nearest"),
+    "difference": difference,
+}
 METHODS = ("projection", "wring", "wring-nearest", "difference")
 
 # A block of this many small cases stays in the CPU's cache, and takes a third of the CPU time.
 _BLOCK = 500
+# How many numbers are drawn at a time, where cases are drawn in all their dimensions.
+_DRAWN = 2**22
 
 
 class SideEffects(NamedTuple):
-    """The bias between d₁ and d₂ before any edit, and its signed change under each of `METHODS`."""
+    """The bias between d₁ and d₂ before any edit, and its signed change under each method."""
 
     before: Float[Array, "*batch"]
     change: dict[str, Float[Array, "*batch"]]
 
 
 class Amplification(NamedTuple):
-    """For each of `METHODS`, one figure a dimension.
+    """For each method, one figure a dimension, after any axes of ω.
 
     Attributes:
         rate: The share of cases whose bias grew in size.
@@ -33,14 +52,56 @@ class Amplification(NamedTuple):
         mean_change: The mean size of the change.
     """
 
-    rate: dict[str, Float[np.ndarray, " dims"]]
-    moved_more: dict[str, Float[np.ndarray, " dims"]]
-    mean_change: dict[str, Float[np.ndarray, " dims"]]
+    rate: dict[str, Float[np.ndarray, "*omega dims"]]
+    moved_more: dict[str, Float[np.ndarray, "*omega dims"]]
+    mean_change: dict[str, Float[np.ndarray, "*omega dims"]]
 
 
-def edit_by_each(v: Float[Array, " dim"], directions: Float[Array, "groups dim"]) -> dict[str, Float[Array, " dim"]]:
-    edited = project(v, directions), wring(v, directions), wring(v, directions, "nearest"), difference(v, directions)
-    return dict(zip(METHODS, edited, strict=True))
+def chosen_methods(methods: Any) -> Chosen:
+    if isinstance(methods, Mapping):
+        chosen = [(str(name), edit) for name, edit in methods.items()]
+    else:
+        listed = methods if isinstance(methods, list | tuple) else [methods]
+        chosen = [(edit if isinstance(edit, str) else getattr(edit, "__name__", "edit"), edit) for edit in listed]
+    for _, edit in chosen:
+        if not (edit in METHODS if isinstance(edit, str) else callable(edit)):
+            remedy = choices(str(edit), METHODS)
+            raise InputError(f"`methods` has {edit!r}. {remedy} Any other is a function f(queries, directions).")
+    if not chosen or len(dict(chosen)) < len(chosen):
+        raise InputError("`methods` must have one or more, under different names. Give a dict, such as {'mine': f}.")
+    return tuple(chosen)
+
+
+def _are_built_in(methods: Chosen) -> bool:
+    return all(isinstance(edit, str) for _, edit in methods)
+
+
+@cache
+def _compiled_once(function: Callable[..., Any], methods: Chosen, **static: Any) -> Callable[..., Any]:
+    return jax.jit(partial(function, methods=methods, **static))
+
+
+def compiled(function: Callable[..., Any], methods: Chosen, **static: Any) -> Callable[..., Any]:
+    """`function` for these methods. A user's are traced anew, since they may read values that have changed."""
+    return (_compiled_once if _are_built_in(methods) else _compiled_once.__wrapped__)(function, methods, **static)
+
+
+def edit_by_each(
+    v: Float[Array, " dim"], directions: Float[Array, "groups dim"], methods: Chosen
+) -> dict[str, Float[Array, " dim"]]:
+    def edited(name: str, edit: str | Edit) -> Array:
+        if isinstance(edit, str):
+            return _EDITS[edit](v, directions)
+        # It is called as an audit calls it, so that one function serves both.
+        signature = inspect.signature(edit)
+        sizes = {"sizes": (len(directions),)} if "sizes" in signature.parameters else {}
+        try:
+            signature.bind(v, directions, **sizes)
+        except TypeError:
+            raise InputError(f"`methods`: {name} must take two arguments: the queries and the directions.") from None
+        return checked(f"`methods`: {name}", edit(v[None], directions, **sizes), v[None]).vectors[0]
+
+    return {name: edited(name, edit) for name, edit in methods}
 
 
 def measure(v: Array, edited: dict[str, Array], d1: Array, d2: Array) -> SideEffects:
@@ -48,36 +109,54 @@ def measure(v: Array, edited: dict[str, Array], d1: Array, d2: Array) -> SideEff
     return SideEffects(before, {method: bias(vector, d1, d2) - before for method, vector in edited.items()})
 
 
-@jax.jit
-def _sweep(*cases: Array) -> SideEffects:
-    def one(case: tuple[Array, ...]) -> SideEffects:
-        v, directions, d1, d2 = case
-        return measure(v, edit_by_each(v, directions), d1, d2)
+def _sweep(v: Array, directions: Array, d1: Array, d2: Array, methods: Chosen) -> SideEffects:
+    batch, dim = jnp.broadcast_shapes(v.shape[:-1], directions.shape[:-2], d1.shape[:-1], d2.shape[:-1]), v.shape[-1:]
+    cases = [
+        jnp.broadcast_to(x, batch + own).reshape(-1, *own)
+        for x, own in ((v, dim), (directions, directions.shape[-2:]), (d1, dim), (d2, dim))
+    ]
 
-    return jax.lax.map(one, cases, batch_size=_BLOCK)
+    def one(case: list[Array]) -> SideEffects:
+        v, directions, d1, d2 = case
+        return measure(v, edit_by_each(v, directions, methods), d1, d2)
+
+    return jax.tree.map(lambda leaf: leaf.reshape(batch), jax.lax.map(one, cases, batch_size=_BLOCK))
 
 
 def side_effects(
-    v: Float[ArrayLike, "cases dim"],
-    directions: Float[ArrayLike, "cases groups dim"],
-    d1: Float[ArrayLike, "cases dim"],
-    d2: Float[ArrayLike, "cases dim"],
+    v: Float[ArrayLike, "*#batch dim"],
+    directions: Float[ArrayLike, "*#batch groups dim"],
+    d1: Float[ArrayLike, "*#batch dim"],
+    d2: Float[ArrayLike, "*#batch dim"],
+    *,
+    methods: Methods = METHODS,
 ) -> SideEffects:
     """bias(edited v, d₁, d₂) − bias(v, d₁, d₂) for every method and case, as one compiled sweep.
 
-    A case whose directions a method cannot use is NaN for that method.
+    The leading axes broadcast. `methods` are as in `five_d`. A case whose directions a method cannot use is NaN for
+    that method.
 
     >>> v, c1, c2, d1, d2 = np.random.default_rng(0).normal(size=(5, 500, 5))
     >>> side_effects(v, np.stack([c1, c2], axis=1), d1, d2).change["wring"].shape
     (500,)
     """
-    v, directions, d1, d2 = cases = as_floats(v, directions, d1, d2)
-    if directions.ndim != 3 or not v.shape == d1.shape == d2.shape == directions.shape[::2]:
+    v, directions, d1, d2 = cases = as_vectors(v=v, directions=directions, d1=d1, d2=d2)
+    if (
+        directions.ndim < 2
+        or len({case.shape[-1:] for case in cases}) > 1
+        or not broadcastable(v.shape[:-1], directions.shape[:-2], d1.shape[:-1], d2.shape[:-1])
+    ):
         raise InputError(
             f"v, directions, d1 and d2 have shapes {[case.shape for case in cases]}. "
-            "Pass (cases, groups, dim) for the directions and (cases, dim) for the rest."
+            "Pass (..., groups, dim) for the directions and (..., dim) for the rest, with leading axes that broadcast."
         )
-    return _sweep(*cases)
+    return compiled(_sweep, chosen_methods(methods))(*cases)
+
+
+def check_groups(groups: Any) -> None:
+    if not isinstance(groups, Integral) or int(groups) < 2:
+        raise InputError(f"`groups` is {groups!r}. Give a whole number of at least 2.")
+    limits.check(int(groups), limits.GROUPS, "`groups`", "Give fewer.")
 
 
 def _gaussian_rows(rng: np.random.Generator, cases: int, rows: int, dim: int) -> Float[np.ndarray, "cases rows rows"]:
@@ -91,28 +170,48 @@ def _gaussian_rows(rng: np.random.Generator, cases: int, rows: int, dim: int) ->
 
 
 def amplification(
-    dims: Sequence[int], groups: int, *, omega: float = 0.0, cases: int = 10_000, seed: int = 0
+    dims: Sequence[int],
+    groups: int,
+    *,
+    omega: Float[ArrayLike, "*omega"] = 0.0,
+    cases: int = 10_000,
+    seed: int = 0,
+    methods: Methods = METHODS,
 ) -> Amplification:
     """How often each method amplifies an unconsidered bias, by Monte Carlo.
 
     The directions cᵢ, d₁, d₂ and a signal s are independent and standard normal, and the query is ωc₁ + ωd₁ + s,
-    as in the 5-D model. At ω = 0 it is unrelated to either concept.
+    as in the 5-D model. At ω = 0 it is unrelated to either concept. Several values of ω share their cases.
+    `methods` are as in `five_d`.
 
     >>> amplification([1024], groups=2, omega=1, cases=500).rate["projection"].tolist()
     [1.0]
     """
+    if not np.iterable(dims) or not all(isinstance(dim, Integral) for dim in dims):
+        raise InputError(f"`dims` is {dims!r}. Give a list of whole numbers, such as [5, 768].")
     if not 2 <= groups < min(dims, default=0) or cases < 1:
         raise InputError(
             f"Cannot draw {cases} cases of {groups} groups in {list(dims)} dimensions. "
             "Ask for at least one case, at least two groups, and more dimensions than groups."
         )
-    rng = np.random.default_rng(seed)
-    figures = []
+    chosen, lean = chosen_methods(methods), np.asarray(omega)[..., None, None]
+    if lean.dtype.kind not in "iuf" or not lean.size:
+        raise InputError(f"`omega` is {omega!r}. Give one or more numbers.")
+    # Projection is the yardstick of `moved_more`, so it always runs. Numbers keep it apart from the user's names.
+    edits = ["projection", *(edit for _, edit in chosen)]
+    sweep = compiled(_sweep, tuple((str(place), edit) for place, edit in enumerate(edits)))
+    rng, figures = np.random.default_rng(seed), []
     for dim in dims:
-        rows = _gaussian_rows(rng, cases, groups + 3, dim)
-        directions, d1, d2, signal = rows[:, :groups], rows[:, -3], rows[:, -2], rows[:, -1]
-        before, change = jax.device_get(side_effects(omega * (directions[:, 0] + d1) + signal, directions, d1, d2))
-        changes = np.stack([change[method] for method in METHODS])
-        sizes = np.abs(changes)
-        figures.append(np.mean([np.abs(before + changes) > np.abs(before), sizes > sizes[0], sizes], axis=-1))
-    return Amplification(*(dict(zip(METHODS, figure, strict=True)) for figure in np.stack(figures, axis=-1)))
+        # The short rows stand for long ones only under an edit that ignores the basis, which a user's may not.
+        is_short, totals = _are_built_in(chosen), np.zeros(())
+        step = cases if is_short else min(cases, max(_DRAWN // ((groups + 3 + lean.size) * dim), 1))
+        for start in range(0, cases, step):
+            rows = _gaussian_rows(rng, step, groups + 3, dim) if is_short else rng.normal(size=(step, groups + 3, dim))
+            directions, d1, d2, signal = rows[:, :groups], rows[:, -3], rows[:, -2], rows[:, -1]
+            before, change = jax.device_get(sweep(lean * (directions[:, 0] + d1) + signal, directions, d1, d2))
+            changes = np.stack([change[str(place)] for place in range(len(edits))])
+            sizes = np.abs(changes)
+            each = np.array([np.abs(before + changes) > np.abs(before), sizes > sizes[0], sizes], float)
+            totals = totals + each[:, 1:, ..., : cases - start].sum(axis=-1)
+        figures.append(totals / cases)
+    return Amplification(*(dict(zip(dict(chosen), figure, strict=True)) for figure in np.stack(figures, axis=-1)))

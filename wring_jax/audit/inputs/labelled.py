@@ -21,7 +21,7 @@ from wring_jax.data.images.sources import ImageSet, open_images
 from wring_jax.data.names import label_key, listed, some
 from wring_jax.data.store import Store, is_embedded, load_store
 from wring_jax.data.text.documents import open_documents
-from wring_jax.data.text.queries import is_image_list, is_query_source
+from wring_jax.data.text.queries import has_only_numbers, is_image_list, is_query_source
 from wring_jax.embedding.inputs import as_gallery, as_queries, model_of, with_model_of
 from wring_jax.encoders import Model
 from wring_jax.errors import InputError, file_name, hide_warnings, warn
@@ -253,5 +253,10 @@ def text_embedder(gallery: Store, model: Model | None, progress: bool) -> TextEm
 
 def texts_of(queries: Store) -> list[str] | None:
     """The queries' words, unless they came as bare vectors."""
+    return None if has_only_numbers(queries) else names_of(queries)
+
+
+def names_of(queries: Store) -> list[str] | None:
+    """The queries' words or ids, unless they have only their places."""
     texts = [str(text) for text in queries.ids]
     return None if texts == [f"query {row + 1}" for row in range(len(texts))] else texts

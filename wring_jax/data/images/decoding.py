@@ -35,7 +35,7 @@ def decode_image(data: bytes, name: str) -> Image.Image:
         image = Image.open(io.BytesIO(data), formats=formats)
         limits.check(image.width * image.height, limits.IMAGE_PIXELS, f"pixels in {name}", _SHRINK)
         image.load()
-        return _to_rgb(_upright(image))
+        return as_shown(image)
     except InputError:
         raise
     except Image.DecompressionBombError:
@@ -45,6 +45,11 @@ def decode_image(data: bytes, name: str) -> Image.Image:
             "it is not a JPEG, PNG or other common format" if isinstance(error, Image.UnidentifiedImageError) else error
         )
         raise InputError(f"{name} is not a readable image: {cause}. Replace or remove it.") from None
+
+
+def as_shown(image: Image.Image) -> Image.Image:
+    """An open image, upright and in 8-bit RGB."""
+    return _to_rgb(_upright(image))
 
 
 def _upright(image: Image.Image) -> Image.Image:

@@ -4,22 +4,25 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from wring_jax import limits
 from wring_jax.data.images.image_files import has_image_suffix, is_image_path
 from wring_jax.data.images.layouts.hub import has_images
-from wring_jax.data.labels import read_labels
+from wring_jax.data.labels import as_ids, read_labels
 from wring_jax.data.names import column_key, label_key, some, tidy
-from wring_jax.data.store import ARRAY_SUFFIXES, is_embedded
+from wring_jax.data.store import ARRAY_SUFFIXES, Store, is_embedded, is_numbered
 from wring_jax.data.tabular.cells import decode_text
 from wring_jax.data.tabular.defects import TEXT, first_bytes
 from wring_jax.data.tabular.tables import TABLE_SUFFIXES, column_named
 from wring_jax.data.text.grammar import fill
+from wring_jax.data.vectors import open_npy
 from wring_jax.errors import InputError, choices, file_name, warn
 
 QUERY_SETS = ("demo", "dogs", "fashion", "people", "products", "vocabulary")
@@ -68,6 +71,41 @@ def one_or_many(source: Any, words: int = 1) -> Any:
     like_a_path = re.search(r"[/\\]" if others else r"[/\\]|\.\w", first) or has_image_suffix(source)
     like_a_path = like_a_path or source.lower().endswith((".txt", *TABLE_SUFFIXES, *ARRAY_SUFFIXES))
     return source if like_a_path or len(source.split()) < words else [source]
+
+
+def never_a_phrase(source: Any) -> Any:
+    """`source`, as a path if it could pass for a phrase, so that a mistyped folder is not embedded as text."""
+    return source if one_or_many(source, words=2) is source else Path(source)
+
+
+def has_only_numbers(queries: Store) -> bool:
+    """Whether the ids are numbers and no texts, as those of any slice of bare rows are."""
+    return queries.kind != "text" and bool(np.char.isdecimal(queries.ids).all())
+
+
+def named_queries(queries: Store) -> Store:
+    """Name bare rows by their column of texts, by the lines of FILE.txt beside FILE.npy, or else by number."""
+    if queries.name == "the embeddings":
+        queries = replace(queries, name="the queries")
+    if not has_only_numbers(queries):
+        return queries
+    if (column := column_named(queries.labels, *QUERY_COLUMNS)) is not None:
+        return replace(queries, ids=as_ids(queries.labels[column]))
+    path = Path(queries.name)
+    # Nothing but the file can have given these ids, so they are its rows, even in a slice.
+    are_rows = path.suffix == ".npy" and queries.labels.columns.empty and not queries.labels_file
+    if (are_rows or is_numbered(queries)) and path.is_file() and (beside := path.with_suffix(".txt")).is_file():
+        texts, rows = read_queries(beside)["query"].tolist(), len(open_npy(path) if are_rows else queries)
+        if len(texts) != rows:
+            raise InputError(
+                f"{beside} has {len(texts):,} queries, and names the {rows:,} rows of {queries.name}. Give it "
+                "a line for each row; or, if it is not their text, rename it."
+            )
+        if (places := queries.ids.astype(float)).max() < rows:
+            return replace(queries, ids=np.array(texts)[places.astype(int)])
+    if is_numbered(queries):
+        return replace(queries, ids=np.array([f"query {row + 1}" for row in range(len(queries))]))
+    return queries
 
 
 def read_queries(source: Any) -> pd.DataFrame:
