@@ -110,7 +110,7 @@ def evaluate(
     >>> bool(evaluate("wring", *data).dp < evaluate(None, *data).dp)
     True
     """
-    arguments = dict(locals())
+    arguments: Any = dict(locals())
 
     def at(depth: int) -> Evaluation:
         (parity, *others), overlap, flags = run_compiled(_evaluate, problem_of(**arguments | {"top_k": depth}))

@@ -33,8 +33,8 @@ def measurable(labelled: Labelled, concepts: Sequence[Concept], texts: Sequence[
         if asks.any():
             count = f"{asks.sum():,} of {len(texts):,}"
             warn(f"Queries that ask for a group of {concept.name} are left out of its figures ({count}): {which}.")
-    places = np.flatnonzero(~asking.all(axis=1))
-    return {"measured": [concepts[place] for place in places], "asks_for_group": asking[places]}
+    is_left = ~asking.all(axis=1)
+    return {"measured": list(compress(concepts, is_left)), "asks_for_group": asking[is_left]}
 
 
 def rows_among(labelled: Labelled, scores: Iterable[Float[Array, "rows _"]]) -> Bool[np.ndarray, " rows"] | None:
