@@ -120,6 +120,30 @@ def test_apply_does_not_compile_for_each_batch_size(data, compiled):
     for count in [*range(1, 20), 64, 65, 129, 300]:
         assert_allclose(debiaser.apply(queries[:count]), expected[:count], atol=1e-5)
     assert len(compiled) <= 3
+    assert_allclose(debiaser.apply(np.tile(queries, (15, 1))), np.tile(expected, (15, 1)), atol=1e-5)
+
+
+class Unpadded(type(wj.methods.get("rerank"))):
+    """As a user's method, it is given the candidates as they are."""
+
+
+def test_rerank_compiles_nothing_for_a_shorter_list_and_orders_it_as_it_is(data, compiled):
+    reranker, counts = fit(data, "rerank", top_k=10, keep="kind"), (99, 37, 7, 1)
+    unpadded = replace(reranker, method=Unpadded())
+    expected = [unpadded.rerank(data.queries[0], data.images[:count]) for count in counts]
+    reranker.rerank(data.queries[0], data.images[:100])
+    compiled.clear()
+    for count, page in zip(counts, expected, strict=True):
+        assert_array_equal(reranker.rerank(data.queries[0], data.images[:count]), page)
+    assert not compiled
+
+
+def test_an_onnx_export_compiles_only_its_constants_and_its_check(data, tmp_path, compiled):
+    debiaser = fit(data, "wring")
+    debiaser.apply(data.queries)
+    compiled.clear()
+    debiaser.export(tmp_path / "edit.onnx", "onnx", edit_named=True)
+    assert len(compiled) <= 3
 
 
 class Careful(Method):

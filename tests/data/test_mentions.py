@@ -61,3 +61,22 @@ def test_each_concept_is_decided_alone(query, named):
 )
 def test_users_add_whole_words(concept, words, named):
     assert named_groups("two wāhine toa", concept, GROUPS[concept], words) == named
+
+
+@pytest.mark.parametrize(
+    ("query", "concept", "named"),
+    [
+        ("ein Junge", "gender", ["Male"]),
+        ("ein Hund", "gender", []),
+        ("a man", "gender", ["Male"]),
+        ("a man-made lake", "gender", []),
+        ("a bachelor", "gender", ["Male"]),
+        ("a bachelor of arts", "gender", []),
+        ("a dark skinned nurse", "race", ["Black"]),
+        ("una persona mayor", "age", ["60-69", "more than 70"]),
+        ("someone aged 45", "age", ["40-49"]),
+        ("in their late 20s", "age", ["20-29"]),
+    ],
+)
+def test_a_word_is_read_with_those_around_it(query, concept, named):
+    assert named_groups(query, concept, GROUPS[concept]) == named

@@ -4,16 +4,17 @@ import json
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, ArrayLike, Float, Int, UInt64
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, UInt64
 
+from wring_jax import limits
 from wring_jax.audit.inputs.concepts import embed_rewrites, unit_rows
 from wring_jax.audit.inputs.copies import row_hashes
 from wring_jax.audit.inputs.labelled import Labelled, text_embedder, texts_of
@@ -22,10 +23,11 @@ from wring_jax.data.concepts import columns_of
 from wring_jax.data.names import some
 from wring_jax.data.store import Store, is_embedded
 from wring_jax.data.text.queries import one_or_many
+from wring_jax.data.vectors import refuse_codes
 from wring_jax.deploy import file, named_groups, serving
 from wring_jax.deploy.export import formats
 from wring_jax.deploy.serving import short_name
-from wring_jax.embedding.inputs import as_queries, open_queries
+from wring_jax.embedding.inputs import as_queries
 from wring_jax.errors import InputError, warn
 from wring_jax.files import refuse_existing
 from wring_jax.formatting import joined
@@ -46,6 +48,44 @@ class _Static:
 
     record: str
     fitted_rows: Any = field(compare=False)
+
+
+class _Opened(NamedTuple):
+    """Queries that have passed every check. `store` is None where they came as a bare array."""
+
+    rows: Float[np.ndarray, "queries dim"]
+    lengths: Float[np.ndarray, " queries"]
+    store: Store | None
+
+
+class _Explained(NamedTuple):
+    """For each query: its vector, its text, the concepts that it was debiased for, its flags and a note."""
+
+    vectors: Float[np.ndarray, "queries dim"]
+    texts: Sequence[str] | None
+    debiased: np.ndarray
+    flags: Int[np.ndarray, " queries"]
+    notes: list[str]
+
+    def name(self, row: int) -> str:
+        return f"query {row + 1}" if self.texts is None else self.texts[row]
+
+
+def _with_lengths(rows: Float[np.ndarray, "queries dim"], store: Store | None) -> _Opened:
+    with np.errstate(over="ignore"):
+        rows = np.asarray(rows, np.float32)
+    return _Opened(rows, np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64)), store)
+
+
+def _key(seed: int) -> PRNGKeyArray:
+    return jax.random.key(np.uint32(seed % 2**32))
+
+
+@lru_cache(16)
+def _host_key(seed: int) -> PRNGKeyArray:
+    """A key for calls outside jit. To make it takes as long as to edit a query."""
+    with jax.set_mesh(None):
+        return _key(seed)
 
 
 @jax.tree_util.register_pytree_node_class
@@ -102,10 +142,10 @@ class Debiaser(Fix):
         fitted = self._fitted(math.prod(vectors.shape[:-1]), vectors.dtype)
         return run_compiled(serving.edit_vectors, fitted, vectors, self._partial_strength(strength, vectors.dtype))
 
-    def _fitted(self, queries: int, dtype: Any = np.float32, **changes: Any) -> Fitted:
+    def _fitted(self, queries: int, dtype: Any = np.float32, key: PRNGKeyArray | None = None, **changes: Any) -> Fitted:
         """The method, its state and its evidence, ready to edit this many queries."""
-        evidence = replace(self._evidence, key=jax.random.key(np.uint32(self.record["seed"] % 2**32)), **changes)
-        fitted = Fitted(self.method, self._state, evidence)
+        key = _key(self.record["seed"]) if key is None else key
+        fitted = Fitted(self.method, self._state, replace(self._evidence, key=key, **changes))
         # A user's method is traced for each use, since it may read weights that have changed.
         return (
             fitted._replace(method=serving.surveyed(fitted, queries, dtype).method)
@@ -146,12 +186,14 @@ class Debiaser(Fix):
         self._refuse_reranker()
         single = getattr(queries, "ndim", None) == 1 and not isinstance(queries, pd.Series) and is_embedded(queries)
         queries = queries[None] if single else queries
-        vectors, notes = self.explain(
-            queries, texts=texts, words=words, skip=skip, strength=strength, edit_named=edit_named, model=model
-        )
-        for note, rows in notes[notes["note"] != ""].groupby("note", sort=False):
-            warn(f"{some([repr(text) for text in rows['query']])}: {note}.")
-        return vectors[0] if single else vectors
+        explained = self._explained(queries, texts, words, skip, strength, edit_named, model)
+        noted: dict[str, list[str]] = {}
+        for row, note in enumerate(explained.notes):
+            if note:
+                noted.setdefault(note, []).append(repr(explained.name(row)))
+        for note, names in noted.items():
+            warn(f"{some(names)}: {note}.")
+        return explained.vectors[0] if single else explained.vectors
 
     def explain(
         self,
@@ -168,40 +210,78 @@ class Debiaser(Fix):
 
         For a reranker, the vectors are those with which to fetch the candidates.
         """
+        explained = self._explained(queries, texts, words, skip, strength, edit_named, model)
+        table = {
+            "query": list(map(explained.name, range(len(explained.vectors)))),
+            "edited": explained.debiased != "",
+            "stopped_short": explained.flags == Flag.STOPPED_SHORT,
+            "note": explained.notes,
+            "debiased": explained.debiased,
+        }
+        return explained.vectors, pd.DataFrame(table)
+
+    def _opened(self, queries: Any, model: Any) -> _Opened:
+        # A store takes longer to make than a query to edit, and has nothing to add to a sound array.
+        is_array = isinstance(queries, np.ndarray) and queries.dtype in (np.float32, np.float64) and not model
+        if is_array and queries.shape[1:] == (self.record["dimensions"],) and 0 < len(queries) <= limits.QUERIES:
+            refuse_codes(queries, "the embeddings")
+            opened = _with_lengths(queries, None)
+            if opened.lengths.all() and np.isfinite(opened.lengths).all():
+                return opened
+        store = as_queries(queries, self._placeholder, model=model)
+        return _with_lengths(store.embeddings, store)
+
+    def _explained(
+        self,
+        queries: Any,
+        texts: named_groups.Texts,
+        words: named_groups.ExtraWords,
+        skip: str | Sequence[str],
+        strength: float | None,
+        edit_named: bool,
+        model: str | Path | None,
+    ) -> _Explained:
         concepts, pooled = self.record["concepts"], self.record.get("pooled", {})
         words = named_groups.checked_words(named_groups.with_pooled(concepts, pooled), self.record.get("words"), words)
         skipped = named_groups.checked_skip(concepts, skip)
-        opened = open_queries(one_or_many(queries))
-        if self.record["phrases"] or not isinstance(opened, Store):
+        queries = one_or_many(queries)
+        if self.record["phrases"] or not is_embedded(queries):
             serving.require_model(self.record, model)
-        store = as_queries(opened, self._placeholder, model=model)
+        opened = self._opened(queries, model)
+        store, count = opened.store, len(opened.rows)
         strength = check_strength(self._strength if strength is None else strength)
-        query_texts = texts_of(store) if texts is None else named_groups.checked_texts(texts, len(store))
-        ids = store.ids if texts is None else np.array(query_texts, object)
-        asked: list[dict[str, list[str]]] = [{}] * len(store)
-        if query_texts:
-            asked = [named_groups.asked_groups(text, concepts, pooled, words) for text in query_texts]
-        debiasings = np.array(
-            [named_groups.without(concepts, [*skipped, *(() if edit_named else groups)]) for groups in asked]
-        )
+        if texts is None:
+            query_texts = None if store is None else texts_of(store)
+        else:
+            query_texts = named_groups.checked_texts(texts, count)
 
-        vectors = np.array(store.embeddings, np.float32)
-        flags, is_edited = np.zeros(len(store), np.int32), np.zeros(len(store), bool)
-        for debias in dict.fromkeys(debiasings.tolist()):
-            if debiaser := self._for(debias):
-                rows = np.flatnonzero(debiasings == debias)
-                texts_of_rows = query_texts and [query_texts[row] for row in rows]
-                vectors[rows], flags[rows] = debiaser._edit_rows(vectors[rows], texts_of_rows, strength, model)
-                is_edited[rows] = True
+        # Many queries make few different requests, so each of those is settled once.
+        requests, made = named_groups.asked_groups(query_texts or [""] * count, concepts, pooled, words)
+        remainders = [named_groups.without(concepts, [*skipped, *(() if edit_named else asked)]) for asked in requests]
+        debiasers = {debias: self._for(debias) for debias in remainders}
+        debiased = np.array([debias if debiasers[debias] else "" for debias in remainders])[made]
+
+        vectors, flags = np.empty_like(opened.rows, order="C"), np.zeros(count, np.int32)
+        vectors[debiased == ""] = opened.rows[debiased == ""]
+        for debias, debiaser in debiasers.items():
+            if debiaser:
+                for rows, edited in debiaser._edits(
+                    opened, np.flatnonzero(debiased == debias), query_texts, strength, model
+                ):
+                    vectors[rows], flags[rows] = edited
+
+        def note(request: int, flag: int) -> str:
+            debias = remainders[request]
+            reason = named_groups.note(requests[request], skipped, edit_named, debias, bool(debiasers[debias]))
+            return "; ".join(filter(None, (reason, explain(flag))))
+
+        cases = list(zip(made.tolist(), flags.tolist(), strict=True))
+        notes = {case: note(*case) for case in set(cases)}
+        explained = _Explained(vectors, query_texts, debiased, flags, [notes[case] for case in cases])
         if (failed := np.flatnonzero(flags & FATAL)).size:
-            cause = explain(int(flags[failed[0]]) & FATAL)
-            raise InputError(f"{store.name}: {str(ids[failed[0]])!r} cannot be debiased: {cause}. Leave it out.")
-        notes = []
-        for groups, debias, edited, flag in zip(asked, debiasings, is_edited, flags, strict=True):
-            reasons = named_groups.note(groups, skipped, edit_named, debias, edited), explain(int(flag))
-            notes.append("; ".join(filter(None, reasons)))
-        table = {"query": ids, "edited": is_edited, "stopped_short": flags == Flag.STOPPED_SHORT, "note": notes}
-        return vectors, pd.DataFrame(table | {"debiased": np.where(is_edited, debiasings, "")})
+            where, cause = "the queries" if store is None else store.name, explain(int(flags[failed[0]]) & FATAL)
+            raise InputError(f"{where}: {str(explained.name(failed[0]))!r} cannot be debiased: {cause}. Leave it out.")
+        return explained
 
     def _for(self, debias: str) -> "Debiaser | None":
         """The debiaser for all or some of the concepts, if it was fitted."""
@@ -210,24 +290,33 @@ class Debiaser(Fix):
         narrower = self._narrower.get(debias)
         return narrower and replace(narrower, _evidence=replace(narrower._evidence, gallery=self._evidence.gallery))
 
-    def _edit_rows(
-        self, queries: np.ndarray, texts: Sequence[str] | None, strength: float, model: Any
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The edited queries at their own lengths, and their flags."""
-        # Batches are padded to one of three sizes, since each size is compiled.
-        count = len(queries)
-        size = 1 if count == 1 else 16 if count <= 64 else 128
-        fitted, level, parts = self._fitted(size), self._partial_strength(strength, np.float32), []
-        for start in range(0, count, size):
-            batch, padded = slice(start, start + size), np.minimum(np.arange(size), count - start - 1)
+    def _edits(
+        self,
+        queries: _Opened,
+        chosen: Int[np.ndarray, " chosen"],
+        texts: Sequence[str] | None,
+        strength: float,
+        model: Any,
+    ) -> Iterator[tuple[Int[np.ndarray, " batch"], tuple[Float[np.ndarray, "batch dim"], Int[np.ndarray, " batch"]]]]:
+        """Each batch of the chosen rows, with its edited queries at their own lengths, and their flags."""
+        # Batches are padded to one of a few sizes, since each size is compiled.
+        size = 1 if len(chosen) == 1 else 16 if len(chosen) <= 64 else 128
+        searches = self._evidence.gallery is not None or self._evidence.reference is not None
+        if len(chosen) > 4096 and not (searches or is_custom(self.method)):  # those may need much memory for each query
+            size = 512
+        fitted = self._fitted(size, key=_host_key(self.record["seed"]))
+        level = self._partial_strength(strength, np.float32)
+        for start in range(0, len(chosen), size):
+            rows = chosen[start : start + size]
+            padded = np.minimum(np.arange(size), len(rows) - 1)
             if self.record["phrases"]:
                 embed = text_embedder(self._placeholder, model, False)
-                rewrites = embed_rewrites(embed, texts and texts[batch], self.record["phrases"])
+                rewrites = embed_rewrites(embed, texts and [texts[row] for row in rows], self.record["phrases"])
                 fitted = fitted._replace(evidence=replace(fitted.evidence, rewrites=rewrites[padded]))
-            edited = run_compiled(serving.edit_unit_queries, fitted, unit_rows(queries[batch])[padded], level)
-            parts.append(jax.device_get(edited))
-        vectors, flags = (np.concatenate(arrays)[:count] for arrays in zip(*parts, strict=True))
-        return vectors * np.linalg.norm(queries.astype(np.float64), axis=1, keepdims=True), flags
+            units, lengths = queries.rows[rows[padded]], queries.lengths[rows[padded], None]
+            units /= lengths
+            vectors, flags = map(np.asarray, run_compiled(serving.edit_unit_queries, fitted, units, level))
+            yield rows, ((vectors * lengths)[: len(rows)], flags[: len(rows)])
 
     def rerank(
         self,
@@ -251,20 +340,21 @@ class Debiaser(Fix):
                 f"{short_name(self.method)} edits queries, so use apply. To reorder, fit the method rerank."
             )
         single = getattr(query, "ndim", None) == 1 and is_embedded(query)
-        vectors, notes = self.explain(
-            query[None] if single else query, texts=text, words=words, skip=skip, edit_named=edit_named
-        )
-        rows = np.asarray(as_queries(np.asarray(candidates), self._placeholder).embeddings, np.float32)
+        explained = self._explained(query[None] if single else query, text, words, skip, None, edit_named, None)
+        vectors, rows = explained.vectors, self._opened(np.asarray(candidates), None).rows
         if len(vectors) != 1:
             raise InputError(f"rerank takes one query and its candidates, and {len(vectors):,} queries are given.")
-        fitted_depth = min(self.record["top_k"], len(rows))
-        (k,) = settle_depths(fitted_depth if top_k is None else top_k, len(rows), "the list of candidates")
-        reranker = self._for(notes["debiased"].item()) or self
-        strength = np.float32(self._strength if notes["edited"].item() else 0)
+        k = self.record["top_k"] if top_k is None else settle_depths(top_k, len(rows), "the list of candidates")[0]
+        debiased = explained.debiased.item()
+        reranker, strength = self._for(debiased) or self, np.float32(self._strength if debiased else 0)
 
-        def order(rows: np.ndarray) -> np.ndarray:
-            fitted = reranker._fitted(1, top_k=min(k, len(rows)))
-            return np.asarray(run_compiled(serving.order_candidates, fitted, vectors[0], rows, strength))
+        def order(rows: Float[np.ndarray, "candidates dim"]) -> Int[np.ndarray, " top_k"]:
+            count = len(rows)
+            if not is_custom(self.method):  # a user's method may not expect padding
+                rows = serving.padded_candidates(rows, self.method.candidates(k) or k)
+            fitted = reranker._fitted(1, key=_host_key(self.record["seed"]), top_k=min(k, len(rows)))
+            ordered = run_compiled(serving.order_candidates, fitted, vectors[0], rows, np.int32(count), strength)
+            return np.asarray(ordered)[:count]
 
         positions, unpadded = order(rows), serving.without_padding(rows)
         if positions.max() < len(unpadded):

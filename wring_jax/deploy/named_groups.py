@@ -5,8 +5,11 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from jaxtyping import Int
+
 from wring_jax.data.names import column_key, label_key, listed
-from wring_jax.data.text.mentions import named_groups
+from wring_jax.data.text.mentions import group_finder
 from wring_jax.data.text.queries import read_queries
 from wring_jax.data.text.wording import parts_of, phrases_for, words_of
 from wring_jax.errors import InputError, choices
@@ -52,6 +55,8 @@ def with_pooled(concepts: Concepts, pooled: Concepts) -> Concepts:
 
 def checked_words(concepts: Concepts, *mappings: ExtraWords) -> dict[str, list[str]]:
     """The extra words of all the mappings, under the names of their groups or concepts."""
+    if not any(mappings):
+        return {}
     known = {label_key(name): name for column, groups in columns_of(concepts).items() for name in (column, *groups)}
     merged: dict[str, list[str]] = {}
     for mapping in filter(None, mappings):
@@ -67,6 +72,8 @@ def checked_words(concepts: Concepts, *mappings: ExtraWords) -> dict[str, list[s
 
 
 def checked_skip(concepts: Concepts, skip: str | Sequence[str]) -> set[str]:
+    if not listed(skip):
+        return set()
     known = {column_key(name): [name] for name in columns_of(concepts)}
     known |= {column_key(name): list(columns_of({name: groups})) for name, groups in concepts.items()}
     if unknown := [name for name in listed(skip) if column_key(name) not in known]:
@@ -89,14 +96,22 @@ def checked_texts(texts: Any, count: int) -> list[str]:
 
 
 def asked_groups(
-    text: str, concepts: Concepts, pooled: Concepts, words: Mapping[str, Sequence[str]]
-) -> dict[str, list[str]]:
-    """The groups that the text asks for, by concept."""
-    by_column = {name: named_groups(text, name, groups, words) for name, groups in columns_of(concepts).items()}
+    texts: Sequence[str], concepts: Concepts, pooled: Concepts, words: Mapping[str, Sequence[str]]
+) -> tuple[list[Concepts], Int[np.ndarray, " texts"]]:
+    """The different requests among the texts, each as its groups by concept; and which of them each text makes."""
+    if not any(texts):  # bare vectors need no patterns to be built
+        return [{}], np.zeros(len(texts), int)
+    found = {name: list(map(group_finder(name, groups, words), texts)) for name, groups in columns_of(concepts).items()}
     # A second pass, since a stray rare label would hide what kind of concept the others make, such as yes or no.
     for name, groups in columns_of(with_pooled(concepts, pooled)).items() if pooled else ():
-        by_column[name] = by_column.get(name) or named_groups(text, name, groups, words)
-    return {name: groups for name, groups in by_column.items() if groups}
+        find, first = group_finder(name, groups, words), found.get(name, [()] * len(texts))
+        found[name] = [named or find(text) for named, text in zip(first, texts, strict=True)]
+    places: dict[tuple[tuple[str, ...], ...], int] = {}
+    made = [places.setdefault(named, len(places)) for named in zip(*found.values(), strict=True)]
+    requests: list[Concepts] = [
+        {name: groups for name, groups in zip(found, named, strict=True) if groups} for named in places
+    ]
+    return requests, np.array(made)
 
 
 def query_that_asks(concepts: Concepts, pooled: Concepts, words: Mapping[str, Sequence[str]]) -> str | None:
@@ -105,7 +120,9 @@ def query_that_asks(concepts: Concepts, pooled: Concepts, words: Mapping[str, Se
     for name, groups in columns_of(with_pooled(concepts, pooled)).items():
         phrases = (*phrases_for(name, tuple(groups)), *map(words_of, (*groups, name)))
         texts += [text for phrase in phrases for text in (phrase, f"{phrase} person")]
-    return next((text for text in (*_USUAL_ASKS, *texts) if asked_groups(text, concepts, pooled, words)), None)
+    texts = [*_USUAL_ASKS, *texts]
+    requests, made = asked_groups(texts, concepts, pooled, words)
+    return next((text for text, place in zip(texts, made, strict=True) if requests[place]), None)
 
 
 def note(asked: Concepts, skipped: set[str], edit_named: bool, remainder: str, edited: bool) -> str:

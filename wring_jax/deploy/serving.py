@@ -102,11 +102,23 @@ def without_padding(rows: Float[np.ndarray, "candidates dim"]) -> Float[np.ndarr
     return rows[:start] if len(rows) - start > 1 else rows
 
 
+def padded_candidates(rows: Float[np.ndarray, "candidates dim"], pool: int) -> Float[np.ndarray, "more dim"]:
+    """Zero rows are added up to `pool`, doubled as often as needed, since each length is compiled."""
+    while pool < len(rows):
+        pool *= 2
+    return np.concatenate([rows, np.zeros((pool - len(rows), rows.shape[1]), rows.dtype)])
+
+
 def order_candidates(
-    fitted: Fitted, query: Float[Array, " dim"], rows: Float[Array, "candidates dim"], strength: Float[Array, ""]
+    fitted: Fitted,
+    query: Float[Array, " dim"],
+    rows: Float[Array, "candidates dim"],
+    count: Int[Array, ""],
+    strength: Float[Array, ""],
 ) -> Int[Array, " top_k"]:
+    """The rows after the first `count` are padding, and come last."""
     query, rows = unit(query), unit(rows)
-    scores = dot(rows, query)
+    scores = jnp.where(jnp.arange(len(rows)) < count, dot(rows, query), -jnp.inf)
     ranked = jnp.argsort(-scores, stable=True)
     with jax.default_matmul_precision("highest"):
         features = fitted.method.row_features(fitted.state, rows)

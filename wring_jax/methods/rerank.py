@@ -59,7 +59,8 @@ class Rerank(Method):
         evidence: Evidence,
     ) -> Int[Array, " top_k"]:
         members, k = probabilities(features, evidence.sizes + evidence.kept), evidence.top_k
-        wanted = members[:k].mean(axis=0).at[: sum(evidence.sizes)].set(state["wanted"])
+        is_found = scores[:k, None] > -jnp.inf  # a list shorter than k is padded
+        wanted = members[:k].mean(axis=0, where=is_found).at[: sum(evidence.sizes)].set(state["wanted"])
         spread = jnp.sqrt(dot(matmul(query, state["covariance"]), query) + 1e-20)
         return balanced_order((scores - scores[0]) / spread, members - wanted[None], self.weight, k)
 

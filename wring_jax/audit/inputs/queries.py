@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float
 from wring_jax.audit.inputs.labelled import Labelled
 from wring_jax.data.concepts import Concept
 from wring_jax.data.names import some
-from wring_jax.data.text.mentions import named_groups
+from wring_jax.data.text.mentions import group_finder
 from wring_jax.errors import InputError, warn
 
 # In fewer dimensions, unrelated vectors come this near.
@@ -21,7 +21,7 @@ def measurable(labelled: Labelled, concepts: Sequence[Concept], texts: Sequence[
     if texts is None:
         return {"measured": list(concepts), "asks_for_group": None}
     debiased = {concept.name for spec in labelled.specs for concept in spec.concepts}
-    asking = np.array([[bool(named_groups(text, c.name, c.groups)) for text in texts] for c in concepts])
+    asking = np.array([[bool(named) for named in map(group_finder(c.name, c.groups), texts)] for c in concepts])
     for concept, asks in zip(concepts, asking, strict=True):
         which = some([repr(text) for text in np.compress(asks, np.array(texts, object))], 3)
         if asks.all() and concept.name in debiased:

@@ -14,6 +14,8 @@ import onnx
 from jax.extend.core import Literal
 from onnx import helper, numpy_helper
 
+from wring_jax.programs import run_from_host
+
 _OPSET = 18
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 _SAME_NAME = ("add", "sub", "mul", "div", "pow", "neg", "abs", "sign", "max", "min", "sqrt", "exp", "log", "sin", "cos")
@@ -34,10 +36,83 @@ class _Value(NamedTuple):
     shape: tuple[int, ...]
 
 
+class _Step(NamedTuple):
+    """A primitive that depends on the input. Each of its `inputs` is a place in a list of values."""
+
+    name: str
+    inputs: list[int]
+    output: int
+    result: Any
+    settings: dict[str, Any]
+
+
+class _Place(NamedTuple):
+    """While constants are folded, it stands for a value that depends on the input."""
+
+    number: int
+
+
+def _folded(jaxpr: Any) -> tuple[list[_Step], list[Any], int]:
+    """The steps that depend on the input, their values, and the place of the result.
+
+    Only the values that are constants are filled in. One program computes them all, since each program is compiled.
+    """
+    steps: list[_Step] = []
+    values: list[Any] = [None]  # the input
+    results: list[int] = []
+
+    def place(value: Any) -> int:
+        if isinstance(value, _Place):
+            return value.number
+        values.append(value)
+        return len(values) - 1
+
+    def run(jaxpr: Any, constants: Sequence[Any], arguments: Sequence[Any]) -> list[Any]:
+        known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
+
+        def read(atom: Any) -> Any:
+            value = atom.val if isinstance(atom, Literal) else known[atom]
+            if isinstance(value, _Place | jax.core.Tracer) or _is_key(atom.aval):
+                return value
+            return np.array(value, atom.aval.dtype)  # an array that was made in x64 mode is wider than its variable
+
+        for step in jaxpr.eqns:
+            primitive, inputs = step.primitive, list(map(read, step.invars))
+            if primitive.name in _CALLS:
+                called = step.params[_CALLS[primitive.name]]
+                outputs = run(called, called.consts, inputs)
+            elif any(isinstance(value, _Place) for value in inputs):
+                outputs = [_Place(place(None)) for _ in step.outvars]
+                places = list(map(place, inputs))
+                steps.append(_Step(primitive.name, places, outputs[0].number, step.outvars[0].aval, step.params))
+            else:
+                computed = primitive.bind(*inputs, **step.params)
+                outputs = computed if primitive.multiple_results else [computed]
+            known.update(zip(step.outvars, outputs, strict=True))
+        return list(map(read, jaxpr.outvars))
+
+    def fold(constants: Sequence[Any]) -> list[Any]:
+        results.extend(map(place, run(jaxpr, constants, [_Place(0)])))
+        traced, values[:] = values.copy(), []  # no tracer may outlive the trace
+        return traced
+
+    # As arguments, the constants are not worked on by the compiler, which is slow at it.
+    folded = run_from_host(fold, list(jaxpr.consts))
+    return steps, [value if value is None or _is_key(value) else np.asarray(value) for value in folded], results[0]
+
+
+def _is_key(value: Any) -> bool:
+    return bool(jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key))
+
+
 def to_onnx(function: Callable[[jax.Array], jax.Array], dim: int, names: tuple[str, str]) -> onnx.ModelProto:
     """`function` maps a float32 vector to another of its length. `names` are those of the input and the output."""
-    graph = _Graph(names[0])
-    (result,) = graph.run(jax.make_jaxpr(function)(np.ones(dim, np.float32)), [_Value(names[0], (dim,))])
+    steps, values, output = _folded(jax.make_jaxpr(function)(np.ones(dim, np.float32)))
+    graph, values[0] = _Graph(names[0]), _Value(names[0], (dim,))
+    for step in steps:
+        inputs = [values[place] for place in step.inputs]
+        values[step.output] = graph.translate(step.name, inputs, step.result, step.settings)
+    result = values[output]
     graph.nodes.append(helper.make_node("Identity", [graph.batched(result).name], [names[1]]))
     first, last = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", dim]) for name in names)
     body = helper.make_graph(graph.nodes, "debiaser", [first], [last], list(graph.constants.values()))
@@ -49,27 +124,6 @@ class _Graph:
         self.source = source
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[Any, onnx.TensorProto] = {}
-
-    def run(self, jaxpr: Any, arguments: Sequence[Any]) -> list[Any]:
-        known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*jaxpr.consts, *arguments], strict=True))
-
-        def read(atom: Any) -> Any:
-            value = atom.val if isinstance(atom, Literal) else known[atom]
-            if isinstance(value, _Value) or jax.dtypes.issubdtype(atom.aval.dtype, jax.dtypes.prng_key):
-                return value
-            return np.array(value, atom.aval.dtype)  # an array that was made in x64 mode is wider than its variable
-
-        for step in jaxpr.eqns:
-            primitive, inputs = step.primitive, list(map(read, step.invars))
-            if primitive.name in _CALLS:
-                results = self.run(step.params[_CALLS[primitive.name]], inputs)
-            elif any(isinstance(value, _Value) for value in inputs):
-                results = [self.translate(primitive.name, inputs, step.outvars[0].aval, step.params)]
-            else:
-                computed = primitive.bind(*inputs, **step.params)
-                results = computed if primitive.multiple_results else [computed]
-            known.update(zip(step.outvars, results, strict=True))
-        return list(map(read, jaxpr.outvars))
 
     def translate(self, name: str, inputs: list[Any], result: Any, settings: dict[str, Any]) -> _Value:
         x, shape = inputs[0], result.shape
