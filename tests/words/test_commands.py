@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -143,3 +145,10 @@ def test_the_explorers_csv_is_not_debiased_again(wring, demo, tmp_path, example,
 def test_an_audit_of_something_else_than_was_asked_is_refused(wring, arguments, cause):
     ran = wring("words", "audit", "demo", *arguments)
     assert ran.status == 2 and cause in ran.err
+
+
+def test_only_the_entailment_model_imports_flax():
+    code = "import sys; from wring_jax import words; sys.exit(bool({'flax', 'optax'} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+    assert "train_entailment" in dir(words)
+    assert callable(words.train_entailment)
