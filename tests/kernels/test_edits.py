@@ -35,6 +35,14 @@ def test_bias_is_a_difference_of_cosines_and_undefined_at_zero():
     assert_allclose(found[1:], -np.diff(cosines(v[1:], DIRECTIONS[:2]))[:, 0], atol=1e-6)
 
 
+def test_bias_of_a_long_matrix_keeps_its_rows_at_any_scale(monkeypatch):
+    monkeypatch.setattr("wring_jax.kernels.vectors._BLOCK", 2 * DIM)
+    scales = np.float32([1e-30, 1, 1e30])[:, None]
+    v = draw(3, DIM)
+    assert_allclose(wj.bias(v * scales, *DIRECTIONS[:2]), -np.diff(cosines(v, DIRECTIONS[:2]))[:, 0], atol=1e-6)
+    assert np.isnan(wj.bias(v, DIRECTIONS[0], 0 * DIRECTIONS[1])).all()
+
+
 def test_leading_axes_broadcast_with_many_groups():
     v, directions = draw(2, 1, DIM), draw(3, 9, DIM)
     assert_edits_match(v, directions, {"wring": expected(v, directions)["wring"]}, 1e-5)

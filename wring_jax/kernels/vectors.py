@@ -4,9 +4,12 @@ from itertools import zip_longest
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Integer, Shaped
 
 from wring_jax.errors import InputError
+
+_BLOCK = 2**20  # numbers
 
 
 def as_float(x: ArrayLike) -> Float[Array, "..."]:
@@ -89,7 +92,20 @@ def cosine(a: Float[Array, "*#batch dim"], b: Float[Array, "*#batch dim"]) -> Fl
 
 @jax.jit
 def _bias(v: Array, c1: Array, c2: Array) -> Array:
-    return jnp.subtract(*jnp.broadcast_arrays(cosine(v, c1), cosine(v, c2)))
+    # Both cosines share one product with `v`, which is the large one.
+    v, c1, c2 = v / _largest(v), *jnp.broadcast_arrays(unit(c1), unit(c2))
+    gap, square, others = jnp.broadcast_arrays(dot(v, c1 - c2), dot(v, v), dot(c1, c1) * dot(c2, c2))
+    return jnp.where(square * others == 0, jnp.nan, gap / jnp.sqrt(jnp.where(square == 0, 1, square)))
+
+
+def _host_blocks(v: object, *others: object) -> list[Float[np.ndarray, "block dim"]]:
+    """A long NumPy matrix in blocks, if the others are single vectors. Copying it whole takes longer than the work."""
+    if not isinstance(v, np.ndarray) or v.ndim != 2 or v.size <= _BLOCK or len(v) == 1:
+        return []
+    if any(getattr(other, "shape", None) != v.shape[1:] for other in others):
+        return []
+    rows = max(_BLOCK // v.shape[1], 1)
+    return [v[start : start + rows] for start in range(0, len(v), rows)]
 
 
 def bias(
@@ -102,6 +118,8 @@ def bias(
     >>> float(bias([1, 0], [2, 0], [0, 3]))
     1.0
     """
+    if blocks := _host_blocks(v, c1, c2):
+        return jnp.concatenate([jax.block_until_ready(bias(block, c1, c2)) for block in blocks])
     v, c1, c2 = as_floats(v, c1, c2)
     check_vectors(v=v, c1=c1, c2=c2)
     return _bias(v, c1, c2)
