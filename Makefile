@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-BENCHMARKS ?= sweep vmapped first device research scale kernel theory encoder words explorer latency
+BENCHMARKS ?= sweep vmapped first device research scale kernel theory encoder words explorer latency calls
 
 # Each worker has a core, so a library's own threads would only spin against the other worker.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
