@@ -100,7 +100,7 @@ def _bias(v: Array, c1: Array, c2: Array) -> Array:
 
 def _host_blocks(v: object, *others: object) -> list[Float[np.ndarray, "block dim"]]:
     """A long NumPy matrix in blocks, if the others are single vectors. Copying it whole takes longer than the work."""
-    if not isinstance(v, np.ndarray) or v.ndim != 2 or v.size <= _BLOCK or len(v) == 1:
+    if not isinstance(v, np.ndarray) or v.ndim != 2 or v.size <= _BLOCK:
         return []
     if any(getattr(other, "shape", None) != v.shape[1:] for other in others):
         return []
@@ -119,7 +119,9 @@ def bias(
     1.0
     """
     if blocks := _host_blocks(v, c1, c2):
-        return jnp.concatenate([jax.block_until_ready(bias(block, c1, c2)) for block in blocks])
+        first, c1, c2 = as_floats(blocks[0][0], c1, c2)
+        parts = (_bias(np.asarray(block, first.dtype), c1, c2) for block in blocks)
+        return jnp.concatenate(list(map(jax.block_until_ready, parts)))  # so that one block's memory serves the next
     v, c1, c2 = as_floats(v, c1, c2)
     check_vectors(v=v, c1=c1, c2=c2)
     return _bias(v, c1, c2)
