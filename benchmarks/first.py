@@ -19,7 +19,7 @@ from benchmarks.galleries import run_module
 from benchmarks.ratios import show
 
 DEFAULT = {"debias": "background"}
-README = DEFAULT | {"watch": "shape", "methods": ["projection", "wring", "tuned"], "bootstraps": 20}
+TUNED = DEFAULT | {"watch": "shape", "methods": ["projection", "wring", "tuned"], "bootstraps": 20}
 WATCHED = [f"concept {number}" for number in range(8)]
 # The audits of each process, in order: a title, the options, and the target in units.
 CASES: dict[str, list[tuple[str, dict[str, Any], float | None]]] = {
@@ -28,15 +28,15 @@ CASES: dict[str, list[tuple[str, dict[str, Any], float | None]]] = {
         ("Then it with k = 31", DEFAULT | {"top_k": 31}, 0.4),
         ("Then it with another seed", DEFAULT | {"seed": 1}, 0.4),
     ],
-    "readme": [
-        ("The README's first audit, with tuned", README, 6),
-        ("Then k = 31", README | {"top_k": 31}, 0.4),
-        ("Then 30 replicates", README | {"bootstraps": 30}, 0.4),
-        ("Then a strength of 0.5", README | {"strength": 0.5}, 0.4),
-        ("Then another seed", README | {"seed": 1}, 0.4),
-        ("Then k = 100, which needs longer lists", README | {"top_k": 100}, None),
+    "tuned": [
+        ("A first audit with tuned", TUNED, 6),
+        ("Then k = 31", TUNED | {"top_k": 31}, 0.4),
+        ("Then 30 replicates", TUNED | {"bootstraps": 30}, 0.4),
+        ("Then a strength of 0.5", TUNED | {"strength": 0.5}, 0.4),
+        ("Then another seed", TUNED | {"seed": 1}, 0.4),
+        ("Then k = 100, which needs longer lists", TUNED | {"top_k": 100}, None),
     ],
-    "watched": [(title, README | {"watch": WATCHED}, None) for title in ("8 watched concepts", "The same again")],
+    "watched": [(title, TUNED | {"watch": WATCHED}, None) for title in ("8 watched concepts", "The same again")],
 }
 
 
@@ -87,7 +87,7 @@ def main() -> None:
         os.environ.update(JAX_ENABLE_COMPILATION_CACHE="false", WRING_CACHE=cache)
         rounds = [one_round() for _ in range(arguments.rounds)]
 
-    for title, _, most in CASES["default"] + CASES["readme"]:
+    for title, _, most in CASES["default"] + CASES["tuned"]:
         seconds, units, programs = zip(*(each[title] for each in rounds), strict=True)
         ratio = median(own / unit for own, unit in zip(seconds, units, strict=True))
         detail = f"{median(seconds):.2f} processor seconds against {median(units):.2f}; {max(programs)} programs"
