@@ -180,5 +180,8 @@ def test_two_hosts_give_the_same_figures(data, plain, tmp_path):
 def test_a_host_that_outlives_another_says_so(data, tmp_path, survivor):
     dies = "import os; from wring_jax.audit import run; run._run_block = lambda *_: os._exit(9)"
     said, status = start_hosts(data, tmp_path, *(["", dies] if survivor == 0 else [dies, ""]))[survivor]
-    assert status == 4 and "Another host has stopped" in said and "Traceback" not in said, said
+    if survivor == 0:
+        assert status == 4 and "Another host has stopped" in said and "Traceback" not in said, said
+    else:  # the coordinator is gone, and JAX may end the process before it can
+        assert status != 0 and ("Another host has stopped" in said or "another task died" in said), said
     assert not (tmp_path / "run.json").exists()
