@@ -33,7 +33,7 @@ def measurable(labelled: Labelled, concepts: Sequence[Concept], texts: Sequence[
         if asks.any():
             count = f"{asks.sum():,} of {len(texts):,}"
             warn(f"Queries that ask for a group of {concept.name} are left out of its figures ({count}): {which}.")
-    is_left = ~asking.all(axis=1)
+    is_left = [not asks.all() for asks in asking]
     return {"measured": list(compress(concepts, is_left)), "asks_for_group": asking[is_left]}
 
 
