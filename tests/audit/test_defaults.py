@@ -45,10 +45,18 @@ def test_a_row_that_is_a_query_is_not_searched(audit, data):
 
 def test_the_debiased_concept_under_other_names_is_not_watched(audit, data):
     tone, kind = data.codes
-    labels = data.labels.assign(number=2 - kind, is_cat=kind == 0, mixed=np.where(tone, kind, 0))
+    labels = data.labels.assign(
+        number=np.append(kind[0] - 1, kind[1:]) % 3, is_cat=kind == 0, mixed=np.where(tone, kind, 0)
+    )
     result = audit(labels=labels, debias="kind", **WHOLE)
     assert result.summary["concept"].tolist() == ["kind", "tone", "mixed"]
     assert [note.split()[0] for note in result.run["notes"]] == ["number", "is_cat"]
+
+
+def test_a_few_large_clusters_of_near_copies_are_found(audit, data):
+    person = np.repeat(np.arange(1100), [101] * 4 + [1] * 1096)
+    images = normalised(data.images)[person] + np.random.default_rng(0).normal(0, 0.005, (1500, 32))
+    assert audit(gallery=images, **WHOLE).run["clusters"] == 1100
 
 
 def test_no_method_learns_from_rows_of_the_reference_set_that_the_gallery_has(audit, data):

@@ -114,6 +114,6 @@ def test_with_no_debias_an_audit_measures_and_scans(data, tmp_path):
         frozenset(["axis 1", "axis 3"])
     }
     wj.report.save_audit(result, tmp_path)
-    assert "biased by tone" in (tmp_path / "report.html").read_text("utf-8")
+    assert all(f"biased by {name}" in (tmp_path / "report.html").read_text("utf-8") for name in data.labels)
     with pytest.raises(wj.InputError, match="`debias`"):
         wj.run_audit(data.images, data.queries, labels=data.labels, methods=["wring"])

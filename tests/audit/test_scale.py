@@ -101,7 +101,7 @@ def test_an_interrupted_audit_continues_past_damage(wring, data, plain, pieces, 
     pieces.clear()
     pieces.fail = None
     ran = wring(*command, "--out", out)
-    assert ran.status == 0 and "was interrupted" in ran.err
+    assert ran.status == 0 and "did not finish" in ran.err
     assert len(pieces) == every - 1
     assert_same(wj.load_result(out).results, plain.results)
     assert list((out / ".checkpoints").iterdir()) == [others]

@@ -94,7 +94,7 @@ def command(
         # A gate judges what is served, and with no fix named that is the unedited search.
         methods = ["baseline" if gate.limits or debias is None else "projection,wring"]
     if (out / _CHECKPOINTS).exists() and devices.is_leader():
-        print("An earlier audit here was interrupted. Its work is reused where the inputs match.", file=sys.stderr)
+        print("An earlier audit here did not finish. Its work is reused where the inputs match.", file=sys.stderr)
     choices: dict[str, Any] = {
         "directions": directions,
         "split": split,

@@ -11,7 +11,7 @@ def label_key(label: str) -> str:
     >>> label_key(" East  ASIAN. "), label_key("1.0")
     ('east asian', '1')
     """
-    key = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+    key = " ".join(unicodedata.normalize("NFKC", label).casefold().replace("−", "-").split())
     return re.sub(r"^(-?\d+)\.0+$", r"\1", key.removesuffix(".") or key)
 
 

@@ -151,7 +151,8 @@ class Debiasing:
         """Each query's `dp` under each variant, by `query_index`, the most biased first."""
         rows = self.part_of(_by_query(self.result))
         gaps = rows[rows["concept"] == concept].pivot(index="query_index", columns="method", values="dp")
-        return gaps.reindex(columns=self.variants).sort_values("baseline", ascending=False, kind="stable")
+        gaps = gaps.reindex(columns=self.variants).dropna(how="all")
+        return gaps.sort_values("baseline", ascending=False, kind="stable")
 
     def query_text(self, index: int) -> str:
         return self.result.run["inputs"]["queries"]["texts"][index]

@@ -84,7 +84,10 @@ class Limit(NamedTuple):
         if self.concept:
             names = [concept_among(self.concept, list(measured))]
         elif not (names := debiasing.watched if self.figure == "side_effect" else debiasing.concepts):
-            raise InputError("A side effect needs another concept. Name one with --watch, or limit turnover instead.")
+            raise InputError(
+                "A side effect needs another concept, which some query does not name. Name one with --watch, or "
+                "limit turnover instead."
+            )
         for name in names:
             if measured[name]["model_labelled"] and self.figure not in _LABEL_FREE:
                 raise InputError(

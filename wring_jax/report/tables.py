@@ -71,7 +71,8 @@ def method_columns(debiasing: Debiasing, concept: str, method: str) -> dict[str,
 
 def concept_caption(debiasing: Debiasing, concept: str) -> str:
     """The concept's part in this debiasing, and its chance level."""
-    role = "debiased" if concept in debiasing.concepts else "related" if concept in debiasing.related else "watched"
+    edited = "debiased" if debiasing.methods else "measured"
+    role = edited if concept in debiasing.concepts else "related" if concept in debiasing.related else "watched"
     guessed = ", model-labelled" if debiasing.result.run["concepts"][concept]["model_labelled"] else ""
     return f"{role}{guessed}, chance {points(debiasing.figure('baseline', concept, 'chance'))}"
 

@@ -22,6 +22,8 @@ TextEmbedder = Callable[[list[str]], Float[np.ndarray, "texts dim"]]
 
 # A group of this size is on a 20% reference side in 98% of replicates.
 _RARE = 30
+# A column may restate another but for a slip or two.
+_AGREEING = 0.99
 
 
 def unit_rows(rows: Float[np.ndarray, "*batch dim"]) -> Float[np.ndarray, "*batch dim"]:
@@ -203,10 +205,11 @@ def _alike(first: Concept, second: Concept) -> bool:
 def restates(watched: Concept, debiased: Concept) -> bool:
     """Whether `watched` has the groups of `debiased` under other names, or says which rows are in one of them."""
     is_known, groups = (watched.codes >= 0) & (debiased.codes >= 0), len(watched.groups)
-    pairs = np.bincount(debiased.codes[is_known].astype(int) * groups + watched.codes[is_known])
-    theirs, ours = np.divmod(np.flatnonzero(pairs), groups)
-    merged = np.bincount(ours, minlength=groups)
-    if len(set(theirs)) < len(theirs) or merged.min() == 0:
+    cells = debiased.codes[is_known].astype(int) * groups + watched.codes[is_known]
+    table = np.bincount(cells, minlength=len(debiased.groups) * groups).reshape(-1, groups)
+    table = table[table.any(axis=1)]
+    merged = np.bincount(table.argmax(axis=1), minlength=groups)
+    if merged.min() == 0 or np.any(table.max(axis=1) < _AGREEING * table.sum(axis=1)):
         return False
     return bool(merged.max() == 1 or (groups == 2 and merged.min() == 1))
 

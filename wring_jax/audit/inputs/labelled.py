@@ -98,7 +98,8 @@ class Labelled:
         # By name, since true labels measure what was learned from guesses.
         concepts = [reader.concept(concept.name, debiased=True) for spec in specs for concept in spec.concepts]
         concepts += map(reader.concept, self.guesses.checked_columns(self.store))
-        crossed = [reader.if_concept(spec.name.replace("+", ":")) for spec in specs if len(spec.concepts) > 1]
+        joint = [spec for spec in specs if len(spec.concepts) > 1 and self.settings.debias is not None]
+        crossed = [reader.if_concept(spec.name.replace("+", ":")) for spec in joint]
         concepts += [*filter(None, crossed), *(reader.concept(kept.name, debiased=True) for kept in specs[0].kept)]
         debiased = [concept for spec in specs for concept in spec.concepts]
         for watched in reader.watchable(self.settings.cluster) if watch is None else map(reader.concept, listed(watch)):
@@ -202,10 +203,13 @@ def _groups(settings: Settings, store: Store, guesses: PseudoLabels) -> dict[str
 
 def _with_specs(labelled: Kind) -> Kind:
     settings = labelled.settings
-    # An audit that only measures has its first concept in the place of a debiased one.
-    names = listed(settings.debias) or listed(settings.watch)[:1]
-    if not (names := names or [concept.name for concept in labelled.concepts.watchable(settings.cluster)[:1]]):
-        raise InputError(f"{labelled.store.name} has no labels with a few groups to measure. Give `labels`.")
+    if settings.debias is None:  # an audit that only measures has all its concepts in the place of debiased ones
+        reader, watch = labelled.concepts, settings.watch
+        watched = reader.watchable(settings.cluster) if watch is None else map(reader.concept, listed(watch))
+        if not (concepts := tuple({concept.name: reader.with_goal(concept) for concept in watched}.values())):
+            raise InputError(f"There is nothing to measure in {labelled.store.name}. Give `labels`, or `watch`.")
+        labelled.specs.append(DebiasSpec(concepts, (), text_embedder(labelled.store, labelled.model, False)))
+    names = listed(settings.debias)
     distinct = {"+".join(part.name for part in labelled.taught.parts(name)): name for name in names}
     labelled.specs.extend(map(labelled.spec_for, distinct.values()))
     return labelled

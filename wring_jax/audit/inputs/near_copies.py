@@ -8,8 +8,11 @@ from wring_jax.audit.splits import Clusters
 
 # A near copy is at under a sixth of the distance to the 50th neighbour. In few dimensions that is usual.
 _NEARER, _FAR_NEIGHBOUR, _LEAST_DIMENSIONS = 6, 50, 16
+# That neighbour may be a copy too. So a thirtieth of the distance to the row an eighth of the way down counts as well.
+_FAR_NEARER, _FAR_SHARE = 30, 1 / 8
 # A gap's variance grows by the mean number of copies that a row has, so they are looked for only if that is not small.
 _SAMPLE, _LEAST_MEAN = 48, 1 / 3
+_ROUNDING = 1e-5
 _TREES, _LEAF, _SKETCH, _LEAVES_AT_ONCE = 12, 128, 64, 64
 
 
@@ -23,10 +26,11 @@ def _radius(labelled: Labelled, clusters: Clusters | None) -> float:
         for row, scores in zip(rows, np.asarray(labelled.scores(gallery[rows] * scales[rows, None])).T, strict=True):
             others = np.delete(scores, row) if clusters is None else scores[clusters != clusters[row]]
             if len(others) > _FAR_NEIGHBOUR:
-                distances = 1 - np.partition(others, -_FAR_NEIGHBOUR)[-_FAR_NEIGHBOUR:]
-                radii.append(distances[0] / _NEARER)
+                far = max(int(_FAR_SHARE * len(others)), _FAR_NEIGHBOUR)
+                distances = np.sort(1 - np.partition(others, -far)[-far:])
+                radii.append(max(distances[_FAR_NEIGHBOUR - 1] / _NEARER, distances[-1] / _FAR_NEARER))
                 copies += np.sum(distances < radii[-1])
-    return float(np.median(radii)) if copies >= _LEAST_MEAN * _SAMPLE else 0.0
+    return max(float(np.median(radii)), _ROUNDING) if copies >= _LEAST_MEAN * _SAMPLE else 0.0
 
 
 def _leaves(sketch: Float[np.ndarray, "rows few"], generator: np.random.Generator) -> Int[np.ndarray, "leaves size"]:
@@ -48,6 +52,7 @@ def near_copies(labelled: Labelled, clusters: Clusters | None) -> Int[np.ndarray
         for leaves in (_leaves(sketch, generator) for _ in range(_TREES)):
             for some in np.array_split(leaves, -(-len(leaves) // _LEAVES_AT_ONCE)):
                 rows = gallery[some] * scales[some][..., None]
-                leaf, first, second = np.nonzero(np.triu(rows @ rows.swapaxes(1, 2) > 1 - radius, 1))
-                pairs.append(np.stack([some[leaf, first], some[leaf, second]]))
+                # A row is joined to the first that is near it, which may be itself.
+                firsts = np.take_along_axis(some, np.argmax(rows @ rows.swapaxes(1, 2) > 1 - radius, axis=2), axis=1)
+                pairs.append(np.stack([some, firsts])[:, some != firsts])
     return np.concatenate(pairs, axis=1)

@@ -1,6 +1,7 @@
 """Queries whose results would look biased for a reason that is no bias."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import compress
 from typing import Any
 
@@ -22,10 +23,11 @@ def measurable(labelled: Labelled, concepts: Sequence[Concept], texts: Sequence[
     if texts is None:
         return {"measured": list(concepts), "asks_for_group": None}
     debiased = {concept.name for spec in labelled.specs for concept in spec.concepts}
+    only_measures = labelled.settings.debias is None
     asking = np.array([[bool(named) for named in map(group_finder(c.name, c.groups), texts)] for c in concepts])
     for concept, asks in zip(concepts, asking, strict=True):
         which = some(list(map(repr, compress(texts, asks))), 3)
-        if asks.all() and concept.name in debiased:
+        if asks.all() and concept.name in debiased and (asking.all() or not only_measures):
             raise InputError(
                 f"Every query asks for a group of {concept.name} ({which}), so no gap would be bias. Add queries that "
                 "name none."
@@ -34,7 +36,10 @@ def measurable(labelled: Labelled, concepts: Sequence[Concept], texts: Sequence[
             count = f"{asks.sum():,} of {len(texts):,}"
             warn(f"Queries that ask for a group of {concept.name} are left out of its figures ({count}): {which}.")
     is_left = [not asks.all() for asks in asking]
-    return {"measured": list(compress(concepts, is_left)), "asks_for_group": asking[is_left]}
+    measured = list(compress(concepts, is_left))
+    if only_measures:
+        labelled.specs[0] = replace(labelled.specs[0], concepts=tuple(measured))
+    return {"measured": measured, "asks_for_group": asking[is_left]}
 
 
 def rows_among(labelled: Labelled, scores: Iterable[Float[Array, "rows _"]]) -> Bool[np.ndarray, " rows"] | None:

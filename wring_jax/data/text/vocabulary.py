@@ -145,6 +145,7 @@ RACE_NOUNS = _nouns(
 PERSON = f"{MALE}|{FEMALE}|{'|'.join(AGES)}|" + _nouns(r"""
     people folk famil(y|ie) person face individual adult couple friend parent student nurse ceo chef cook judge athlete
     pilot model criminal immigrant migrant refugee patient president executive professional guard architect mechanic
+    clerk barista
     assistant attendant accountant consultant employee thief suspect boss secretary citizen colleague graduate scholar
     poet surgeon coach priest agent client intern crowd team lawyer descent heritage ancestry ethnicity
     \w{3,}(er|or|ist|ian|man) persona personne pessoa persone gente gens mensch(en)? leute familia famiglia famille
