@@ -12,7 +12,7 @@ import pytest
 
 import wring_jax as wj
 from tests.audit.planted import write
-from wring_jax.audit import plan, run, summary
+from wring_jax.audit import load, plan, run, summary
 from wring_jax.audit.inputs import rows
 
 OPTIONS = ["--debias=tone", "--top-k=12", "--seed=4", "--bootstraps=8", "--methods", "wring,wring:nearest,leace"]
@@ -62,7 +62,7 @@ def pieces(monkeypatch):
 
 
 def test_short_blocks_few_queries_at_a_time_and_a_temporary_map_change_nothing(audit, data, plain, pieces, monkeypatch):
-    monkeypatch.setattr(plan, "_MOST_QUERIES", 3)
+    monkeypatch.setattr(load, "_MOST_QUERIES", 3)
     monkeypatch.setattr(rows, "_LARGEST_COPY", 0)
     found = audit(gallery=data.images.astype(float))
     assert len(pieces) == 2 * (3 + 11) and isinstance(found._data.rows.rows, np.memmap)

@@ -39,7 +39,7 @@ def test_an_audit_joins_shuffled_labels_and_says_how(wring, model, tmp_path, mon
     assert result.summary.set_index(["method", "concept"])["dp"]["baseline", "gender"] == pytest.approx(0.5)
     assert set(result.run["concepts"]) == {"gender", "side"}
     # The gallery names no model, so that of the queries embedded the prompts.
-    assert result.run["text_model"]["name"] == str(model) and "names no model" not in ran.err
+    assert result.run["text_model"]["name"] == model.name and "names no model" not in ran.err
     assert result.run["prompts"]["gender"]["groups"]["female"][0] == "a photo of a woman"
     assert matched in wring("fit", *given, *columns, "-o", "d.safetensors").out
 

@@ -21,6 +21,8 @@ from wring_jax.encoders import Model
 from wring_jax.errors import collect_warnings
 from wring_jax.methods.base import Directions
 
+_USUAL_METHODS = ("projection", "wring")
+
 
 @contextmanager
 def auditing() -> Iterator[list[str]]:
@@ -39,7 +41,7 @@ def run_audit(
     embedding_column: str | None = None,
     text_column: str | None = None,
     watch: Names | None = None,
-    methods: Methods = None,
+    methods: Methods = _USUAL_METHODS,
     directions: Directions = "mean",
     top_k: int | Sequence[int] | str | None = None,
     bootstraps: int = 100,
@@ -78,8 +80,7 @@ def run_audit(
         watch: The other concepts to measure. By default, every column with up to 50 groups.
         methods: Names such as "wring" or "wring:text", import paths, `Method` objects, functions
             `f(queries, directions)`, debiasers, or queries that are already edited; in a list, or in a dict under your
-            own names. The baseline is always included; "oracle" adds re-ranking with the true labels. By default
-            projection and WRING.
+            own names. The baseline is always included; "oracle" adds re-ranking with the true labels.
         directions: Where group directions come from, for methods that do not say.
         top_k: The number of results, or several. By default 1,000, or a tenth of the target side if that is fewer.
         bootstraps: The number of replicates.
@@ -116,8 +117,7 @@ def run_audit(
     >>> bool(dp["wring"] < dp["baseline"])
     True
     """
-    if methods is None:
-        methods = () if debias is None else ("projection", "wring")
+    methods = () if debias is None and methods is _USUAL_METHODS else methods
     settings = Settings.of(locals())
     with auditing() as notes:
         data = load(gallery, queries, settings)
