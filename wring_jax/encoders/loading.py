@@ -91,7 +91,7 @@ class Encoder:
     def text_tower(self) -> "RunningTower":
         return self._tower("text")
 
-    @cached_property
+    @property
     def image_digest(self) -> str:
         """Equal for two checkpoints whose image towers are equal, whatever their text towers."""
 
