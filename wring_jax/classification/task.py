@@ -29,7 +29,8 @@ def load_task(gallery: Any, task: str, classes: Any, settings: Settings) -> Data
     truth = read_concept(labelled.store, task, is_task=True)
     if any(np.array_equal(concept.codes, truth.codes) for spec in labelled.specs for concept in spec.concepts):
         raise InputError(f"{truth.name} is both the task and debiased. Debias another concept.")
-    measured = [concept for concept in labelled.concepts_to_measure() if not np.array_equal(concept.codes, truth.codes)]
+    concepts = labelled.concepts_to_measure(with_twins=True)
+    measured = [concept for concept in concepts if not np.array_equal(concept.codes, truth.codes)]
     cells = len(truth.groups) * sum(len(concept.groups) for concept in measured)
     size = len(labelled.specs) * len(settings.variants) * settings.bootstraps * cells
     limits.check(size, limits.RESULT_ROWS, "rows of results", "Use fewer replicates, methods or concepts.")

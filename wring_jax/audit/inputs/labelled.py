@@ -92,8 +92,11 @@ class Labelled:
         embed = text_embedder(self.store, self.model, self.settings.progress)
         return self.taught.spec(debias, listed(self.settings.keep), embed, self.settings.prompts)
 
-    def concepts_to_measure(self) -> list[Concept]:
-        """The debiased concepts, their intersections, and those that are kept, watched or given a target."""
+    def concepts_to_measure(self, with_twins: bool = False) -> list[Concept]:
+        """The debiased concepts, their intersections, and those that are kept, watched or given a target.
+
+        A twin restates a debiased concept, so a search would count its change as a side effect.
+        """
         reader, specs, watch = self.concepts, self.specs, self.settings.watch
         # By name, since true labels measure what was learned from guesses.
         concepts = [reader.concept(concept.name, debiased=True) for spec in specs for concept in spec.concepts]
@@ -104,7 +107,7 @@ class Labelled:
         debiased = [concept for spec in specs for concept in spec.concepts]
         for watched in reader.watchable(self.settings.cluster) if watch is None else map(reader.concept, listed(watch)):
             twin = next((concept for concept in debiased if restates(watched, concept)), None)
-            if twin is None:
+            if twin is None or with_twins:
                 concepts.append(watched)
             elif watched.name not in [concept.name for concept in concepts]:
                 warn(f"{watched.name} is {twin.name} under other names, so it is not watched: it moves on purpose.")
