@@ -26,6 +26,18 @@ def test_the_moments_are_numpys_and_the_shrinkage_is_scikit_learns():
     assert found.shrinkage**2 == pytest.approx(ledoit_wolf_shrinkage(rows[taken]), rel=1e-3)
 
 
+@pytest.mark.parametrize("count", [40, 150])
+def test_products_and_solutions_are_numpys_with_fewer_or_more_rows_than_dimensions(count):
+    rng = np.random.default_rng(0)
+    rows, vectors = 1 + rng.normal(size=(count, 90)) * np.geomspace(0.1, 3, 90), np.float32(rng.normal(size=(3, 90)))
+    taken = rng.random(count) < 0.8
+    found = jax.jit(reference_moments)(labelled(rows, np.arange(count) % 2, taken))
+    spread, share = np.cov(rows[taken].T, bias=True), ledoit_wolf_shrinkage(rows[taken]) ** 0.5
+    solution = np.linalg.solve((1 - share) * spread + share * np.trace(spread) / 90 * np.eye(90), vectors.T).T
+    np.testing.assert_allclose(found.times(vectors), vectors @ spread, atol=1e-4)
+    np.testing.assert_allclose(found.solved(vectors), solution, atol=1e-4)
+
+
 @jax.jit
 def predicted(facts, rows):
     return memberships(probe_of(facts, reference_moments(facts)), rows, (2,))[:, 1]

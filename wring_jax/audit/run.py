@@ -54,12 +54,12 @@ def _joined(parts: list[Arrays], join: Any, axis: int) -> Arrays:
 
 def _run_block(block: Block, plan: Sequence[Step], splits: Splits, kept: int) -> Arrays:
     settings, deepest = block.data.settings, splits.depths[-1]
-    baseline = block.baseline(deepest)
     tasks = {
         (step.name, step.depths): block.task(step.surveyed, settings.strengths_of(step.name), step.depths[-1])
         for step in plan
     }
-    ranked = block.rank(tasks)
+    # The longest step is started first, and runs while Python traces the others.
+    ranked, baseline = block.rank(tasks), block.baseline(deepest)
     unflagged, tables = np.zeros(baseline.shape[:3], np.int32), []
     for k in splits.depths:
         variants = [(baseline, unflagged), *(ranked[name, depths] for name, depths in tasks if k in depths)]

@@ -1,6 +1,6 @@
 """Weighted covariance, its shrinkage, and the directions that move group means with the least change in scores."""
 
-from functools import partial
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -45,15 +45,15 @@ def covariance(rows: Float[Array, "rows dim"], weights: Float[Array, " rows"]) -
 
 @jax.jit
 def ledoit_wolf(
-    spread: Float[Array, "dim dim"], fourth_moment: Float[Array, ""], weights: Float[Array, " rows"]
+    spread: Float[Array, "n n"], dim: int, fourth_moment: Float[Array, ""], weights: Float[Array, " rows"]
 ) -> Float[Array, ""]:
-    """Ledoit and Wolf's (2004) shrinkage for the covariance `spread`. Repeats of a row count as one observation.
+    """Ledoit and Wolf's (2004) shrinkage for a covariance. Repeats of a row count as one observation.
 
-    `fourth_moment` is the weighted mean of ‖x − mean‖⁴.
+    `spread` has the covariance's eigenvalues, but for zeros. `fourth_moment` is the weighted mean of ‖x − mean‖⁴.
     """
     total = jnp.sum(spread**2)
     noise = (fourth_moment - total) * jnp.sum((weights / weights.sum()) ** 2)
-    return jnp.clip(noise / jnp.maximum(total - jnp.trace(spread) ** 2 / len(spread), 1e-30), 1e-3, 1)
+    return jnp.clip(noise / jnp.maximum(total - jnp.trace(spread) ** 2 / dim, 1e-30), 1e-3, 1)
 
 
 @jax.jit
@@ -107,11 +107,10 @@ def between(vectors: Float[Array, "n dim"], spread: Float[Array, "dim dim"]) -> 
     return matmul(matmul(vectors, spread), vectors.T)
 
 
-@partial(jax.jit, static_argnames="count")
-def leading_axes(spread: Float[Array, "dim dim"], count: int) -> Float[Array, "count dim"]:
-    """Orthonormal rows that roughly span a covariance's leading principal axes, by subspace iteration."""
-    start = jnp.asarray(np.random.default_rng(0).standard_normal((count, len(spread)), np.float32), spread.dtype)
-    return jax.lax.scan(lambda axes, _: (orthonormalise(unit(matmul(axes, spread))), None), start, length=6)[0]
+def leading_axes(times: Callable[[Array], Array], like: Float[Array, " dim"], count: int) -> Float[Array, "count dim"]:
+    """Orthonormal rows that roughly span the leading axes of the covariance that `times` multiplies rows by."""
+    start = jnp.asarray(np.random.default_rng(0).standard_normal((count, len(like)), np.float32), like.dtype)
+    return jax.lax.scan(lambda axes, _: (orthonormalise(unit(times(axes))), None), start, length=6)[0]
 
 
 @jax.jit

@@ -2,33 +2,19 @@
 
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from wring_jax.kernels.covariance import inverse, scatter, scores_of, shrunk, whitener
+from wring_jax.kernels.covariance import scatter, scores_of, whitener
+from wring_jax.kernels.moments import Moments
 from wring_jax.kernels.subspace import contrasts
 from wring_jax.kernels.vectors import dot, matmul
 
 _STEPS = 80
 _PENALTY = 0.3
-
-
-class Moments(NamedTuple):
-    """The mean and covariance of some rows, and how far to shrink the covariance before inverting it."""
-
-    mean: Float[Array, " dim"]
-    covariance: Float[Array, "dim dim"]
-    shrinkage: Float[Array, ""]
-    precision: Float[Array, "dim dim"] | Any = None
-
-    def inverted(self) -> "Moments":
-        """With `precision`, the inverse of the shrunk covariance, for all that will read it."""
-        if self.precision is not None:
-            return self
-        return self._replace(precision=inverse(shrunk(self.covariance, self.shrinkage)))
 
 
 class Probe(NamedTuple):
@@ -72,14 +58,13 @@ def fit_probe(
     side's rows, Sherman and Morrison's formula gives the scores with each row left out, and a logistic regression turns
     those into probabilities. These fall to the groups' overall shares when the rows say nothing about their labels.
     """
-    precision = moments.inverted().precision
-    deviations = rows - moments.mean[None]
-    distances = dot(matmul(deviations, precision), deviations) * weights
+    moments, deviations = moments.inverted(), rows - moments.mean[None]
+    distances = dot(moments.solved(deviations), deviations) * weights
     remaining = jnp.maximum(1 - (1 - moments.shrinkage) * distances / size, 1e-3)[:, None]
     slopes, intercepts = [], []
     for span in spans(sizes):
         concept, drawn = (span.stop - span.start,), jnp.maximum(counts[span], 1)
-        discriminants = matmul(contrasts(means[span], concept), precision)
+        discriminants = moments.solved(contrasts(means[span], concept))
         own_part = contrasts((members[:, span] / drawn[None]).T, concept).T
         left_out = (scores_of(deviations, discriminants) - own_part * distances[:, None]) / remaining
         # Repeats of a row teach nothing new.

@@ -4,7 +4,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from wring_jax.kernels.covariance import ledoit_wolf, scatter
-from wring_jax.kernels.probe import Moments, Probe, fit_probe, spans
+from wring_jax.kernels.moments import Moments
+from wring_jax.kernels.probe import Probe, fit_probe, spans
 from wring_jax.kernels.subspace import contrasts
 from wring_jax.kernels.vectors import dot, matmul
 from wring_jax.methods.evidence import Evidence, Reference
@@ -31,16 +32,18 @@ def _central_sums(tile: Reference, mean: Float[Array, " dim"]) -> tuple[Float[Ar
 
 
 def reference_moments(evidence: Evidence) -> Moments:
-    side = evidence.reference
-    if evidence.moments is None:
-        size = side.weights.sum()
-        mean = total(side, _row_sum) / size
-        spread, fourth = (each / size for each in total(side, _central_sums, mean))
-    else:  # for unit rows, ‖x − μ‖² = 1 − ‖μ‖² − 2 (x − μ)·μ
+    side, root = evidence.reference, None
+    size, (rows, dim) = side.weights.sum(), side.rows.shape
+    if evidence.moments is not None:  # for unit rows, ‖x − μ‖² = 1 − ‖μ‖² − 2 (x − μ)·μ
         mean, spread = evidence.moments
         fourth = jnp.trace(spread) ** 2 + 4 * dot(mean, matmul(spread, mean))
+    else:
+        mean = total(side, _row_sum) / size
+        spread, fourth = (each / size for each in total(side, _central_sums, mean))
+        root = (side.rows - mean[None]) * jnp.sqrt(side.weights / size)[:, None] if rows < dim else None
+    shrinkage = ledoit_wolf(spread if root is None else matmul(root, root.T), dim, fourth, side.weights)
     # Ledoit and Wolf allow for noise in Σ alone, and Σ⁻¹ also magnifies the noise in the means: hence the root.
-    return Moments(mean, spread, jnp.sqrt(ledoit_wolf(spread, fourth, side.weights)))
+    return Moments(mean, spread, jnp.sqrt(shrinkage), root)
 
 
 def probe_of(evidence: Evidence, moments: Moments) -> Probe:

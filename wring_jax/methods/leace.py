@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 
 from wring_jax.kernels.covariance import dual, shrunk, solve
 from wring_jax.kernels.edits import Edited
-from wring_jax.kernels.probe import Moments
+from wring_jax.kernels.moments import Moments
 from wring_jax.kernels.vectors import matmul, rescale
 from wring_jax.methods.base import Method, State, unflagged
 from wring_jax.methods.evidence import Evidence
@@ -49,7 +49,7 @@ class Leace(Method):
 def solved(moments: Moments, shrinkage: float, rows: Float[Array, "rows dim"]) -> Float[Array, "rows dim"]:
     """The rows times the inverse of the shrunk covariance."""
     if isinstance(shrinkage, float) and shrinkage == AUTOMATIC:
-        return matmul(rows, moments.inverted().precision)
+        return moments.solved(rows)
     spread = shrunk(moments.covariance, jnp.where(shrinkage < 0, moments.shrinkage, shrinkage))
     # The test is on the setting, which vmap does not batch, so that only one branch runs.
     return solve(spread, rows, (shrinkage >= 0) & (shrinkage < 1e-3))

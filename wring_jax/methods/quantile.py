@@ -46,7 +46,7 @@ class Quantile(Leace):
         moments = reference_moments(evidence).inverted()
         state = self._eraser(evidence, moments) | probe_of(evidence, moments)._asdict()
         directions = state["levers"]
-        spread = between(directions, moments.covariance)
+        spread = matmul(moments.times(directions), directions.T)
         whitening = whitener(spread)
         state["whitened_directions"] = matmul(whitening.T, directions)
         # The LEACE edit as a move along the whitened directions.

@@ -6,9 +6,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from wring_jax.kernels.balance import Problem, limited_pull, top_shares
-from wring_jax.kernels.covariance import between, centred, covariance, leading_axes, scores_of, whitener
+from wring_jax.kernels.covariance import centred, covariance, leading_axes, scores_of, whitener
 from wring_jax.kernels.edits import Edited
 from wring_jax.kernels.flags import Flag, flag_if
+from wring_jax.kernels.moments import Moments
 from wring_jax.kernels.probe import memberships
 from wring_jax.kernels.vectors import matmul, rescale
 from wring_jax.methods.base import State
@@ -47,10 +48,7 @@ class Tuned(Leace):
         state, probe = self._eraser(evidence, moments), probe_of(evidence, moments)
         directions, members = state["levers"], memberships(probe, rows, evidence.sizes + evidence.kept)
         if self.held_axes:
-            explained = matmul(whitener(between(directions, moments.covariance)).T, directions)
-            explained = matmul(explained, moments.covariance)
-            axes = leading_axes(moments.covariance - matmul(explained.T, explained), self.held_axes)
-            directions = jnp.concatenate([directions, axes])
+            directions = jnp.concatenate([directions, _axes_within_groups(moments, directions, self.held_axes)])
         effects = centred(scores_of(rows, directions), weights)
         if self.held_axes:
             known, along = _whitened(members, weights), effects[:, -self.held_axes :]
@@ -87,6 +85,13 @@ class Tuned(Leace):
         if not (self.limit >= 0 and self.width > 0 and self.held_axes >= 0):
             return "width must be above 0, and limit and held_axes at least 0"
         return super().problem()
+
+
+def _axes_within_groups(moments: Moments, levers: Float[Array, "levers dim"], count: int) -> Float[Array, "count dim"]:
+    """The leading axes of the covariance that is left beside the levers' scores."""
+    products = moments.times(levers)
+    explained = matmul(whitener(matmul(products, levers.T)).T, products)
+    return leading_axes(lambda axes: moments.times(axes) - matmul(matmul(axes, explained.T), explained), levers[0], count)
 
 
 def _whitened(values: Float[Array, "rows n"], weights: Float[Array, " rows"]) -> Float[Array, "rows n"]:

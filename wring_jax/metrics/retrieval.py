@@ -59,6 +59,7 @@ def _over_groups(values: Float[Array, "groups lists"]) -> Float[Array, " lists"]
     return reduce(jnp.add, values) if len(values) <= _FEW_GROUPS else values.sum(axis=0)
 
 
+@jax.jit
 def _down_the_lists(codes: Int[Array, "k lists"], expected: Float[Array, "groups lists"]) -> tuple[Array, Array]:
     """Each group's count, and NDKL. It goes down all the lists at once, so that they fill the vector lanes."""
     (k, lists), names = codes.shape, jnp.arange(len(expected), dtype=codes.dtype)[:, None]
@@ -73,19 +74,21 @@ def _down_the_lists(codes: Int[Array, "k lists"], expected: Float[Array, "groups
         kl = _over_groups(counts * (jnp.log(jnp.maximum(counts, 1) / length[None]) - log_expected)) / length
         return jnp.where(place >= 0, kl / jnp.log(length + 1), 0), jnp.where(place >= 0, 1 / jnp.log(length + 1), 0)
 
-    def add(so_far: Any, places: Int[Array, "places lists"]) -> tuple[Any, None]:
+    def add(so_far: Any, places: Int[Array, "places lists"]) -> Any:
         if len(places) == 1:  # with an axis of length 1, a CPU would take the logarithms one at a time
             counts = so_far[0] + members(places[0])
             total, weight = terms(counts, places[0])
         else:
             running = so_far[0][None] + jnp.cumsum(jax.vmap(members)(places), axis=0)
             counts, (total, weight) = running[-1], (each.sum(axis=0) for each in jax.vmap(terms)(running, places))
-        return (counts, so_far[1] + total, so_far[2] + weight), None
+        return counts, so_far[1] + total, so_far[2] + weight
 
     def in_steps_of(places: int) -> tuple[Array, ...]:
         steps = jnp.pad(codes, ((0, -k % places), (0, 0)), constant_values=-1).reshape(-1, places, lists)
+        # Lists may end well before their width.
+        needed = jnp.max(jnp.where(steps.max(axis=(1, 2)) >= 0, jnp.arange(1, len(steps) + 1, dtype=jnp.int32), 0))
         zeros = jnp.zeros_like(expected)
-        return jax.lax.scan(add, (zeros, zeros[0], zeros[0]), steps)[0]
+        return jax.lax.fori_loop(0, needed, lambda step, so_far: add(so_far, steps[step]), (zeros, zeros[0], zeros[0]))
 
     counts, total, weight = Widths(1, 32).choose(in_steps_of)
     is_unexpected = jnp.any((counts > 0) & (expected == 0), axis=0)

@@ -174,7 +174,8 @@ def dense(gallery: Gallery, vectors: Float[Array, "replicates lists dim"]) -> De
 
     sample = _sample(gallery)
     mean = sample.mean(axis=0)
-    axes = leading_axes(matmul((sample - mean[None]).T, sample - mean[None]) / len(sample), min(_AXES, dim // 4 + 1))
+    spread = matmul((sample - mean[None]).T, sample - mean[None]) / len(sample)
+    axes = leading_axes(lambda axes: matmul(axes, spread), mean, min(_AXES, dim // 4 + 1))
     products = gallery.scores(jnp.concatenate([axes, mean[None]]))
     squares = 1 - 2 * products[:, -1] + dot(mean, mean)
     sketches = sketch(products[:, :-1] - matmul(axes, mean)[None], squares, 1)
