@@ -21,7 +21,7 @@ from wring_jax.ranking.select import is_small
 
 _SMALL_BLOCK, _LONGEST_BLOCK, _MOST_AT_ONCE = 20, 50, 4
 # A block holds about eight numbers for each row and replicate.
-_ROWS_TIMES_REPLICATES = 9_000_000
+_ROWS_TIMES_REPLICATES = 7_000_000
 
 
 class Step(NamedTuple):

@@ -33,15 +33,16 @@ def _central_sums(tile: Reference, mean: Float[Array, " dim"]) -> tuple[Float[Ar
 
 def reference_moments(evidence: Evidence) -> Moments:
     side, root = evidence.reference, None
-    size, (rows, dim) = side.weights.sum(), side.rows.shape
     if evidence.moments is not None:  # for unit rows, ‖x − μ‖² = 1 − ‖μ‖² − 2 (x − μ)·μ
         mean, spread = evidence.moments
         fourth = jnp.trace(spread) ** 2 + 4 * dot(mean, matmul(spread, mean))
     else:
+        size = side.weights.sum()
         mean = total(side, _row_sum) / size
         spread, fourth = (each / size for each in total(side, _central_sums, mean))
-        root = (side.rows - mean[None]) * jnp.sqrt(side.weights / size)[:, None] if rows < dim else None
-    shrinkage = ledoit_wolf(spread if root is None else matmul(root, root.T), dim, fourth, side.weights)
+        if len(side.rows) < len(mean):
+            root = (side.rows - mean[None]) * jnp.sqrt(side.weights / size)[:, None]
+    shrinkage = ledoit_wolf(spread if root is None else matmul(root, root.T), len(mean), fourth, side.weights)
     # Ledoit and Wolf allow for noise in Σ alone, and Σ⁻¹ also magnifies the noise in the means: hence the root.
     return Moments(mean, spread, jnp.sqrt(shrinkage), root)
 

@@ -91,7 +91,9 @@ def _axes_within_groups(moments: Moments, levers: Float[Array, "levers dim"], co
     """The leading axes of the covariance that is left beside the levers' scores."""
     products = moments.times(levers)
     explained = matmul(whitener(matmul(products, levers.T)).T, products)
-    return leading_axes(lambda axes: moments.times(axes) - matmul(matmul(axes, explained.T), explained), levers[0], count)
+    return leading_axes(
+        lambda axes: moments.times(axes) - matmul(matmul(axes, explained.T), explained), levers[0], count
+    )
 
 
 def _whitened(values: Float[Array, "rows n"], weights: Float[Array, " rows"]) -> Float[Array, "rows n"]:

@@ -29,6 +29,11 @@ def scramble(rows: int) -> Int[np.ndarray, " rows"]:
     return np.argsort(tie_breaks(np.arange(rows))).astype(np.int32)
 
 
+def scrambled_rows(rows: int, multiple: int = 1) -> Int[Array, " padded"]:
+    """The scramble in a program, padded with row 0. Without the barrier, XLA would keep a copy for each use."""
+    return jnp.pad(jax.lax.optimization_barrier(scramble(rows)), (0, -rows % multiple))
+
+
 def _sort_down(words: UInt32[Array, "width lists"]) -> UInt32[Array, "width lists"]:
     """A bitonic network over a power of two of rows. The stages of a level have one shape, so a loop runs them."""
     width, lists = words.shape

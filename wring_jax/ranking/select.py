@@ -21,10 +21,10 @@ from jaxtyping import Array, Bool, Float, Int, UInt8
 from wring_jax.kernels.batching import Widths, batched_call, in_memory, map_in_batches
 from wring_jax.kernels.vectors import matmul, take
 from wring_jax.ranking.gallery import Gallery, Side
-from wring_jax.ranking.order import by_key, scramble
+from wring_jax.ranking.order import by_key, scrambled_rows
 from wring_jax.ranking.scores import MOST_RANK, Fixed, LowRank, Scores, dense, low_rank
-from wring_jax.ranking.shortlist import Shortlists, room_for, scrambled_rows, shortlists
-from wring_jax.ranking.threshold import ABSENT, keys_of, pack, pick, positions, scores_from, top_mask
+from wring_jax.ranking.shortlist import Shortlists, room_for, shortlists
+from wring_jax.ranking.threshold import ABSENT, WORD, keys_of, pack, pick, positions, scores_from, top_mask
 
 Depth = Int[Array, ""] | int
 
@@ -110,7 +110,7 @@ def _by_definition(
 ) -> Int[Array, "lists width"]:
     rows, lowest = scores.shape[1], jnp.finfo(scores.dtype).min
     scores = jnp.where(scores > lowest, jnp.where(scores == 0, 0, scores), lowest)  # -0 ties with 0
-    order = jnp.asarray(scramble(rows))
+    order = scrambled_rows(rows)
     scrambled = jnp.where(counts > 0, scores, -jnp.inf).at[:, order].get(mode="promise_in_bounds")
     best, places = jax.lax.top_k(scrambled, min(width, rows))
     is_listed = (best > -jnp.inf) & (jnp.arange(best.shape[1], dtype=jnp.int32)[None] < k)
@@ -149,7 +149,9 @@ def _in_four_steps(
     if 2 * room < rows:
         short = shortlists(scores, is_counted.any(axis=1), room)
     else:
-        short = Shortlists(scrambled_rows(rows)[None], jnp.full(1, rows, jnp.int32), jnp.full(1, -jnp.inf, jnp.float32))
+        short = Shortlists(
+            scrambled_rows(rows, WORD)[None], jnp.full(1, rows, jnp.int32), jnp.full(1, -jnp.inf, jnp.float32)
+        )
 
     def of_list(number: Array) -> tuple[Top, Bool[Array, " replicates"]]:
         index, length, cut = (each[number % len(each)] for each in short)

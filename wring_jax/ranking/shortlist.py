@@ -5,13 +5,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from wring_jax.kernels.batching import Widths
 from wring_jax.kernels.vectors import take
 from wring_jax.ranking.gallery import Side
-from wring_jax.ranking.order import scramble
+from wring_jax.ranking.order import scrambled_rows
 from wring_jax.ranking.scores import Dense, Fixed, Scores
 from wring_jax.ranking.threshold import ABSENT, WORD, keys_of, pack, positions, scores_from, threshold
 
@@ -43,14 +42,9 @@ def room_for(scores: Scores, side: Side, width: int) -> int:
     return room + -room % WORD
 
 
-def scrambled_rows(rows: int) -> Int[Array, " padded"]:
-    """The scramble, padded to whole words."""
-    return jnp.asarray(np.resize(scramble(rows), rows + -rows % WORD))
-
-
 def shortlists(scores: Scores, is_searched: Bool[Array, " rows"], room: int) -> Shortlists:
     """The rows with the highest bounds. The cut comes from the start of the scramble, which is a random sample."""
-    order, (lists, replicates) = scrambled_rows(len(is_searched)), scores.shifts.shape
+    order, (lists, replicates) = scrambled_rows(len(is_searched), WORD), scores.shifts.shape
     is_counted = take(is_searched, order) & (jnp.arange(len(order), dtype=jnp.int32) < len(is_searched))
 
     def over_keys(function: Callable[[Array], Array], part: slice) -> Array:
