@@ -1,11 +1,10 @@
 """The few rows among which a list's top k lies in every replicate of a batch."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from wring_jax.kernels.batching import Widths
 from wring_jax.kernels.vectors import take
@@ -46,24 +45,23 @@ def shortlists(scores: Scores, is_searched: Bool[Array, " rows"], room: int) -> 
     """The rows with the highest bounds. The cut comes from the start of the scramble, which is a random sample."""
     order, (lists, replicates) = scrambled_rows(len(is_searched), WORD), scores.shifts.shape
     is_counted = take(is_searched, order) & (jnp.arange(len(order), dtype=jnp.int32) < len(is_searched))
+    words = len(order) // WORD
 
-    def over_keys(function: Callable[[Array], Array], part: slice) -> Array:
-        """`function` of the bounds' keys, for a part of the scramble, a tile at a time."""
-        index, words = jnp.where(is_counted, order, -1)[part], len(order[part]) // WORD
+    @jax.jit  # traced once, for the sample and the rest
+    def keys_at(tile: Int[Array, " some"]) -> Int[Array, "some lists"]:
+        return jnp.where(tile[:, None] < 0, ABSENT, keys_of(scores.bounds(jnp.maximum(tile, 0))))
 
-        def of_tile(tile: Array) -> Array:
-            return function(jnp.where(tile[:, None] < 0, ABSENT, keys_of(scores.bounds(jnp.maximum(tile, 0)))))
+    def in_tiles_of(width: int) -> tuple[Int[Array, " lists"], UInt32[Array, "words lists"]]:
+        """The cuts, and a bit for each row that reaches them."""
+        index = jnp.pad(jnp.where(is_counted, order, -1), (0, WORD * (-words % width)), constant_values=-1)
+        first, rest = jnp.split(index.reshape(-1, WORD * width), [words // _SAMPLED // width])
+        sample, hits = jax.lax.map(keys_at, first).reshape(-1, lists), room * first.size / len(order)
+        cuts, _ = threshold(sample, int(hits - 3 * hits**0.5))
+        others = jax.lax.map(lambda tile: pack(keys_at(tile) >= cuts[None]), rest).reshape(-1, lists)
+        return cuts, jnp.concatenate([pack(sample >= cuts[None]), others])[:words]
 
-        def in_tiles(width: int) -> Array:
-            tiles = jnp.pad(index, (0, WORD * (-words % width))).reshape(-1, WORD * width)
-            return jax.lax.map(of_tile, tiles).reshape(len(tiles) * width, -1, lists)[:words].reshape(-1, lists)
-
-        return Widths(*(min(width, words) for width in Widths.of(WORD * lists * replicates))).choose(in_tiles)
-
-    sampled = len(order) // WORD // _SAMPLED * WORD
-    sample, hits = over_keys(lambda keys: keys, slice(sampled)), room * sampled / len(order)
-    cuts, _ = threshold(sample, int(hits - 3 * hits**0.5))
-    rest = over_keys(lambda keys: pack(keys >= cuts[None]), slice(sampled, None))
-    places, lengths = positions(jnp.concatenate([pack(sample >= cuts[None]), rest]), room)
+    widths = Widths(*(min(width, words // _SAMPLED) for width in Widths.of(WORD * lists * replicates)))
+    cuts, bits = widths.choose(in_tiles_of)
+    places, lengths = positions(bits, room)
     cuts = jnp.where(lengths == is_searched.sum(dtype=jnp.int32), -jnp.inf, scores_from(cuts))
     return Shortlists(take(order, places.T), lengths, jnp.where(lengths > room, jnp.inf, cuts))
