@@ -51,17 +51,18 @@ def shortlists(scores: Scores, is_searched: Bool[Array, " rows"], room: int) -> 
     def keys_at(tile: Int[Array, " some"]) -> Int[Array, "some lists"]:
         return jnp.where(tile[:, None] < 0, ABSENT, keys_of(scores.bounds(jnp.maximum(tile, 0))))
 
-    def in_tiles_of(width: int) -> tuple[Int[Array, " lists"], UInt32[Array, "words lists"]]:
+    def in_tiles_of(most: int) -> tuple[Int[Array, " lists"], UInt32[Array, "words lists"]]:
         """The cuts, and a bit for each row that reaches them."""
+        sampled_tiles = -(-words // (_SAMPLED * most))
+        width = -(-words // (_SAMPLED * sampled_tiles))
         index = jnp.pad(jnp.where(is_counted, order, -1), (0, WORD * (-words % width)), constant_values=-1)
-        first, rest = jnp.split(index.reshape(-1, WORD * width), [words // _SAMPLED // width])
+        first, rest = jnp.split(index.reshape(-1, WORD * width), [sampled_tiles])
         sample, hits = jax.lax.map(keys_at, first).reshape(-1, lists), room * first.size / len(order)
         cuts, _ = threshold(sample, int(hits - 3 * hits**0.5))
         others = jax.lax.map(lambda tile: pack(keys_at(tile) >= cuts[None]), rest).reshape(-1, lists)
         return cuts, jnp.concatenate([pack(sample >= cuts[None]), others])[:words]
 
-    widths = Widths(*(min(width, words // _SAMPLED) for width in Widths.of(WORD * lists * replicates)))
-    cuts, bits = widths.choose(in_tiles_of)
+    cuts, bits = Widths.of(WORD * lists * replicates).choose(in_tiles_of)
     places, lengths = positions(bits, room)
     cuts = jnp.where(lengths == is_searched.sum(dtype=jnp.int32), -jnp.inf, scores_from(cuts))
     return Shortlists(take(order, places.T), lengths, jnp.where(lengths > room, jnp.inf, cuts))
