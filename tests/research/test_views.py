@@ -1,6 +1,5 @@
 """Held-out queries, comparisons, angles, slices, the wide table and the notebook's view."""
 
-import html
 import re
 from dataclasses import dataclass, replace
 
@@ -117,14 +116,11 @@ def test_the_wide_table_has_the_best_in_bold_and_marks_real_differences(result):
         wj.report.latex_table(result.summary, against="wring")
 
 
-def test_a_notebook_shows_what_print_summary_prints_as_text(result, capsys, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "100")
+def test_a_notebook_shows_the_summary_with_names_as_text(result):
     rows = result.results
     result = replace(result, results=rows.assign(method=rows["method"].astype(str).replace({"leace": "<i>x"})))
-    wj.report.print_summary(result)
     shown = result._repr_html_()
-    assert "<i>" not in shown
-    assert html.unescape(re.sub("<.*?>", "", shown)) == capsys.readouterr().out
+    assert "<i>" not in shown and "&lt;i&gt;x" in shown and f"{result.summary['dp'][0]:.4f}" in shown
 
 
 def test_plot_queries_shows_the_largest_moves_of_a_watched_concept(result):

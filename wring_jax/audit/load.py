@@ -189,7 +189,7 @@ def with_queries(labelled: Labelled, gallery: Any, records: dict[str, Any], **mo
     background.shutdown(wait=False)
     known = {field.name: getattr(labelled, field.name) for field in fields(labelled) if field.init}
     clusters = copies.clusters_of(labelled)
-    return Data(**known, **more, clusters=clusters, records=hashed, content=content).sharing_rows_with(labelled)
+    return Data(**known | more, clusters=clusters, records=hashed, content=content).sharing_rows_with(labelled)
 
 
 def reloaded(data: Data, settings: Settings) -> Data:

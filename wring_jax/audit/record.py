@@ -115,6 +115,8 @@ def audit_record(data: Data, splits: Splits, halves: Splits | None) -> dict[str,
     run["settings"] |= {"top_k": splits.depths[-1], "depths": list(splits.depths)} | _search_settings(data)
     if data.queries.model and not store.model:
         run["model"] = {"name": data.queries.model, "revision": data.queries.revision}
+    asking = () if data.asks_for_group is None else zip(data.measured, data.asks_for_group, strict=True)
+    run["queries_left_out"] = {concept.name: int(asks.sum()) for concept, asks in asking if asks.any()}
     about, words = {"rows": len(store), "dimensions": data.vectors.shape[1], "images": store.source}, data.vocabulary
     run["inputs"] |= {
         "gallery": run["inputs"]["gallery"] | about,

@@ -209,9 +209,7 @@ class AuditResult:
         return self.summary[_HEADLINE].to_string(index=False, float_format="{:.4f}".format)
 
     def _repr_html_(self) -> str:
-        from wring_jax.report.terminal import summary_as_html
-
-        return summary_as_html(self)
+        return self.summary[_HEADLINE].to_html(index=False, float_format="{:.4f}".format)
 
 
 def _without_paths(record: Any) -> Any:

@@ -12,7 +12,6 @@ from typing import Annotated, Any
 import typer
 
 from wring_jax import __version__
-from wring_jax.cli.startup import handle_cache_warning
 from wring_jax.errors import HostLost, InputError, WringWarning, collect_warnings
 from wring_jax.report.wording import printing_anything, with_flags
 
@@ -59,8 +58,6 @@ def main(arguments: list[str] | None = None) -> None:
     words = sys.argv[1:] if arguments is None else arguments
 
     def show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
-        if handle_cache_warning(str(message)):
-            return
         title = "Warning" if category is WringWarning else category.__name__
         print(f"{title}: {_with_flags(message, words)}", file=sys.stderr)
 

@@ -2,32 +2,11 @@
 
 import os
 import re
-from contextlib import suppress
-from pathlib import Path
 
 from wring_jax.errors import InputError
 from wring_jax.files import cache_folder
 
 _LITERAL_ADDRESS = re.compile(r"(localhost|[\d.]+|\[.*\]):\d+")
-_CACHE_WARNING = re.compile(
-    r"Error (?P<action>reading|writing) persistent compilation cache entry for '(?P<name>.*?)':"
-)
-
-
-def handle_cache_warning(message: str) -> bool:
-    """Whether this is JAX's warning about a compiled program, which costs only time. A damaged one is deleted.
-
-    JAX compiles the program again, but never replaces an entry that exists.
-    """
-    match = _CACHE_WARNING.match(message)
-    if match and match["action"] == "reading":
-        import jax
-
-        with suppress(OSError):
-            for entry in Path(jax.config.values["jax_compilation_cache_dir"]).glob("*-cache"):
-                if entry.name.startswith(f"{match['name']}-"):
-                    entry.unlink(missing_ok=True)
-    return match is not None
 
 
 def start_jax(distributed: bool = False) -> None:

@@ -1,8 +1,5 @@
 """An audit's finding and table, for a terminal."""
 
-from io import StringIO
-from typing import Any
-
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -20,22 +17,11 @@ _MOST_WATCHED, _WIDTH = 5, 100
 
 def print_summary(result: AuditResult) -> None:
     """Print each debiasing's finding and its table, in percentage points."""
-    console = _console()
+    # Names are the user's text, so rich must read nothing in them.
+    console = Console(markup=False, emoji=False, highlight=False)
     console.width = min(console.width, _WIDTH)
     with printing_anything():
         _print(result, console)
-
-
-def summary_as_html(result: AuditResult) -> str:
-    """What `print_summary` prints, for a notebook."""
-    console = _console(file=StringIO(), record=True, width=_WIDTH, force_jupyter=False)
-    _print(result, console)
-    return console.export_html(inline_styles=True, code_format='<pre style="line-height: 1.3">{code}</pre>')
-
-
-def _console(**options: Any) -> Console:
-    # Names are the user's text, so rich must read nothing in them.
-    return Console(markup=False, emoji=False, highlight=False, **options)
 
 
 def _print(result: AuditResult, console: Console) -> None:

@@ -55,7 +55,7 @@ class Sweep:
         """
         from wring_jax.research.sweep_plot import plot_sweep
 
-        return plot_sweep(self, debiased, held)
+        return plot_sweep(self.summary, self.over, self.run, debiased, held)
 
     def __repr__(self) -> str:
         columns = [*self.over, "debiased", "method", "concept", "dp", "dp_low", "dp_high", "chance", "abs_change"]

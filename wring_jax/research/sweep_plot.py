@@ -1,7 +1,7 @@
 """A sweep's gap and side effect against one of its settings."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,15 +13,18 @@ from wring_jax.errors import InputError, one_of
 from wring_jax.report.plots import cost_label, gap_label, label_axes
 from wring_jax.report.style import GREY, looks
 
-if TYPE_CHECKING:
-    from wring_jax.research.grid import Sweep
 
-
-def plot_sweep(swept: "Sweep", debiased: str | None, held: Mapping[str, Any]) -> Any:
+def plot_sweep(
+    summary: pd.DataFrame,
+    over: Mapping[str, list[Any]],
+    run: dict[str, Any],
+    debiased: str | None,
+    held: Mapping[str, Any],
+) -> Any:
     """What `Sweep.plot` draws."""
-    debiased = one_of(debiased, list(swept.run["debiased"]), "a debiasing of this sweep")
-    (name, values), concepts = next(iter(swept.over.items())), swept.run["debiased"][debiased]
-    table, held = _held_rows(swept, held)
+    debiased = one_of(debiased, list(run["debiased"]), "a debiasing of this sweep")
+    (name, values), concepts = next(iter(over.items())), run["debiased"][debiased]
+    table, held = _held_rows(summary, over, held)
     table = table[table["debiased"] == debiased]
     parts = columns_of(*concepts)
     watched = [concept for concept in table["concept"].unique() if not parts & columns_of(concept)]
@@ -62,16 +65,18 @@ def plot_sweep(swept: "Sweep", debiased: str | None, held: Mapping[str, Any]) ->
     return np.array([left, right])
 
 
-def _held_rows(swept: "Sweep", chosen: Mapping[str, Any]) -> tuple[pd.DataFrame, dict[str, Any]]:
+def _held_rows(
+    table: pd.DataFrame, over: Mapping[str, list[Any]], chosen: Mapping[str, Any]
+) -> tuple[pd.DataFrame, dict[str, Any]]:
     """The rows in which all but the first swept name have one value, by default their last, and those values."""
-    table, first = swept.summary, next(iter(swept.over))
+    first = next(iter(over))
     # Several depths, or a frontier, may come from the options.
-    names = [name for name in dict.fromkeys([*swept.over, "strength", "top_k"]) if name != first and name in table]
+    names = [name for name in dict.fromkeys([*over, "strength", "top_k"]) if name != first and name in table]
     for name in chosen:
         one_of(name, names, "a name that this plot holds still")
     held = {}
     for name in names:
-        values = swept.over.get(name) or table[name].dropna().unique().tolist()
+        values = over.get(name) or table[name].dropna().unique().tolist()
         held[name] = chosen.get(name, values[-1])
         if held[name] not in values:
             raise InputError(f"The sweep has no {name} of {held[name]!r}. Choose from: {', '.join(map(str, values))}.")

@@ -19,7 +19,7 @@ _SAME, _LEAST_DIMENSIONS = 1 - 1e-6, 8
 
 
 def measurable(labelled: Labelled, concepts: Sequence[Concept], texts: Sequence[str] | None) -> dict[str, Any]:
-    """The `measured` and `asks_for_group` of `Data`. A concept goes if every query names one of its groups."""
+    """The fields of `Data` that depend on the texts. A concept goes if every query names one of its groups."""
     if texts is None:
         return {"measured": list(concepts), "asks_for_group": None}
     debiased = {concept.name for spec in labelled.specs for concept in spec.concepts}
@@ -37,9 +37,8 @@ def measurable(labelled: Labelled, concepts: Sequence[Concept], texts: Sequence[
             warn(f"Queries that ask for a group of {concept.name} are left out of its figures ({count}): {which}.")
     is_left = [not asks.all() for asks in asking]
     measured = list(compress(concepts, is_left))
-    if only_measures:
-        labelled.specs[0] = replace(labelled.specs[0], concepts=tuple(measured))
-    return {"measured": measured, "asks_for_group": asking[is_left]}
+    specs = [replace(labelled.specs[0], concepts=tuple(measured))] if only_measures else labelled.specs
+    return {"measured": measured, "asks_for_group": asking[is_left], "specs": specs}
 
 
 def rows_among(labelled: Labelled, scores: Iterable[Float[Array, "rows _"]]) -> Bool[np.ndarray, " rows"] | None:
