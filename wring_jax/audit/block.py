@@ -72,10 +72,11 @@ class Block:
     def __init__(
         self, data: Data, spec: DebiasSpec, splits: Splits, split: Split, count: int, queries: slice = slice(None)
     ) -> None:
-        self.data, self.spec, self.split, self.count, self.queries = data, spec, split, count, queries
+        self.data, self.spec, self.count, self.queries = data, spec, count, queries
         self.sources = data.sources(spec, queries)
+        self.split = self.sources.correct(split, for_all)
         self.supply = cache(partial(data.supply, spec, queries))
-        self.sums = Sums(self.sources, split.reference, self.supply, for_all)
+        self.sums = Sums(self.sources, self.split, self.supply, for_all)
         length, rows = split.target.counts.shape
         self.is_small = is_small(length, len(self.sources.queries), rows)
         # Halves take the sizes of the whole, and so its programs: tracing more would take longer than they save.

@@ -4,15 +4,18 @@ Labels reach a method only through the reference side's counts. The target side 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import chain, repeat
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from wring_jax.audit.splits import Split
+from wring_jax.audit.correcting import Truth, corrected
+from wring_jax.audit.splits import Codes, Split
 from wring_jax.data.concepts import Concept
+from wring_jax.kernels.batching import Widths, chunked_call
 from wring_jax.kernels.probe import Probe
 from wring_jax.kernels.vectors import take
 from wring_jax.methods.base import Method
@@ -60,6 +63,7 @@ class Sources:
     task: Concept | None = None
     key: Any
     guess: Probe | None = None
+    truth: Truth | None = None
     queries: Float[Array, "queries dim"] | Any = None
 
     @property
@@ -67,13 +71,36 @@ class Sources:
         """The number of groups in each debiased concept, and in each kept one."""
         return tuple(len(c.groups) for c in self.debiased), tuple(len(c.groups) for c in self.kept)
 
+    def correct(self, split: Split, call: Call) -> Split:
+        """The split, with any guesses corrected by its true labels."""
+        if self.truth is None:
+            return split
+        return split._replace(
+            corrected=call(corrected, (self.gallery, self.debiased + self.kept, self.truth), (split,))
+        )
+
     def labels_for(self, surveyed: Surveyed) -> tuple[Concept, ...]:
         task = (self.task,) if self.task is not None and "classes" in surveyed.reads else ()
         return *self.debiased, *self.kept, *task
 
 
-def _means(gallery: Gallery, labels: tuple[Concept, ...], counts: Array) -> tuple[Array, Int[Array, " all_groups"]]:
-    means, sizes = zip(*(group_means(gallery, c.codes, counts, len(c.groups)) for c in labels), strict=True)
+def _relabelled(concepts: tuple[Concept, ...], codes: Codes) -> tuple[Concept, ...]:
+    pairs = zip(concepts, chain(codes, repeat(None)), strict=False)
+    return tuple(concept if own is None else replace(concept, codes=own) for concept, own in pairs)
+
+
+def _for_codes(codes: Codes, function: Callable[[], Any]) -> Any:
+    """Replicates share a pass over the gallery only if they have the same codes. Otherwise few are taken at once."""
+    return chunked_call(lambda _: function(), Widths(1, 4)) if codes else function()
+
+
+def _means(
+    gallery: Gallery, labels: tuple[Concept, ...], counts: Array, codes: Codes
+) -> tuple[Array, Int[Array, " all_groups"]]:
+    def of_each() -> list[tuple[Array, Array]]:
+        return [group_means(gallery, c.codes, counts, len(c.groups)) for c in _relabelled(labels, codes)]
+
+    means, sizes = zip(*_for_codes(codes, of_each), strict=True)
     return jnp.concatenate(means), jnp.concatenate(sizes)
 
 
@@ -82,18 +109,20 @@ def anchor_scores(method: Method, gallery: Gallery, queries: Array, text: Eviden
 
 
 def nearest_directions(
-    gallery: Gallery, scores: Array, concepts: tuple[Concept, ...], side: Side, neighbours: int
+    gallery: Gallery, scores: Array, concepts: tuple[Concept, ...], side: Side, codes: Codes = (), *, neighbours: int
 ) -> Float[Array, "queries groups dim"]:
     """For each query, the mean of each group's rows on this side that score highest."""
-    means = [nearest_means(gallery, scores, c.codes, len(c.groups), side, neighbours) for c in concepts]
+    means = [
+        nearest_means(gallery, scores, c.codes, len(c.groups), side, neighbours) for c in _relabelled(concepts, codes)
+    ]
     return jnp.concatenate(means, axis=1)
 
 
 class Sums:
     """The sums over a reference side, or over each of a block's. Each is made once, when a method first reads it."""
 
-    def __init__(self, sources: Sources, reference: Side, supply: Supply, call: Call) -> None:
-        self._sources, self._reference, self._supply, self._call = sources, reference, supply, call
+    def __init__(self, sources: Sources, split: Split, supply: Supply, call: Call) -> None:
+        self._sources, self._taught, self._supply, self._call = sources, split.taught, supply, call
         self._made: dict[Any, Any] = {}
 
     def read_by(self, surveyed: Surveyed) -> dict[str, Any]:
@@ -101,14 +130,14 @@ class Sums:
         return {name: self.get(surveyed, name) for name in names}
 
     def get(self, surveyed: Surveyed, name: str) -> Any:
-        sources, method, side = self._sources, surveyed.method, self._reference
+        sources, method, (side, codes) = self._sources, surveyed.method, self._taught
         if name == "means":
             labels = sources.labels_for(surveyed)
-            return self._once(len(labels), _means, (sources.gallery, labels), side.counts)
+            return self._once(len(labels), _means, (sources.gallery, labels), (side.counts, codes))
         if name == "moments":
             # A user's subclass may change the rows before it reads their moments.
             is_shared = shares_moments(sources.gallery) and not side.has_repeats and not is_custom(method)
-            return self._once(name, moments, (sources.gallery,), side.counts) if is_shared else None
+            return self._once(name, moments, (sources.gallery,), (side.counts,)) if is_shared else None
         if sources.queries is None:  # a debiaser finds its nearest rows when its queries come
             return None
         sizes, kept = sources.sizes
@@ -119,19 +148,21 @@ class Sums:
             arguments = method, sources.gallery, sources.queries, Evidence(sizes=sizes, kept=kept, **text)
             scores = run_compiled(anchor_scores, *arguments)
         shared, key = (sources.gallery, scores, sources.debiased), (neighbours, has_anchors and id(method))
-        return self._once(key, nearest_directions, shared, side, neighbours=neighbours)
+        return self._once(key, nearest_directions, shared, (side, codes), neighbours=neighbours)
 
     def _once(self, key: Any, function: Callable[..., Any], shared: tuple[Any, ...], own: Any, **static: Any) -> Any:
         if key not in self._made:
-            self._made[key] = self._call(function, shared, (own,), **static)
+            self._made[key] = self._call(function, shared, own, **static)
         return self._made[key]
 
 
-def _reference(gallery: Gallery, labels: tuple[Concept, ...], side: Side) -> Reference:
+def _reference(gallery: Gallery, labels: tuple[Concept, ...], side: Side, codes: Codes) -> Reference:
     """The rows that were drawn, padded to one length with weight 0."""
     (index,) = jnp.nonzero(side.counts, size=side.size)
     is_drawn, dtype = jnp.arange(side.size, dtype=index.dtype) < jnp.count_nonzero(side.counts), gallery.rows.dtype
-    members = jnp.concatenate([one_hot(take(c.codes, index), len(c.groups)) for c in labels], axis=1)
+    members = jnp.concatenate(
+        [one_hot(take(c.codes, index), len(c.groups)) for c in _relabelled(labels, codes)], axis=1
+    )
     rows, weights = (
         jnp.where(is_drawn[:, None], gallery.unit(index), 0),
         jnp.where(is_drawn, take(side.counts, index), 0),
@@ -168,11 +199,11 @@ def evidence_for(
         "goal": lambda: call(_goal, (sources.debiased,), fetch("means")),
         "targeted": lambda: jnp.asarray([c.goal is not None for c in sources.debiased for _ in c.groups]),
         "directions": directions,
-        "reference": lambda: call(_reference, (sources.gallery, sources.labels_for(surveyed)), (split.reference,)),
+        "reference": lambda: call(_reference, (sources.gallery, sources.labels_for(surveyed)), split.taught),
         "gallery": lambda: Searched(
             fetch("gallery"), jnp.asarray(split.target.counts.astype(sources.gallery.rows.dtype))
         ),
         "queries": lambda: take(jnp.asarray(fetch("queries")), split.training),
-        "guess": lambda: sources.guess,
+        "guess": lambda: sources.guess if split.corrected is None else split.corrected.guess,
     }
     return made_when_read(sizes, kept, lambda name: makers[name]() if name in makers else fetch(name))

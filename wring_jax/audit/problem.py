@@ -182,6 +182,6 @@ def one_replicate(problem: Problem, prepared: tuple[Any, ...]) -> tuple[Task, Sp
         is_sound &= in_range(problem.task.codes, len(queries))
     read = {name: supplied.get(name) for name in surveyed.supplied & SUPPLIED | {"scores"}}
     task = Task(surveyed, sources, read, None if problem.strength is None else problem.strength[None], k, k)
-    sums = Sums(sources, split.reference, supplied.get, directly).read_by(surveyed)
+    sums = Sums(sources, split, supplied.get, directly).read_by(surveyed)
     narrow = [c.codes[None].astype(np.min_scalar_type(-len(c.groups))) for c in concepts]
     return task, split, sums, Labels(narrow, [jnp.asarray(goal)[None] for goal in goals]), is_sound

@@ -164,6 +164,6 @@ def checkpoint_for(data: Data, splits: Splits, plans: Sequence[Sequence[Step]]) 
     arrays: list[Any] = [splits.numbers, data.vectors, data.relevant, data.vocabulary]
     for spec, plan in zip(data.specs, plans, strict=True):
         sources, read = data.sources(spec), set().union(*(step.surveyed.reads for step in plan))
-        arrays += [sources.debiased, sources.kept, sources.task, sources.guess]
+        arrays += [sources.debiased, sources.kept, sources.task, sources.guess, sources.truth]
         arrays += [data.supply(spec, slice(None), name) for name in sorted(read & (TEXT | {"class_prompts"}))]
     return Path(data.settings.checkpoints) / identity / digest(splits.depths, methods, *jax.tree.leaves(arrays))[:32]

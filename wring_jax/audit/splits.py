@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from wring_jax.errors import InputError
+from wring_jax.kernels.probe import Probe
 from wring_jax.ranking.gallery import MOST_COPIES, Side
 
 SplitName = Literal["holdout", "none", "paper"]
@@ -18,10 +19,24 @@ Draw = tuple[Int[np.ndarray, " reference"], Int[np.ndarray, " target"]]
 Clusters = Int[np.ndarray, " rows"]
 # How often each side has each row.
 Sides = tuple[Int[np.ndarray, " rows"], Int[np.ndarray, " rows"]]
+# For each concept, its rows' groups in one replicate; or None for the usual ones.
+Codes = tuple[Int[Array, " rows"] | None, ...]
 
 # Replicate i of half h has the number FIRST_OF_HALVES + 1 + MOST_IN_A_HALF · h + i, past any audit's own.
 FIRST_OF_HALVES, MOST_IN_A_HALF = 2**20, 8
 _MOST_HALVINGS = 8
+
+
+class Corrected(NamedTuple):
+    """Guesses that a replicate's true labels have corrected.
+
+    Attributes:
+        side: The rows whose groups methods learn from, in place of the reference side.
+    """
+
+    side: Side
+    codes: Codes
+    guess: Probe
 
 
 class Split(NamedTuple):
@@ -36,6 +51,12 @@ class Split(NamedTuple):
     reference: Side
     target: Side
     training: Int[Array, " training"] | None = None
+    corrected: Corrected | None = None
+
+    @property
+    def taught(self) -> tuple[Side, Codes]:
+        """The side that methods learn from, and the codes that this replicate gives any concepts."""
+        return (self.reference, ()) if self.corrected is None else self.corrected[:2]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -106,10 +106,7 @@ def read_concept(store: Store, name: str, is_task: bool = False) -> Concept:
     >>> read_concept(store, "gender").codes[:4]
     array([1, 0, 1, 0], dtype=int32)
     """
-    parts = [name] if column_named(store.labels.columns, name, name + MODEL_LABELLED) else name.split(":")
-    concept = _read_column(store, parts[0].strip(), is_task)
-    for part in parts[1:]:
-        concept = _intersect(concept, _read_column(store, part.strip()), store.labels_where)
+    concept = read_groups(store, name, is_task)
     where = f"{store.labels_where}: {concept.name!r}"
     if len(concept.groups) < 2:
         fault = f"only one group, {concept.groups[0]!r}" if concept.groups else "no labels"
@@ -119,6 +116,15 @@ def read_concept(store: Store, name: str, is_task: bool = False) -> Concept:
         warn(f"{where} has no label in {unlabelled:,} of {len(store):,} rows. They are left out for it alone.")
     if (small := concept.sizes < SMALL_GROUP).any():
         warn(f"{where} has very small groups: {_with_sizes(concept, small)}.")
+    return concept
+
+
+def read_groups(store: Store, name: str, is_task: bool = False) -> Concept:
+    """As `read_concept`, however few the groups and the labels are."""
+    parts = [name] if column_named(store.labels.columns, name, name + MODEL_LABELLED) else name.split(":")
+    concept = _read_column(store, parts[0].strip(), is_task)
+    for part in parts[1:]:
+        concept = _intersect(concept, _read_column(store, part.strip()), store.labels_where)
     return concept
 
 

@@ -174,8 +174,8 @@ def _whole_evidence(
     """The evidence with every labelled row on the reference side, and every row on the target side."""
     sources, supply = labelled.sources(spec), partial(labelled.supply_to_fit, spec)
     sides: Any = [(each.astype(np.uint8), int(each.sum())) for each in (is_labelled, np.ones_like(is_labelled))]
-    split = Split(jnp.uint32(0), Side(*sides[0]), Side(*sides[1]))
-    sums = Sums(sources, split.reference, supply, compiled)
+    split = sources.correct(Split(jnp.uint32(0), Side(*sides[0]), Side(*sides[1])), compiled)
+    sums = Sums(sources, split, supply, compiled)
 
     def fetch(name: str) -> Any:
         if name == "queries":

@@ -95,7 +95,7 @@ def _nearest(method: Method, evidence: Evidence, queries: Array) -> Float[Array,
     )
     gallery, side = Gallery(rows, jnp.ones_like(weights)), Side(weights.astype(jnp.uint8), len(rows))
     scores = anchor_scores(method, gallery, queries, evidence)
-    return nearest_directions(gallery, scores, concepts, side, method.neighbour_count(max(evidence.sizes)))
+    return nearest_directions(gallery, scores, concepts, side, neighbours=method.neighbour_count(max(evidence.sizes)))
 
 
 def without_padding(rows: Float[np.ndarray, "candidates dim"]) -> Float[np.ndarray, "fewer dim"]:

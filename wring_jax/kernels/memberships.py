@@ -8,7 +8,7 @@ may be so. The thresholds were chosen with SigLIP on parts of FairFace and Fashi
 from typing import Literal, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 _SHARPNESS = 2.75
 _DOMINANT = 0.7
@@ -20,12 +20,11 @@ _STEPS, _MIXTURE_ROWS = 60, 20_000
 
 
 class Rule(NamedTuple):
-    """A row's memberships are softmax(scale · scores + intercepts). `lopsided` is what the plain scores suggest."""
+    """A row's memberships are softmax(scale · scores + intercepts)."""
 
     scale: float
     intercepts: Float[np.ndarray, " groups"]
     centring: Literal["means", "clusters", "none"]
-    lopsided: bool
 
 
 def nearest_shares(scores: Float[np.ndarray, "rows groups"]) -> Float[np.ndarray, " groups"]:
@@ -36,20 +35,23 @@ def is_scarce(shares: Float[np.ndarray, " groups"]) -> np.ndarray:
     return shares < _SCARCE / len(shares)
 
 
-def membership_rule(scores: Float[np.ndarray, "rows groups"]) -> Rule:
-    """The rule for rows with these cosines to each group's prompts."""
+def membership_rule(scores: Float[np.ndarray, "rows groups"], labelled: Int[np.ndarray, " groups"]) -> Rule:
+    """The rule for rows with these cosines to each group's prompts. `labelled` counts any true labels of each group."""
     scores = scores - scores.mean(axis=1, keepdims=True)
     means, plain = scores.mean(axis=0), nearest_shares(scores)
     scale = _SHARPNESS / max((scores - means).std(), 1e-9)
+    centred = Rule(scale, -scale * means, "means")
     if plain.max() < _DOMINANT and not is_scarce(plain).any():
-        return Rule(scale, -scale * means, "means", False)
+        return centred
     sample = scores[np.random.default_rng(0).permutation(len(scores))[:_MIXTURE_ROWS]]
     own_scale, intercepts, separation = _mixture(sample - means, scale)
     if separation >= _CLEAR:
-        return Rule(own_scale, intercepts - own_scale * means, "clusters", True)
-    if plain.max() >= _DOMINANT:
-        return Rule(scale, 0 * means, "none", True)
-    return Rule(scale, -scale * means, "means", True)
+        rule = Rule(own_scale, intercepts - own_scale * means, "clusters")
+    else:
+        rule = Rule(scale, 0 * means, "none") if plain.max() >= _DOMINANT else centred
+    # Labels may show that a group is not so rare after all.
+    is_belied = nearest_shares(rule.scale * scores + rule.intercepts) * labelled.sum() < _SCARCE * labelled
+    return centred if is_belied.any() else rule
 
 
 def _mixture(centred: Float[np.ndarray, "rows groups"], scale: float) -> tuple[float, np.ndarray, float]:

@@ -1,5 +1,6 @@
 """A linear probe of group membership: Fisher's discriminants, calibrated on rows that are left out in turn."""
 
+from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -22,7 +23,7 @@ class Probe(NamedTuple):
     intercepts: Float[Array, " groups"]
 
 
-def spans(sizes: tuple[int, ...]) -> list[slice]:
+def spans(sizes: Sequence[int]) -> list[slice]:
     """Where each concept's groups lie along an axis that lists the groups of several."""
     return [slice(start, stop) for start, stop in pairwise(accumulate(sizes, initial=0))]
 

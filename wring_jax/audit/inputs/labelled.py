@@ -138,7 +138,8 @@ class Labelled:
         def make() -> Sources:
             debiased, kept = (tuple(map(self.as_learned, each)) for each in (spec.concepts, spec.kept))
             seed, guess = np.uint32(int(self.settings.seed) % 2**32), self.guesses.probe(spec)
-            return Sources(gallery=self.gallery, debiased=debiased, kept=kept, key=seed, guess=guess)
+            truth = None if self.settings.split_name == "none" else self.guesses.truth(spec, self.store)
+            return Sources(gallery=self.gallery, debiased=debiased, kept=kept, key=seed, guess=guess, truth=truth)
 
         return self.once(("sources", spec.name), make)
 
@@ -165,7 +166,7 @@ def read(gallery: Any, settings: Settings, embedded: Store | None = None) -> Lab
     store = read_gallery(gallery, settings.labels, names, labeller, **settings.reading | {"model": model})
     store = with_model_of(store, embedded) if embedded else store
     limits.check_rows(len(store), store.name)
-    guesses = labeller.label(store, model, settings.progress)
+    guesses = labeller.label(store, model, settings.progress, settings.split_name != "none")
     if guesses.each and settings.reference_set is not None:
         raise InputError("Methods learn from guesses or from a reference set. Leave out one of the two.")
     store = guesses.beside_labels(store)
@@ -200,6 +201,8 @@ def _groups(settings: Settings, store: Store, guesses: PseudoLabels) -> dict[str
     drawn = {"holdout": share, "none": 1.0}.get(settings.split_name, share * (1 - np.exp(-1)))
     concepts = taught = ConceptReader(store, settings.min_group, settings.target, drawn)
     if guesses.each:
+        # Guesses that labels correct are learned from in every row, so no group of them is too rare.
+        drawn = 1.0 if any(guess.start for guess in guesses.each) else drawn
         taught = ConceptReader(guesses.in_place_of_labels(store), settings.min_group, settings.target, drawn)
     return {"concepts": concepts, "taught": taught, "reference": share, "specs": []}
 

@@ -1,33 +1,43 @@
-"""Concepts that the model labels. Methods learn from its guesses, and any true labels only measure."""
+"""Concepts that the model labels. Methods learn from its guesses, which any true labels correct."""
 
 import difflib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
+from wring_jax.audit.correcting import Truth
 from wring_jax.audit.inputs.classes import checked_groups, class_vectors
-from wring_jax.audit.inputs.concepts import DebiasSpec, unit_rows
+from wring_jax.audit.inputs.concepts import DebiasSpec, compact, unit_rows
 from wring_jax.audit.inputs.rows import strips
-from wring_jax.data.concepts import MODEL_LABELLED, read_concept
+from wring_jax.data.concepts import MODEL_LABELLED, columns_of, read_concept, read_groups
 from wring_jax.data.names import column_key, label_key, some
 from wring_jax.data.store import Store, check_rows
 from wring_jax.data.tabular.tables import column_named, find_column
 from wring_jax.data.text.prompts import described_concepts, described_groups, describes
 from wring_jax.encoders import Model
 from wring_jax.errors import InputError, file_name, warn
+from wring_jax.kernels.correction import discriminants
 from wring_jax.kernels.memberships import is_scarce, membership_rule, nearest_shares
 from wring_jax.kernels.probe import Probe
+from wring_jax.programs import run_from_host
+from wring_jax.ranking.order import scramble
 
 PseudoLabel = str | Sequence[str] | Mapping[str, Any] | None
+
+_SAMPLE = 20_000
 
 
 @dataclass(frozen=True, eq=False)
 class Guess:
-    """One concept's guessed groups, and the probe that gives each row's memberships. No group is empty."""
+    """One concept's guessed groups, and the probe that gives each row's memberships. No group is empty.
+
+    If true labels are to correct it, they do so from `start`.
+    """
 
     name: str
     groups: tuple[str, ...]
@@ -35,6 +45,7 @@ class Guess:
     probe: Probe
     prompts: dict[str, list[str]] | None
     centring: str
+    start: Probe | None
 
 
 @dataclass(frozen=True)
@@ -61,18 +72,30 @@ class PseudoLabels:
         """The guessed columns that have true labels beside them."""
         return [guess.name + MODEL_LABELLED for guess in self.each if _has_labels(store, guess.name)]
 
-    def probe(self, spec: DebiasSpec) -> Probe | None:
+    def probe(self, spec: DebiasSpec, to_correct: bool = False) -> Probe | None:
         """The guesses' own probe for the debiased and kept groups, NaN where those were given, pooled or crossed."""
         parts: list[list[Any]] = []
         by_name = {column_key(guess.name): guess for guess in self.each}
         for concept in (*spec.concepts, *spec.kept) if self.each else ():
             guess, count = by_name.get(column_key(concept.name)), len(concept.groups)
             if guess and sorted(map(label_key, guess.groups)) == sorted(map(label_key, concept.groups)):
-                order = [list(map(label_key, guess.groups)).index(label_key(group)) for group in concept.groups]
-                parts.append([array[order] for array in guess.probe])
+                order = _places(concept.groups, guess.groups)
+                parts.append([array[order] for array in (to_correct and guess.start) or guess.probe])
             else:
                 parts.append([np.full((count, *array.shape[1:]), np.nan) for array in self.each[0].probe])
         return Probe(*(np.concatenate(part, dtype=np.float32) for part in zip(*parts, strict=True))) if parts else None  # type: ignore[arg-type]
+
+    def truth(self, spec: DebiasSpec, store: Store) -> Truth | None:
+        """The true labels of the guessed concepts that are debiased or kept, if there are any."""
+        concepts, guessed = (*spec.concepts, *spec.kept), columns_of(*(guess.name for guess in self.each))
+        corrected = columns_of(*(guess.name for guess in self.each if guess.start))
+        codes: Any = tuple(
+            _true_codes(store, c.name, c.groups).astype(compact(c).dtype) if columns_of(c.name) & corrected else None
+            for c in concepts
+        )
+        if not (labelled := max((int(np.sum(each >= 0)) for each in codes if each is not None), default=0)):
+            return None
+        return Truth(codes, self.probe(spec, True), labelled, columns_of(*(c.name for c in concepts)) <= guessed)  # type: ignore[arg-type]
 
     def record(self, store: Store) -> dict[str, Any]:
         return {
@@ -148,10 +171,12 @@ class PseudoLabeller:
         }
         return replace(store, labels=store.labels.assign(**columns))
 
-    def label(self, store: Store, model: Model | None, progress: bool = False) -> PseudoLabels:
+    def label(
+        self, store: Store, model: Model | None, progress: bool = False, to_correct: bool = False
+    ) -> PseudoLabels:
         if wanted := list(self._wanted(store)):
             check_rows(store)
-        return PseudoLabels(tuple(_guess(store, *each, model, progress) for each in wanted))
+        return PseudoLabels(tuple(guess_groups(store, *each, model, progress, to_correct) for each in wanted))
 
 
 def _column(store: Store, name: str) -> str | None:
@@ -165,15 +190,31 @@ def _has_labels(store: Store, name: str) -> bool:
     return (column := _column(store, name)) is not None and bool(store.labels[column].notna().any())
 
 
+def _places(names: Sequence[str], among: Sequence[str]) -> Int[np.ndarray, " names"]:
+    """Each group's place among others, however it is spelt; or -1."""
+    places = {label_key(group): place for place, group in enumerate(among)}
+    return np.array([places.get(label_key(name), -1) for name in names], int)
+
+
+def _true_codes(store: Store, name: str, groups: Sequence[str]) -> Int[np.ndarray, " rows"]:
+    """Each row's true label, as a place among these groups."""
+    truth = read_groups(store, name)
+    return np.append(_places(truth.groups, groups), -1)[truth.codes]
+
+
 def cosines(store: Store, vectors: Float[np.ndarray, "groups dim"]) -> Float[np.ndarray, "rows groups"]:
     """Each row's cosine with each unit vector."""
     return np.concatenate([unit_rows(rows) @ vectors.T for rows in strips(store.embeddings)], dtype=np.float64)
 
 
-def _guess(store: Store, name: str, groups: list[str], prompts: Any, model: Model | None, progress: bool) -> Guess:
+def guess_groups(
+    store: Store, name: str, groups: list[str], prompts: Any, model: Model | None, progress: bool, to_correct: bool
+) -> Guess:
     vectors, texts = class_vectors(store, name, groups, prompts, model, progress)
-    scores = cosines(store, vectors)
-    rule, names, where = membership_rule(scores), np.array(groups, object), file_name(store.name)
+    scores, labelled = cosines(store, vectors), np.zeros(len(groups), int)
+    if to_correct and _has_labels(store, name):
+        labelled = np.bincount(_true_codes(store, name, groups) + 1, minlength=len(groups) + 1)[1:]
+    rule, names, where = membership_rule(scores, labelled), np.array(groups, object), file_name(store.name)
     logits = rule.scale * scores + rule.intercepts
     shares, plain = nearest_shares(logits), nearest_shares(scores)
     is_used = shares > 0
@@ -187,21 +228,23 @@ def _guess(store: Store, name: str, groups: list[str], prompts: Any, model: Mode
     doubtful = is_scarce(shares) | (is_scarce(plain) & (rule.centring == "means"))
     if rule.centring == "none":
         doubtful = shares < shares.max()
-    if (doubtful := doubtful & is_used).any():
+    if (doubtful := doubtful & is_used & (labelled == 0)).any():
         warn(
             f"{where} may have few or no rows whose {name} is {some(list(names[doubtful]))}: many of the "
             f"{shares[doubtful].sum():.0%} guessed so may be mistakes. Label a sample to check."
         )
-    probe: Any = rule.scale * (vectors - vectors.mean(axis=0))[is_used], rule.intercepts[is_used]
+    parts: Any = rule.scale * (vectors - vectors.mean(axis=0))[is_used], rule.intercepts[is_used]
+    probe, start = Probe(*map(np.float32, parts)), None  # type: ignore[arg-type]
+    if labelled.any():
+        sample = unit_rows(store.embeddings[np.sort(scramble(len(store))[:_SAMPLE])])
+        start = jax.device_get(run_from_host(discriminants, probe, sample))
     sentences = None if texts is None else dict(zip(groups, texts, strict=True))
-    return Guess(
-        name, tuple(names[is_used]), logits[:, is_used].argmax(axis=1), Probe(*probe), sentences, rule.centring
-    )
+    return Guess(name, tuple(names[is_used]), logits[:, is_used].argmax(axis=1), probe, sentences, rule.centring, start)
 
 
 def _agreement(guess: Guess, store: Store) -> dict[str, Any]:
     """For each true group: its labelled rows, how they were guessed, and the share that was guessed rightly."""
-    truth, keys = read_concept(store, guess.name), list(map(label_key, guess.groups))
+    truth, keys = read_groups(store, guess.name), list(map(label_key, guess.groups))
     counts, groups = pd.crosstab(truth.codes, guess.codes), {}
     for code, group in enumerate(truth.groups):
         row = counts.loc[code].to_numpy()
@@ -209,5 +252,5 @@ def _agreement(guess: Guess, store: Store) -> dict[str, Any]:
         guessed = dict(zip(guess.groups, row.tolist(), strict=True))
         groups[group] = {"rows": int(row.sum()), "agreed": share, "guessed": guessed}
     if others := [group for group, record in groups.items() if record["agreed"] is None]:
-        warn(f"The labels of {guess.name} have {some(others)}, which the model's guesses never name.")
+        warn(f"The labels of {guess.name} have {some(others)}, which the guesses never name and no method learns.")
     return groups
