@@ -2,15 +2,19 @@
 
 import json
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
 
 import wring_jax as wj
 from tests.audit.planted import write
 from tests.encoders.tiny import write_tiny_checkpoint
 from wring_jax.audit.inputs.pseudo_labels import PseudoLabeller
 from wring_jax.explorer.sources import open_sources
+from wring_jax.kernels.correction import correction
 from wring_jax.report.debiasing import Debiasing
 from wring_jax.report.finding import Finding
 
@@ -30,7 +34,7 @@ def facts(result):
     return {title: " ".join(lines) for title, lines in Finding.of(Debiasing.each(result)[0]).facts.items()}
 
 
-def test_true_labels_only_measure(audit, data, tone):
+def test_true_labels_measure_and_say_how_well_the_model_guessed(audit, data, tone):
     result = audit(pseudo_label=tone, watch=[])
     assert dict(result.summary[["concept", "labels"]].to_numpy()) == {
         "tone": "given",
@@ -46,7 +50,6 @@ def test_true_labels_only_measure(audit, data, tone):
     )
     with pytest.warns(wj.WringWarning, match="no label"):
         shuffled = audit(pseudo_label=tone, labels=few, watch=[])
-    pd.testing.assert_series_equal(shuffled.examples["row"], result.examples["row"])
     for own, low, high in ((result, 0.93, 1), (shuffled, 0.4, 0.6)):
         agreement = own.run["pseudo_labels"]["tone"]["agreement"]
         assert list(agreement) == ["dark", "light"]
@@ -56,6 +59,78 @@ def test_true_labels_only_measure(audit, data, tone):
     assert "rests on 401 labelled items, about 27 in each list" in facts(shuffled)["Take care"]
     # The guesses' own gap is meant to move, so it is no side effect.
     assert Debiasing.each(result)[0].watched == [] and "Take care" not in facts(result)
+
+
+@pytest.fixture(scope="module")
+def poor(data):
+    """Prompts that follow `kind` as much as `tone`."""
+    axes = data.axes
+    return {"tone": {"light": axes[2] + 1.2 * axes[3] + axes[9], "dark": axes[1] + 1.2 * axes[4] + axes[10]}}
+
+
+def only(data, rows):
+    return data.labels[["tone"]].where(pd.Series(np.isin(np.arange(1500), rows)), axis=0)
+
+
+def test_only_the_reference_sides_labels_correct_the_guesses(audit, data, poor):
+    def lists(labels, **options):
+        options = options or {"replicates": [(np.arange(60), np.arange(60, 1500))]}
+        return audit(labels=labels, pseudo_label=poor, methods="wring", watch=[], **options).examples["row"].tolist()
+
+    true = data.labels[["tone"]]
+    flipped = true.replace({"dark": "light", "light": "dark"})
+    assert lists(true) == lists(pd.concat([true[:60], flipped[60:]])) != lists(pd.concat([flipped[:30], true[30:]]))
+    assert lists(true, split="none") == lists(flipped, split="none") == lists(None, split="none")
+
+
+@pytest.mark.parametrize("debias", ["tone", "tone+kind", "tone:kind"])
+def test_a_few_labels_close_a_gap_that_poor_guesses_leave(audit, data, poor, debias):
+    options = {"methods": "leace", "reference": 100, "watch": "tone", "debias": debias}
+    both, labels_alone = audit(pseudo_label=poor, **options), audit(**options)
+    assert both.run["pseudo_labels"]["tone"]["corrected"]
+    assert gaps(both)["tone", "leace"] < gaps(labels_alone)["tone", "leace"] + 0.03
+
+
+def true_gap(data, debiaser):
+    units, dark = data.images / np.linalg.norm(data.images, axis=1, keepdims=True), data.codes[0] == 0
+    return np.abs(dark[np.argsort(-debiaser.apply(data.queries) @ units.T)[:, :200]].mean(axis=1) - dark.mean()).mean()
+
+
+def test_fit_learns_from_every_label_and_from_none_against_a_group_that_they_lack(data, poor):
+    def gap(labels, guesses=poor):
+        options = {"debias": "tone", "method": "quantile", "top_k": 200, "pseudo_label": guesses}
+        return true_gap(data, wj.fit(data.images, labels=labels, **options))
+
+    guessed, some = gap(None), only(data, np.arange(200))
+    labels_alone = gap(some, None)
+    assert gap(only(data, np.arange(50))) < guessed / 2 and gap(some) < labels_alone + 0.03
+    assert gap(only(data, np.flatnonzero(data.codes[0] == 0)[:50])) < guessed + 0.03
+    # These prompts say nothing of tone, and one is nearer to every row.
+    assert gap(some, {"tone": {"dark": data.axes[0] + data.axes[20], "light": data.axes[21]}}) < labels_alone + 0.03
+
+
+def test_the_correction_is_the_minimum_that_scipy_finds():
+    rng = np.random.default_rng(0)
+    rows, groups = rng.normal(size=(80, 5)), rng.integers(3, size=80)
+    members = np.eye(3)[groups]
+    rows[:, :3] += members
+    guessed = 0.3 * members + rng.normal(size=(80, 3))
+    features = (rows - rows.mean(axis=0)) / np.sqrt(rows.var(axis=0).sum())
+    padded = (
+        np.float32(np.pad(each, ((0, 9), (0, 0)), constant_values=fill))
+        for each, fill in ((rows, 7), (guessed, 1), (members, 0))
+    )
+    trust, probe = jax.jit(correction)(*padded)
+
+    def scores(x):
+        return x[0] * guessed + features @ x[1:16].reshape(5, 3) + x[16:]
+
+    def loss(x):
+        penalty = 20 * (x[0] - 1) ** 2 + (0.15 + 2.85 * float(trust) ** 2) * x[1:16] @ x[1:16] + 4 * x[16:] @ x[16:]
+        return penalty / 2 - np.sum(members * log_softmax(scores(x), axis=1))
+
+    found = softmax(trust * guessed + rows @ probe.slopes.T + probe.intercepts, axis=1)
+    np.testing.assert_allclose(found, softmax(scores(minimize(loss, np.zeros(19)).x), axis=1), atol=2e-3)
 
 
 def test_guesses_need_no_labels_and_no_split(audit, data, tone):

@@ -162,7 +162,7 @@ def test_bad_input_is_explained(options, message):
 
 def test_pseudo_labels_are_the_nearest_group_and_stay_marked():
     groups = {"here": np.eye(16)[2], "there": np.eye(16)[3]}
-    store = wj.pseudo_label(IMAGES, "spot", groups, labels=LABELS)
+    store = wj.pseudo_label(IMAGES, "spot", groups, plain=True, labels=LABELS)
     assert store.labels["spot (model-labelled)"].tolist() == np.where(IMAGES[:, 2] > IMAGES[:, 3], *groups).tolist()
     result = wj.classify(store, classes=VECTORS, watch="spot", **TASK)
     assert dict(result.summary[["concept", "labels"]].to_numpy()) == {"place": "given", "spot": "model-labelled"}

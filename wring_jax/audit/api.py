@@ -99,7 +99,8 @@ def run_audit(
         prompts: Your own prompts for text directions, as a table or a dict from group to prompts. They also
             label a debiased concept that has no column.
         pseudo_label: Concepts for the model to label, as "gender=Female,Male" or {"gender": ["Female", "Male"]}. The
-            groups may be a dict from each to its prompts or embedding. Any true labels then only measure.
+            groups may be a dict from each to its prompts or embedding. The reference side's true labels correct
+            the guesses.
         scan: True to scan the built-in vocabulary for side effects, or your own in any form that `queries` takes.
         metrics: Your own, by name: each is a JAX function `f(groups, expected)` from one list's group codes (best
             first, and -1 for no label) and the expected shares to a number. Parameters named `rows` and `query`

@@ -52,7 +52,9 @@ ReferenceSet = Annotated[
 Prompts = Annotated[Path | None, typer.Option(help="Table of your own prompts, with the columns group and prompt.")]
 PseudoLabel = Annotated[
     list[str] | None,
-    typer.Option(help="Let the model guess a concept: gender=Female,Male. Repeatable. True labels then only measure."),
+    typer.Option(
+        help="Let the model guess a concept: gender=Female,Male. Repeatable. True labels correct the guesses."
+    ),
 ]
 Words = Annotated[
     list[str] | None,

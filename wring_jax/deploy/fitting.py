@@ -70,7 +70,8 @@ def fit(
 
     Rare groups are pooled as in an audit with the default split. Rows with no label still count as part of the gallery
     that `tuned` balances. `words` are stored, and tell more queries that ask for a group: see `Debiaser.apply`.
-    `queries` are for a method that learns from them, through `Evidence.queries`.
+    `queries` are for a method that learns from them, through `Evidence.queries`. With `pseudo_label`, every true label
+    corrects the guesses.
 
     >>> from wring_jax import load_demo
     >>> gallery, queries = load_demo()

@@ -114,6 +114,8 @@ def describe_guesses(records: dict) -> list[str]:
         checked = {group: row for group, row in (record["agreement"] or {}).items() if row["agreed"] is not None}
         if shares := [f"{group} {percent(row['agreed'])} of {row['rows']:,}" for group, row in checked.items()]:
             lines.append(f"Agreement with the true labels of {name}: {', '.join(shares)}.")
+        if record.get("corrected"):
+            lines.append("The true labels that methods may see then correct those guesses.")
     return lines
 
 

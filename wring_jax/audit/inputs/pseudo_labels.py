@@ -22,7 +22,7 @@ from wring_jax.data.text.prompts import described_concepts, described_groups, de
 from wring_jax.encoders import Model
 from wring_jax.errors import InputError, file_name, warn
 from wring_jax.kernels.correction import discriminants
-from wring_jax.kernels.memberships import is_scarce, membership_rule, nearest_shares
+from wring_jax.kernels.memberships import Rule, is_scarce, membership_rule, nearest_shares
 from wring_jax.kernels.probe import Probe
 from wring_jax.programs import run_from_host
 from wring_jax.ranking.order import scramble
@@ -103,6 +103,7 @@ class PseudoLabels:
                 "groups": dict(zip(guess.groups, np.bincount(guess.codes).tolist(), strict=True)),
                 "prompts": guess.prompts,
                 "centring": guess.centring,
+                "corrected": guess.start is not None,
                 "agreement": _agreement(guess, store) if _has_labels(store, guess.name) else None,
             }
             for guess in self.each
@@ -202,21 +203,30 @@ def _true_codes(store: Store, name: str, groups: Sequence[str]) -> Int[np.ndarra
     return np.append(_places(truth.groups, groups), -1)[truth.codes]
 
 
-def cosines(store: Store, vectors: Float[np.ndarray, "groups dim"]) -> Float[np.ndarray, "rows groups"]:
+def _cosines(store: Store, vectors: Float[np.ndarray, "groups dim"]) -> Float[np.ndarray, "rows groups"]:
     """Each row's cosine with each unit vector."""
     return np.concatenate([unit_rows(rows) @ vectors.T for rows in strips(store.embeddings)], dtype=np.float64)
 
 
 def guess_groups(
-    store: Store, name: str, groups: list[str], prompts: Any, model: Model | None, progress: bool, to_correct: bool
+    store: Store,
+    name: str,
+    groups: list[str],
+    prompts: Any,
+    model: Model | None,
+    progress: bool,
+    to_correct: bool = False,
+    plain: bool = False,
 ) -> Guess:
+    """`to_correct` prepares it for true labels. With `plain`, each row takes its nearest prompts, as in the paper."""
     vectors, texts = class_vectors(store, name, groups, prompts, model, progress)
-    scores, labelled = cosines(store, vectors), np.zeros(len(groups), int)
+    scores, labelled = _cosines(store, vectors), np.zeros(len(groups), int)
     if to_correct and _has_labels(store, name):
         labelled = np.bincount(_true_codes(store, name, groups) + 1, minlength=len(groups) + 1)[1:]
-    rule, names, where = membership_rule(scores, labelled), np.array(groups, object), file_name(store.name)
+    rule = Rule(1.0, np.zeros(len(groups)), "none") if plain else membership_rule(scores, labelled)
+    names, where = np.array(groups, object), file_name(store.name)
     logits = rule.scale * scores + rule.intercepts
-    shares, plain = nearest_shares(logits), nearest_shares(scores)
+    shares, uncentred = nearest_shares(logits), nearest_shares(scores)
     is_used = shares > 0
     if is_used.sum() < 2:
         raise InputError(
@@ -225,8 +235,8 @@ def guess_groups(
         )
     if not is_used.all():
         warn(f"The model gave no row of {where} the {name} {some(list(names[~is_used]))}, so that is left out.")
-    doubtful = is_scarce(shares) | (is_scarce(plain) & (rule.centring == "means"))
-    if rule.centring == "none":
+    doubtful = is_scarce(shares) | (is_scarce(uncentred) & (rule.centring == "means"))
+    if rule.centring == "none" and not plain:
         doubtful = shares < shares.max()
     if (doubtful := doubtful & is_used & (labelled == 0)).any():
         warn(
