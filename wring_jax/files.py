@@ -70,12 +70,6 @@ def arrays_digest(text: str, arrays: Mapping[str, Any]) -> str:
     return digest(text, sorted(arrays), *(arrays[name] for name in sorted(arrays)))
 
 
-def check_checksum(path: Path | str, recorded: str | None, computed: str) -> None:
-    """Refuse a damaged file. One from before checksums has none recorded, and passes."""
-    if recorded is not None and recorded != computed:
-        raise InputError(f"{path} is damaged: it does not match its checksum. Copy or make it again.")
-
-
 def refuse_existing(paths: Iterable[Path], overwrite: bool) -> None:
     """Refuse paths that exist or cannot be files. Call it before long work."""
     for path in paths:

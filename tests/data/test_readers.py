@@ -14,7 +14,7 @@ from safetensors.numpy import save_file
 
 from tests.data.pictures import lay_out, picture
 from wring_jax import InputError, limits, load_store
-from wring_jax.data import vectors
+from wring_jax.data import readers
 from wring_jax.data.images.sources import open_images
 from wring_jax.data.store import is_embedded
 from wring_jax.data.tabular.tables import read_table
@@ -44,7 +44,7 @@ def test_the_only_column_of_vectors_is_used_beside_boxes_and_tokens(tmp_path, na
 
 @pytest.mark.parametrize("names", [("img_embedding", "text_embedding"), ("embedding", "siglip")])
 def test_several_columns_of_vectors_need_a_choice(tmp_path, monkeypatch, names):
-    monkeypatch.setattr(vectors, "IN_MEMORY_BYTES", 8)  # the cache must keep the two apart
+    monkeypatch.setattr(readers, "IN_MEMORY_BYTES", 8)  # the cache must keep the two apart
     columns = dict(zip(names, [X, -X], strict=True))
     save_file(columns, tmp_path / "t.safetensors")
     tables = both_ways({name: list(rows) for name, rows in columns.items()}, tmp_path)
@@ -111,7 +111,7 @@ def test_clip_retrievals_shards_are_one_gallery_in_numeric_order(tmp_path, monke
     assert assert_holds(clip_retrieval(tmp_path)).ids.tolist() == FILES
     with pytest.raises(InputError, match=r"'img_emb', 'text_emb'.*`embedding_column`"):
         load_store(clip_retrieval(tmp_path, ("img", "text")))
-    monkeypatch.setattr(vectors, "IN_MEMORY_BYTES", 8)
+    monkeypatch.setattr(readers, "IN_MEMORY_BYTES", 8)
     assert isinstance(assert_holds(tmp_path, -X, embedding_column="text_emb").embeddings, np.memmap)
     assert assert_holds(tmp_path / "img_emb").ids.tolist() == FILES
 
@@ -212,8 +212,8 @@ def test_too_many_rows_are_refused_before_they_are_read(tmp_path, monkeypatch):
         np.save(shards / f"part{number}.npy", large[:2000].astype("f2"))
     lay_out(tmp_path, {"t.csv": "g\n" + ("a" * 1000 + "\n") * 4000, "t.jsonl": '{"g": 1}\n' * 4000})
     monkeypatch.setattr(limits, "GALLERY_ROWS", 3000)
-    readers = [(load_store, source) for source in (large, list(large), frame, table, shards, *tmp_path.glob("t.[ns]*"))]
-    for read, source in [*readers, *((read_table, path) for path in (table, *tmp_path.glob("t.[cj]*")))]:
+    reads = [(load_store, source) for source in (large, list(large), frame, table, shards, *tmp_path.glob("t.[ns]*"))]
+    for read, source in [*reads, *((read_table, path) for path in (table, *tmp_path.glob("t.[cj]*")))]:
         tracemalloc.start()
         with pytest.raises(InputError, match="the limit is 3,000"):
             read(source)

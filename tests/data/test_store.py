@@ -9,7 +9,7 @@ import pytest
 from pyarrow import parquet
 
 from wring_jax import InputError, limits
-from wring_jax.data import vectors
+from wring_jax.data import readers, vectors
 from wring_jax.data.store import Store, check_rows, is_embedded, load_store, row_numbers
 
 X = np.array([[1, 0.5], [-2, 0.25], [3, 4]], np.float32)
@@ -59,7 +59,7 @@ def test_labels_of_any_name_or_mixed_type_are_saved(tmp_path):
 
 
 def test_a_large_store_is_unpacked_once_by_content_and_mapped(tmp_path, monkeypatch):
-    monkeypatch.setattr(vectors, "IN_MEMORY_BYTES", 8)
+    monkeypatch.setattr(readers, "IN_MEMORY_BYTES", 8)
     monkeypatch.setattr(vectors, "_BATCH_ROWS", 2)
     STORE.save(tmp_path / "s.parquet")
     first = load_store(tmp_path / "s.parquet")
@@ -162,16 +162,23 @@ def test_labels_that_do_not_fit_the_rows_are_refused(tmp_path, content):
         load_store(X, tmp_path / "l.csv")
 
 
-def test_damage_anywhere_in_a_store_is_noticed(tmp_path):
-    rows = np.random.default_rng(0).normal(size=(40, 8))
+def test_damage_anywhere_in_a_store_is_refused_or_changes_nothing(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(40, 8)).astype("f4")
     replace(load_store(rows, {"g": list("ab") * 20}), model="maker/model").save(path := tmp_path / "s.parquet")
-    whole, key = path.read_bytes(), b"wring_jax.sha256"
-    name = range(whole.index(key), whole.index(key) + len(key))  # without it, the file is an old store, and is intact
-    for place in [*range(0, len(whole), 47), *range(name.start - 12, name.start)]:
-        for damage in [bytes(min(512, len(whole) - place))] + [bytes([whole[place] ^ 1])] * (place not in name):
+    whole = path.read_bytes()
+    # A number, and in the footer the name of a column, must be noticed. Statistics, for one, need not be.
+    vital = [whole.index(rows[5].tobytes()), whole.index(b"\x18\x01g") + 2]
+    for place in [*vital, *range(0, len(whole), 23)]:
+        for damage in (bytes(min(512, len(whole) - place)), bytes([whole[place] ^ 1])):
             path.write_bytes(whole[:place] + damage + whole[place + len(damage) :])
-            with pytest.raises(InputError, match=r"s\.parquet"):
-                load_store(path)
+            try:
+                store = load_store(path)
+            except InputError as error:
+                assert "s.parquet" in str(error)
+                continue
+            assert place not in vital
+            assert (store.model, store.labels.to_dict("list")) == ("maker/model", {"g": list("ab") * 20})
+            assert store.ids.tolist() == list(map(str, range(40))) and np.array_equal(store.embeddings, rows)
 
 
 @pytest.mark.parametrize("read", [parquet.read_table, lambda path: parquet.ParquetFile(path).read()])

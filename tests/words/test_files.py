@@ -1,6 +1,7 @@
 import bz2
 import gzip
 import lzma
+import os
 import warnings
 
 import numpy as np
@@ -79,6 +80,10 @@ def test_files_as_people_save_them(read, content):
     assert vectors.words == ("he", "she")
     np.testing.assert_array_equal(vectors.matrix, np.float32([[1, 0.5], [-2, 0.3]]))
     assert read(content, limit=1).words == ("he",)
+
+
+def test_a_download_that_a_browser_unpacked_keeps_its_name(read):
+    assert read(CLEAN, "vectors.txt.gz").words == ("he", "she")
 
 
 def test_words_may_hold_spaces_or_be_one(read, tmp_path):
@@ -194,7 +199,7 @@ def test_output_is_whole_or_absent_and_never_replaced_unasked(tmp_path, monkeypa
     def full_disk(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(gzip.GzipFile, "write", full_disk)
+    monkeypatch.setattr(os, "fsync", full_disk)
     with pytest.raises(OSError, match="No space"):
         words.save((WORDS, MATRIX), path, overwrite=True)
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"earlier work"]

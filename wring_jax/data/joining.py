@@ -2,26 +2,17 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from itertools import pairwise, product
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
-from wring_jax.data.keys import (
-    FEW,
-    NONE,
-    KeyColumn,
-    common_codes,
-    find_key,
-    id_column_of,
-    is_id_name,
-    is_index_name,
-    key_columns,
-)
+from wring_jax.data import keys
+from wring_jax.data.keys import FEW, KeyColumn, common_codes, is_id_name, is_index_name, key_columns
 from wring_jax.data.labels import Labels, as_ids, labels_name, read_labels, without_bookkeeping
 from wring_jax.data.names import column_key, natural_key, some
 from wring_jax.data.tabular.tables import column_named, find_column
@@ -72,74 +63,65 @@ def join_labels(rows: Rows, labels: Labels, id_column: str | None = None) -> Joi
     `id_column` is "COLUMN", "LABELS_COLUMN=GALLERY_COLUMN", or "none" for row order.
     """
     where, table, count = labels_name(labels), read_labels(labels), len(rows.labels)
-    by_order = asks_for_order(id_column) and id_column not in table
-    key = None if by_order else _Sides(rows, table, where, id_column).key()
-    if key is None:
-        table = table if len(table) == count else _in_order(labels, count, rows.name)
-        if id_column is None and isinstance(labels, str | os.PathLike):
-            _refuse_unsorted_names(table, where, rows.name)
-        why = "they have no column of ids" if _gallery_keys(rows) else f"{file_name(rows.name)} has no ids"
-        matched = BY_ORDER_AS_ASKED if by_order else f"Labels were matched by row order, since {why}."
+    if asks_for_order(id_column) and id_column not in table:
+        table, matched = _in_order(labels, table, rows), BY_ORDER_AS_ASKED
+    elif key := (sides := _Sides(rows, table, where, id_column)).key():
+        table, found = _merge(key, table, where, rows.name)
+        matched = f"Labels were matched {key.how}: {found:,} of {count:,} rows have one."
     else:
-        table_rows = _merge(key, table, where)
-        if unused := np.count_nonzero((key.of_table < 0) | ~np.isin(key.of_table, key.of_gallery)):
-            warn(f"{file_name(where)}: {unused:,} rows name nothing in {file_name(rows.name)}, and are not used.")
-        table = table.drop(columns=key.columns).reindex(table_rows).reset_index(drop=True)
-        matched = f"Labels were matched {key.how}: {np.sum(table_rows >= 0):,} of {count:,} rows have one."
+        table = _in_order(labels, table, rows)
+        if id_column is None and isinstance(labels, str | os.PathLike):
+            _refuse_unsorted_names(sides.columns, where, rows.name)
+        why = "they have no column of ids" if sides.targets else f"{file_name(rows.name)} has no ids"
+        matched = f"Labels were matched by row order, since {why}."
     ids = None
-    if rows.ids is None and (column := column_named(table, id_column or "") or id_column_of(table)) is not None:
+    if rows.ids is None and (column := column_named(table, id_column or "") or keys.id_column_of(table)) is not None:
         ids, table = as_ids(table[column]), table.drop(columns=column)
     kept = [column for column in rows.labels.columns if column_named(table.columns, column) is None]
     joined = pd.concat([rows.labels[kept].reset_index(drop=True), table], axis=1)
     return Joined(without_bookkeeping(joined), matched, ids)
 
 
-def _merge(key: _Key, table: pd.DataFrame, where: str) -> Int[np.ndarray, " rows"]:
-    """For each of the gallery's rows, its row of the table, or NONE."""
-    named = pd.DataFrame({"key": key.of_table, "row": np.arange(len(table))})[key.of_table >= 0]
+def _merge(key: _Key, table: pd.DataFrame, where: str, gallery: str) -> tuple[pd.DataFrame, int]:
+    """The table's row for each of the gallery's, and how many have one."""
     if repeated := _conflicts(table, key.columns[0], key.of_table):
         raise InputError(
             f"{where} has more than one row for {some(repeated)}, with different labels. Keep one row for each; or, "
             f"{_IF_IN_ORDER}."
         )
-    merged = pd.DataFrame({"key": key.of_gallery}).merge(named.drop_duplicates("key"), "left", validate="many_to_one")
-    return merged["row"].fillna(NONE).to_numpy(np.int64)
+    if unused := np.count_nonzero((key.of_table < 0) | ~np.isin(key.of_table, key.of_gallery)):
+        warn(f"{file_name(where)}: {unused:,} rows name nothing in {file_name(gallery)}, and are not used.")
+    named = pd.DataFrame({"key": key.of_table, "row": table.index})[key.of_table >= 0].drop_duplicates("key")
+    rows = pd.DataFrame({"key": key.of_gallery}).merge(named, "left", validate="many_to_one")["row"]
+    return table.drop(columns=key.columns).reindex(rows).reset_index(drop=True), rows.count()
 
 
 def _conflicts(table: pd.DataFrame, column: str, codes: np.ndarray) -> list[str]:
     """The cells of `column` that have one code and different labels, which only their order could tell apart."""
     repeats = pd.Index(codes).duplicated(keep=False) & (codes >= 0)
-    labels = table.loc[repeats, [name for name in table if name != column and not is_index_name(name)]].astype(str)
-    distinct = labels.set_axis(range(labels.shape[1]), axis=1).assign(code=codes[repeats]).drop_duplicates()["code"]
+    labels = table.loc[repeats, [name for name in table if name == column or not is_index_name(name)]].astype(str)
+    distinct = labels.assign(**{column: codes[repeats]}).drop_duplicates()[column]
     return table.loc[distinct.index[distinct.duplicated()], column].astype(str).unique().tolist()
 
 
-def _in_order(labels: Labels, rows: int, name: str) -> pd.DataFrame:
-    table = read_labels(labels, rows)
-    if len(table) != rows:
+def _in_order(labels: Labels, table: pd.DataFrame, rows: Rows) -> pd.DataFrame:
+    if len(table) != (count := len(rows.labels)) and len(table := read_labels(labels, count)) != count:
         raise InputError(
-            f"{labels_name(labels)}: {len(table):,} rows of labels for the {rows:,} rows of {name}. "
+            f"{labels_name(labels)}: {len(table):,} rows of labels for the {count:,} rows of {rows.name}. "
             f"They go by row order: give a header (it reads as {some(list(table.columns))}), then one row for each."
         )
     return table
 
 
-def _refuse_unsorted_names(table: pd.DataFrame, where: str, other: str) -> None:
+def _refuse_unsorted_names(columns: dict[str, KeyColumn], where: str, gallery: str) -> None:
     """Files are usually embedded in sorted order, and a table that was saved apart may have been reordered since."""
-    for name, cells in key_columns(table).items():
-        if (is_id_name(name) or cells.are_paths) and cells.could_identify and not cells.are_numbers:
-            names = cells.text.dropna().tolist()
-            if not any(all(a <= b for a, b in pairwise(map(key, names))) for key in (str, natural_key)):
-                raise InputError(
-                    f"{where} is not sorted by {name!r}, and {other} has no ids to join on. Sort it as the rows were "
-                    f"embedded; and then, {_IF_IN_ORDER}."
-                )
-
-
-def _gallery_keys(rows: Rows) -> dict[str, KeyColumn]:
-    """The gallery's columns, with its ids, that a table could be joined on."""
-    others = {name: cells for name, cells in key_columns(rows.labels).items() if _is_key(name, cells)}
-    return others if rows.id_name is None else others | {rows.id_name: KeyColumn(rows.ids, rows.root)}
+    for name, cells in columns.items():
+        are_names = (is_id_name(name) or cells.are_paths) and cells.could_identify and not cells.are_numbers
+        if are_names and not any(cells.names.map(key).is_monotonic_increasing for key in (str, natural_key)):
+            raise InputError(
+                f"{where} is not sorted by {name!r}, and {gallery} has no ids to join on. Sort it as the rows were "
+                f"embedded; and then, {_IF_IN_ORDER}."
+            )
 
 
 def _is_key(name: str, cells: KeyColumn) -> bool:
@@ -149,9 +131,7 @@ def _is_key(name: str, cells: KeyColumn) -> bool:
 def named_cells(table: pd.DataFrame, column: str, where: str) -> KeyColumn:
     """A column that the user has called the ids."""
     if (cells := KeyColumn.of(table[column])) is None:
-        raise InputError(
-            f"{where}: {column!r} cannot hold ids, which are text or whole numbers. Choose another column."
-        )
+        raise InputError(f"{where}: {column!r} cannot hold ids, which are text or whole numbers. Choose another.")
     return cells
 
 
@@ -160,7 +140,10 @@ class _Sides:
 
     def __init__(self, rows: Rows, table: pd.DataFrame, where: str, id_column: str | None) -> None:
         self.rows, self.table, self.where, self.count = rows, table, where, len(rows.labels)
-        self.columns, self.targets, self.is_named = key_columns(table), _gallery_keys(rows), id_column is not None
+        self.columns, self.is_named = key_columns(table), id_column is not None
+        self.targets = {name: cells for name, cells in key_columns(rows.labels).items() if _is_key(name, cells)}
+        if rows.id_name is not None:
+            self.targets[rows.id_name] = KeyColumn(rows.ids, rows.root)
         shared = {name: ours for name in table if (ours := column_named(rows.labels.columns, name)) is not None}
         # A table that adds no column replaces those that it has.
         self.shared = {} if len(shared) == len(table.columns) else shared
@@ -183,25 +166,26 @@ class _Sides:
         if key := self._one_column() or (not self.is_named and self._together({})):
             return key
         numbered = [name for name, cells in self.columns.items() if self._holds_row_numbers(name, cells)]
-        self._refuse(self._unmatched_keys(numbered))
-        if numbered:
-            return self._row_numbers(numbered[0])
-        if not self.is_named:
-            self._refuse(self._signs_of_another_order())
-        return None
+        if doubt := next(self._doubts(numbered), None):
+            shared = {name: cells for name in self.shared if (cells := KeyColumn.of(self.table[name]))}
+            raise self._refusal(_rounding(self.columns | shared, self.targets) or doubt)
+        return self._row_numbers(numbered[0]) if numbered else None
+
+    def _refusal(self, doubt: str) -> InputError:
+        return InputError(
+            f"{self.where} cannot be joined to {self.rows.name}: {doubt}. Give both one column of ids, or name the key "
+            f"with `id_column`; or, {_IF_IN_ORDER}."
+        )
 
     def _one_column(self) -> _Key | None:
-        if (match := find_key(self.columns, self.targets, self.where, self.is_named)) is None:
+        if (match := keys.find_key(self.columns, self.targets, self.where, self.is_named)) is None:
             return None
         column, cells, target, known = match[:4]
-        if match.coverage < min(len(cells), self.count):
-            self._refuse_rounded({column: cells}, {target: known})
-            is_shifted = match.by_number and len(cells) == self.count and known.counts(self.count) and cells.distinct
-            if is_shifted and not self.is_named:
-                raise InputError(
-                    f"{self.where}: its {column!r} and the {target!r} of {self.rows.name} number as many rows, but not "
-                    f"alike. Does one count from 1? Mend it, or set `id_column` to {column!r} to join them as they are."
-                )
+        if not match.is_whole:
+            if doubt := _rounding({column: cells}, {target: known}):
+                raise self._refusal(doubt)
+            if not self.is_named and len(cells) == self.count and known.counts(self.count) and cells.distinct:
+                raise self._refusal(f"its {column!r} and {target!r} number the rows differently, perhaps from 0 and 1")
         match.refuse_unclear(self.where, f"rows of {self.rows.name}")
         codes = [match.positions, known.codes]
         if _conflicts(self.table, column, match.positions) and (key := self._together({column: codes})):
@@ -211,11 +195,8 @@ class _Sides:
 
     def _together(self, codes: dict[str, list[np.ndarray]]) -> _Key | None:
         """All shared columns, such as video and frame, with any in `codes`, if they pick one row of the table."""
-        codes = {
-            name: common_codes(self.table[name], self.rows.labels[ours])
-            for name, ours in self.shared.items()
-            if not is_index_name(name)
-        } | codes
+        names = (name for name in self.shared if not is_index_name(name))
+        codes = {name: common_codes(self.table[name], self.rows.labels[self.shared[name]]) for name in names} | codes
         if not codes:
             return None
         both = pd.DataFrame({name: np.concatenate(sides) for name, sides in codes.items()})
@@ -237,71 +218,53 @@ class _Sides:
         numbers = np.asarray(self.columns[name].numbers, np.int64)
         first = int(numbers.max() == self.count)
         if not (first or numbers.min() == 0 or self.is_named):
-            raise InputError(
-                f"{self.where}: {name!r} could count from 0 or from 1. Count from 0, and set `id_column` to {name!r}."
-            )
+            raise self._refusal(f"{name!r} could count from 0 or from 1. Named as the key, it counts from 0")
         how = f"on the row numbers in {name!r}, counted from {first}"
         return _Key([name], how, numbers - first, np.arange(self.count))
 
-    def _unmatched_keys(self, numbered: list[str]) -> Iterator[str]:
+    def _doubts(self, numbered: list[str]) -> Iterator[str]:
+        """What speaks against going by the rows' order or, if some columns are `numbered`, by those."""
         examples = some([f"{name!r} ({known.sample.iloc[0][:80]}, ...)" for name, known in self.targets.items()], 3)
         for name, cells in self.columns.items() if self.targets else ():
             counts_rows = cells.ascending and (is_index_name(name) or cells.counts(self.count))
             is_harmless = counts_rows or (numbered and is_index_name(name)) or not _is_key(name, cells)
             if name not in numbered and (self.is_named or is_id_name(name) or not is_harmless):
                 yield f"its column {name!r} ({cells.sample.iloc[0][:80]}, ...) does not clearly match {examples}"
-
-    def _signs_of_another_order(self) -> Iterator[str]:
-        table, gallery = self.table, self.rows.labels
-        indexes = {name: cells for name, cells in self.targets.items() if is_index_name(name)}
-        for name, cells in (*self.columns.items(), *indexes.items()):
+        if numbered or self.is_named:
+            return
+        indexes = ((name, cells) for name, cells in self.targets.items() if is_index_name(name))
+        for name, cells in (*self.columns.items(), *indexes):
             if _is_key(name, cells) and cells.counts(self.count) and not cells.ascending:
                 yield f"{name!r} holds row numbers out of order, and either side could have been made first"
-        yield from filter(None, map(self._fault_of_shared_key, self.shared))
-        sizes = (_distinct_counts(side).items() for side in (table, gallery))
-        for (name, size), (ours, our_size) in product(*sizes) if len(table) == self.count else ():
+        sizes = (_distinct_counts(side).items() for side in (self.table, self.rows.labels))
+        for (name, size), (ours, our_size) in product(*sizes):
             # Two columns with few values can hold the same ones by accident.
             is_telling = size == our_size and (size > FEW or size == self.count > 2 or is_index_name(name))
             if self.shared.get(name) == ours or (is_telling and column_key(name) != column_key(ours)):
-                first, second = common_codes(table[name], gallery[ours])
-                if not np.array_equal(first, second) and np.array_equal(np.sort(first), np.sort(second)):
-                    yield f"it has the column {ours!r} in another order"
+                yield from self._doubts_of_pair(name, ours, max(size, our_size))
 
-    def _fault_of_shared_key(self, name: str) -> str | None:
-        """Why a column of both sides did not join, if its heading or its many values say that it is meant as a key."""
-        sides = self.table[name], self.rows.labels[self.shared[name]]
-        if is_index_name(name) or not all(map(KeyColumn.of, sides)):
-            return None
-        (theirs, ours), values = common_codes(*sides), max(side.nunique() for side in sides)
-        if np.array_equal(theirs, ours):
+    def _doubts_of_pair(self, name: str, ours: str, size: int) -> Iterator[str]:
+        sides = self.table[name], self.rows.labels[ours]
+        first, second = common_codes(*sides)
+        # Its heading or its many values say whether a shared column is meant as a key.
+        could_be_key = self.shared.get(name) == ours and not is_index_name(name) and all(map(KeyColumn.of, sides))
+        if np.array_equal(first, second):
             # Two tables that were each sorted by the column agree in it, whatever their order within a value.
-            is_sorted = np.count_nonzero(np.diff(theirs)) < values
-            if (_KEY_NAME.search(name) or (is_sorted and values > FEW)) and _conflicts(self.table, name, theirs):
-                return f"the ids in {name!r} repeat, with different labels"
-        elif _KEY_NAME.search(name) or values > max(FEW, len(theirs) / 20):
-            return f"the ids in {name!r} {'are not the same' if sides[0].dropna().is_unique else 'repeat'}"
-        return None
-
-    def _refuse(self, doubts: Iterator[str]) -> None:
-        for doubt in doubts:
-            self._refuse_rounded(self.columns | _cells(self.table, self.shared), self.targets)
-            raise InputError(
-                f"{self.where} cannot be joined to {self.rows.name}: {doubt}. Give both one column of ids, or name the "
-                f"key with `id_column`; or, {_IF_IN_ORDER}."
-            )
-
-    def _refuse_rounded(self, columns: dict[str, KeyColumn], targets: dict[str, KeyColumn]) -> None:
-        for where, side in ((self.where, columns), (self.rows.name, targets)):
-            for name, cells in side.items():
-                if cells.are_rounded:
-                    raise InputError(
-                        f"{where}: the ids in {name!r} ({cells.sample.iloc[0]}, ...) were rounded through floats, and "
-                        f"have lost their last digits. Export them again as text; or, {_IF_IN_ORDER}."
-                    )
+            is_sorted = size > max(FEW, np.count_nonzero(np.diff(first)))
+            if could_be_key and (_KEY_NAME.search(name) or is_sorted) and _conflicts(self.table, name, first):
+                yield f"the ids in {name!r} repeat, with different labels"
+        elif could_be_key and (_KEY_NAME.search(name) or size > max(FEW, len(first) / 20)):
+            yield f"the ids in {name!r} {'are not the same' if sides[0].dropna().is_unique else 'repeat'}"
+        elif np.array_equal(np.sort(first), np.sort(second)):
+            yield f"it has the column {ours!r} in another order"
 
 
-def _cells(table: pd.DataFrame, names: Iterable[str]) -> dict[str, KeyColumn]:
-    return {name: cells for name in names if (cells := KeyColumn.of(table[name]))}
+def _rounding(*sides: dict[str, KeyColumn]) -> str | None:
+    for side in sides:
+        for name, cells in side.items():
+            if cells.are_rounded:
+                return f"the ids in {name!r} ({cells.sample.iloc[0]}, ...) were rounded through floats, and lost digits"
+    return None
 
 
 def _distinct_counts(table: pd.DataFrame) -> dict[str, int]:

@@ -3,10 +3,9 @@
 import os
 import posixpath
 import re
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
-from itertools import takewhile
+from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -16,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jaxtyping import Int
 
-from wring_jax.data.names import column_key, label_key, some
+from wring_jax.data.names import column_key, some
 from wring_jax.data.tabular.defects import TEXT
 from wring_jax.data.tabular.tables import column_named
 from wring_jax.errors import InputError
@@ -28,38 +27,42 @@ SPLITS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "dev
 
 _SAMPLE = 200
 _EXTENSION = r"\.[a-z][a-z0-9]{1,4}$"
-_ENDS_IN_EXTENSION = re.compile(_EXTENSION)
-# A name's leading zeros, commas between thousands, what stands between a date and its time, and midnight.
-_PADDING = re.compile(rf"^0+(?=\d+($|{_EXTENSION}))|(?<=\d),(?=\d{{3}}(,|$))|(?<=\d{{4}}-\d\d-\d\d)[ t](00:00:00$)?")
-_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _WHOLE_NUMBER = r" *-?[0-9]+(\.0+)? *"
-_PLAIN_PATH = re.compile(r"[a-z0-9_/-]+\.[a-z]+")
+_SPELLINGS = {
+    r"\s+": " ",
+    r"\\": "/",
+    r"(^|/)(\.*/| )+": r"\1",
+    r"[. /]+$": "",
+    r"((^|/)-?\d+)\.0+$": r"\1",
+    r",(\d{3})\b": r"\1",
+    rf"(^|/)0+(\d+($|{_EXTENSION}))": r"\1\2",
+    r"(\d{4}-\d\d-\d\d)[ t](00:00:00$)?": r"\1",  # midnight
+    r"(\w{8})-(\w{4})-(\w{4})-(\w{4})-(\w{12})$": r"\1\2\3\4\5",  # a UUID
+}
 
-_Path = tuple[str, ...]
 
+def normalised(keys: pd.Series) -> pd.Series:
+    """What two spellings of one key share.
 
-def normalised(cell: object) -> _Path:
-    """What two spellings of one key share: any folders, and then its name.
-
-    >>> normalised("./Photos/007.JPG"), normalised(1000.0) == normalised("1,000")
-    (('photos', '7.jpg'), True)
+    >>> normalised(pd.Series(["./Photos/007.JPG", "1000.0", "1,000"], dtype=TEXT)).tolist()
+    ['photos/7.jpg', '1000', '1000']
     """
-    if isinstance(cell, bytes):
-        cell = cell.decode() if is_text_as_bytes(cell) else cell.hex()
-    if _PLAIN_PATH.fullmatch(plain := str(cell).lower()):  # most are, and need no tidying
-        *folders, name = plain.split("/")
-    else:
-        *folders, name = posixpath.normpath(label_key(str(cell)).replace("\\", "/")).split("/")
-        name = name.replace("-", "") if _UUID.fullmatch(name) else label_key(name)
-    return (*(folder for folder in folders if folder not in ("", "..")), _PADDING.sub("", name))
+    keys = keys.str.normalize("NFKC").str.casefold().str.replace("−", "-")
+    for pattern, replacement in _SPELLINGS.items():
+        keys = keys.str.replace(pattern, replacement, regex=True)
+    return keys
 
 
 def common_codes(first: pd.Series, second: pd.Series) -> list[np.ndarray]:
     """For each of two columns, numbers that are equal where the cells are the same key. An empty cell has NONE."""
-    both = pd.concat([first.astype(object), second.astype(object)])
-    codes, cells = pd.factorize(both.map(lambda cell: cell if isinstance(cell, bytes) else str(cell), "ignore"))
-    keys = np.array(["/".join(normalised(cell)) for cell in cells], object)
-    return np.split(np.append(pd.factorize(keys)[0], NONE)[codes], [len(first)])
+    both = KeyColumn(pd.concat([first.astype(object), second.astype(object)]).map(_cell_text, "ignore"))
+    return np.split(np.append(pd.factorize(both.paths)[0], NONE)[both.codes], [len(first)])
+
+
+def _cell_text(cell: object) -> str:
+    if isinstance(cell, bytes):
+        return cell.decode() if is_text_as_bytes(cell) else cell.hex()
+    return str(cell)
 
 
 def is_id_name(name: object) -> bool:
@@ -75,15 +78,6 @@ def is_text_as_bytes(cell: object) -> bool:
     return isinstance(cell, bytes) and (text := cell.decode(errors="replace")).isprintable() and "\ufffd" not in text
 
 
-def id_column_of(table: pd.DataFrame, *first: str) -> str | None:
-    """The column that gives a table's rows their ids: one with a usual name, or else one of paths or a text index."""
-    usable = {name: cells for name in table if (cells := KeyColumn.of(table[name]))}
-    if (usual := column_named(usable, *first, *ID_COLUMNS)) is not None:
-        return usual
-    texts = {name: cells for name, cells in usable.items() if cells.distinct and not cells.are_numbers}
-    return next((name for name, cells in texts.items() if cells.are_paths or is_index_name(name)), None)
-
-
 class KeyColumn:
     """A column of text or whole numbers that might identify rows. `root` is the folder that paths start from."""
 
@@ -93,8 +87,7 @@ class KeyColumn:
     @classmethod
     def of(cls, column: pd.Series) -> "KeyColumn | None":
         """Wrap a column. Returns None for binary data, lists, truth values and fractions, which are never keys."""
-        first = column.iloc[:_SAMPLE].dropna()
-        first = (first if len(first) else column.dropna().iloc[:_SAMPLE]).tolist()
+        first = column.dropna().iloc[:_SAMPLE].tolist()
         if any(isinstance(cell, bytes) for cell in first):  # some programs write text so
             return cls(column) if all(map(is_text_as_bytes, column.dropna())) else None
         kinds = (str, os.PathLike, UUID, int, np.integer)
@@ -110,6 +103,19 @@ class KeyColumn:
         return text.mask(text == "")
 
     @cached_property
+    def names(self) -> pd.Series:
+        return self.text.dropna().drop_duplicates(ignore_index=True)
+
+    @cached_property
+    def codes(self) -> Int[np.ndarray, " rows"]:
+        """For each row, its position in `names`, or NONE."""
+        return _positions(self.text, self.names)
+
+    @cached_property
+    def paths(self) -> pd.Series:
+        return normalised(f"{self._root}/" + self.names)
+
+    @cached_property
     def sample(self) -> pd.Series:
         present = self._values.dropna()
         return present.iloc[:: max(1, len(present) // _SAMPLE)].astype(TEXT)
@@ -123,38 +129,30 @@ class KeyColumn:
     def are_numbers(self) -> bool:
         return bool(self.sample.str.fullmatch(_WHOLE_NUMBER).all())
 
-    @cached_property
-    def are_measurements(self) -> bool:
-        return not self.are_numbers and bool(self.sample.str.fullmatch(r"[+-]?[\d.,]*\d([eE][+-]?\d+)?").all())
-
-    @cached_property
-    def are_rounded(self) -> bool:
-        """Whether these look like long ids that lost their last digits in a float, or in a spreadsheet."""
-        if not (self.are_numbers or self.are_measurements):
-            return False
-        numbers = pd.to_numeric(self.sample, errors="coerce").astype(float).abs()
-        if self._values.dtype == np.float32:
-            return bool(numbers.max() > 2**24)
-        if self.sample[numbers > 1e10].str.contains("e", case=False).any():
-            return True
-        long = [int(text.partition(".")[0]) for text in self.sample[(numbers > 2**53) & (numbers < 1e40)]]
-        return bool(long) and all(number == float(number) or number % 100 == 0 for number in long)
-
-    @cached_property
+    @property
     def are_paths(self) -> bool:
         return bool(self.sample.str.contains(_EXTENSION, case=False).mean() > 0.9)
 
-    @cached_property
+    @property
     def could_identify(self) -> bool:
         """Whether the values alone suggest a key."""
-        return self.distinct and not self.are_measurements and (self._values.count() > FEW or self.are_paths)
+        are_measurements = not self.are_numbers and self.sample.str.fullmatch(r"[+-]?[\d.,]*\d([eE][+-]?\d+)?").all()
+        return self.distinct and not are_measurements and (self._values.count() > FEW or self.are_paths)
+
+    @property
+    def are_rounded(self) -> bool:
+        """Whether these look like long ids that lost their last digits in a float, or in a spreadsheet."""
+        if self._values.dtype == np.float32:
+            return bool(self._values.abs().max() > 2**24)
+        long = [int(digits) for digits in self.sample.str.extract(r"^-?(\d{16,40})(?:\.0+)?$")[0].dropna()]
+        if long and all(number > 2**53 and (number == float(number) or number % 100 == 0) for number in long):
+            return True
+        return bool(self.sample.str.fullmatch(r"-?\d[.,]\d+[eE]\+?[1-9]\d").any())
 
     @cached_property
     def numbers(self) -> np.ndarray | None:
         """The cells as numbers, if all are whole numbers and no two are equal."""
-        if not (self.are_numbers and self.distinct):
-            return None
-        if self.text.hasnans or not self.text.str.fullmatch(_WHOLE_NUMBER).all():
+        if not (self.are_numbers and self.distinct and self.text.str.fullmatch(_WHOLE_NUMBER, na=False).all()):
             return None
         numbers = pc.cast(pa.array(self.text.str.strip()), pa.float64()).to_numpy()
         return numbers if pd.Index(numbers).is_unique else None
@@ -168,102 +166,24 @@ class KeyColumn:
     def ascending(self) -> bool:
         return self.numbers is not None and bool((np.diff(self.numbers) > 0).all())
 
-    @cached_property
-    def _factorized(self) -> tuple[np.ndarray, pd.Index]:
-        return pd.factorize(self.text)
 
-    @property
-    def codes(self) -> Int[np.ndarray, " rows"]:
-        """For each row, its position in `names`, or NONE."""
-        return self._factorized[0]
-
-    @property
-    def names(self) -> pd.Index:
-        return self._factorized[1]
-
-    @cached_property
-    def _paths(self) -> "_PathIndex":
-        return _PathIndex([normalised(f"{self._root}/{name}") for name in self.names.tolist()])
-
-    def find_exactly(self, wanted: "KeyColumn") -> Int[np.ndarray, " wanted"]:
-        asked, known = (pa.array(side, pa.large_string()) for side in (wanted.text, self.names))
-        return np.array(pc.index_in(asked, known).fill_null(NONE), np.int64)
-
-    def find(self, wanted: "KeyColumn", trusted: bool) -> tuple[Int[np.ndarray, " wanted"], str]:
-        """For each of `wanted`, its position in `names`, NONE or SEVERAL; and what had to be ignored to find it."""
-        positions = self.find_exactly(wanted)
-        missed = np.flatnonzero((positions == NONE) & wanted.text.notna().to_numpy())
-        if not len(missed):
-            return positions, ""
-        tried = [normalised(name) for name in wanted.text.iloc[missed[:: max(1, len(missed) // _SAMPLE)]]]
-        if len(missed) > 50 * _SAMPLE and all(self._paths.find(path[-1:]) == NONE for path in tried):
-            return positions, ""
-        paths = list(map(normalised, wanted.text.iloc[missed].tolist()))
-        positions[missed] = list(map(self._paths.find, paths))
-        if (positions == NONE).all() and (moved := self._paths.find_moved(paths, trusted)):
-            positions[missed], ignored = moved
-            return positions, ignored
-        return positions, ""
+def key_columns(table: pd.DataFrame) -> dict[str, KeyColumn]:
+    """The columns that could be keys. An index that merely counts the rows as they stand is none."""
+    return {
+        name: cells
+        for name in table
+        if (cells := KeyColumn.of(table[name]))
+        and (is_id_name(name) or cells.distinct or cells.are_paths)
+        and not (is_index_name(name) and cells.counts(len(table)) and cells.ascending)
+    }
 
 
-def _stem(name: str) -> str:
-    return _ENDS_IN_EXTENSION.sub("", name)
-
-
-def _shared_folder(paths: Sequence[_Path]) -> _Path:
-    folders = {path[:-1] for path in paths}
-    pairs = zip(min(folders), max(folders), strict=False)
-    return tuple(first for first, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
-
-
-class _PathIndex:
-    """Finds a path that ends with the one given, or that it ends with. Either may lack the extension."""
-
-    def __init__(self, paths: Sequence[_Path]) -> None:
-        self._paths = paths
-        self._endings: dict[bool, dict[str, list[int]]] = {}
-
-    def _ending_in(self, folder: str | None, name: str) -> list[int]:
-        """The paths of files called `name`, with any extension, in `folder`: "" for none, None for any."""
-        anywhere = folder is None
-        if anywhere not in self._endings:
-            index = self._endings[anywhere] = defaultdict(list)
-            for position, path in enumerate(self._paths):
-                index[_stem(path[-1]) + ("" if anywhere else "/" + "".join(path[-2:-1]))].append(position)
-        return self._endings[anywhere].get(name if anywhere else f"{name}/{folder}", [])
-
-    def find(self, path: _Path) -> int:
-        """Of several, the one that shares most folders, and of copies at several depths, the shallowest."""
-        name, stem, folders = path[-1], _stem(path[-1]), (path[-2], "") if len(path) > 1 else (None,)
-        alike = [at for folder in folders for key in {name, stem} for at in self._ending_in(folder, key)]
-        named = [at for at in alike if self._paths[at][-1] == name]
-        named = named or [at for at in alike if self._paths[at][-1] == stem or _stem(self._paths[at][-1]) == name]
-        fits = {}
-        for at in named:
-            shared = min(len(path), len(known := self._paths[at]))
-            if path[-shared:-1] == known[-shared:-1]:
-                fits[at] = (shared, -len(known))
-        most = max(fits.values(), default=None)
-        best = [at for at, fit in fits.items() if fit == most]
-        return best[0] if len(best) == 1 else SEVERAL if best else NONE
-
-    def find_moved(self, paths: Sequence[_Path], trusted: bool) -> tuple[list[int], str] | None:
-        """Match below the folder that each side's paths share, if the two could be one folder in two places.
-
-        Names alone prove little: train/1.jpg is not val/1.jpg.
-        """
-        known_folder, wanted_folder = _shared_folder(self._paths), _shared_folder(paths)
-        if not known_folder or not wanted_folder:
-            return None
-        splits = [{SPLITS[part] for part in folder if part in SPLITS} for folder in (known_folder, wanted_folder)]
-        if all(splits) and splits[0] != splits[1]:
-            return None
-        below = _PathIndex([path[len(known_folder) :] for path in self._paths])
-        positions = [below.find(path[len(wanted_folder) :]) for path in paths]
-        all_paired = sorted(positions) == list(range(len(self._paths)))
-        if not (all_paired or trusted or known_folder[-1] == wanted_folder[-1]):
-            return None
-        return positions, f", taking the folder {'/'.join(wanted_folder[-2:])}/ for {'/'.join(known_folder[-2:])}/"
+def id_column_of(table: pd.DataFrame, *first: str) -> str | None:
+    """The column that gives a table's rows their ids: one with a usual name, or else one of paths or a text index."""
+    usable = {name: cells for name in table if (cells := KeyColumn.of(table[name]))}
+    texts = (name for name, cells in usable.items() if cells.distinct and not cells.are_numbers)
+    unusual = (name for name in texts if usable[name].are_paths or is_index_name(name))
+    return column_named(usable, *first, *ID_COLUMNS) or next(unusual, None)
 
 
 class Match(NamedTuple):
@@ -274,17 +194,34 @@ class Match(NamedTuple):
     target: str
     known: KeyColumn
     positions: Int[np.ndarray, " table"]
-    ignored: str
+    ignored: str = ""
 
     @property
     def by_number(self) -> bool:
         return self.cells.are_numbers or self.known.are_numbers
 
     @property
+    def of_namesakes(self) -> bool:
+        names = self.column, self.target
+        return column_key(self.column) == column_key(self.target) or all(map(is_index_name, names))
+
+    @property
     def coverage(self) -> int:
-        return int(
-            np.count_nonzero(np.bincount(self.positions[self.positions >= 0])) + np.sum(self.positions == SEVERAL)
-        )
+        found = self.positions
+        return int(np.count_nonzero(np.bincount(found[found >= 0])) + np.sum(found == SEVERAL))
+
+    @property
+    def is_whole(self) -> bool:
+        return self.coverage >= min(len(self.cells), len(self.known))
+
+    @property
+    def is_no_accident(self) -> bool:
+        """Numbers under another heading may be ages, and not 1.jpg and 2.jpg."""
+        if not self.by_number or self.of_namesakes or (is_id_name(self.column) and is_id_name(self.target)):
+            return True
+        rows = len(self.cells)
+        are_row_numbers = self.cells.counts(rows) or self.known.counts(rows)
+        return self.coverage == rows == len(self.known) > FEW and not are_row_numbers
 
     @property
     def table_rows(self) -> Int[np.ndarray, " known"]:
@@ -299,44 +236,30 @@ class Match(NamedTuple):
             raise InputError(f"{where}: several {things} answer to {names}. Give each one's folder and extension.")
 
 
-def _same_name(column: str, target: str) -> bool:
-    return column_key(column) == column_key(target) or (is_index_name(column) and is_index_name(target))
-
-
-def key_columns(table: pd.DataFrame) -> dict[str, KeyColumn]:
-    """The columns that could be keys. An index that merely counts the rows as they stand is none."""
-    columns = {name: cells for name in table if (cells := KeyColumn.of(table[name]))}
-    return {
-        name: cells
-        for name, cells in columns.items()
-        if (is_id_name(name) or cells.distinct or cells.are_paths)
-        and not (is_index_name(name) and cells.counts(len(table)) and cells.ascending)
-    }
-
-
 def find_key(
     columns: Mapping[str, KeyColumn], targets: Mapping[str, KeyColumn], where: str, trusted: bool
 ) -> Match | None:
     """The one of `columns` that names the rows of one of `targets`. `trusted` says that the user chose the column."""
-    pairs = [(*column, *target) for column in columns.items() for target in targets.items()]
-    exact = [Match(*pair, pair[3].find_exactly(pair[1]), "") for pair in pairs]
-    # Comparing paths is slow, and a name that is spelt exactly, in every row of either side, cannot be bettered.
-    whole = [
-        each.coverage for each in exact if each.coverage == min(len(each.cells), len(each.known)) and not each.by_number
-    ]
     matches = [
-        Match(*match[:4], *match.known.find(match.cells, trusted)) if match.coverage >= max(whole, default=0) else match
-        for match in exact
+        Match(column, cells, target, known, _positions(cells.text, known.names))
+        for column, cells in columns.items()
+        for target, known in targets.items()
     ]
-    matches = [match for match in matches if match.coverage and (trusted or _is_no_accident(match))]
-    most = max((match.coverage for match in matches), default=0)
+    # Comparing paths is slow, and names that are spelt exactly, in every row of either side, cannot be bettered.
+    whole = max((match.coverage for match in matches if match.is_whole and not match.by_number), default=0)
+    matches = [_in_any_spelling(match, trusted) if match.coverage >= whole else match for match in matches]
+    matches = [match for match in matches if match.coverage and (trusted or match.is_no_accident)]
+    if not matches:
+        return None
+    most = max(match.coverage for match in matches)
     matches = [match for match in matches if 2 * match.coverage >= most]
     # Numbers can agree by accident, and a column that has a namesake is meant for that one.
     matches = [match for match in matches if not match.by_number] or matches
-    matches = [match for match in matches if _same_name(match.column, match.target)] or matches
-    best = max(matches, key=lambda match: (match.coverage, is_id_name(match.column)), default=None)
+    matches = [match for match in matches if match.of_namesakes] or matches
+    best = max(matches, key=lambda match: (match.coverage, is_id_name(match.column)))
     for rival in matches:
-        if best and not _agree(best, rival):
+        ours, theirs = best.table_rows, rival.table_rows
+        if ((ours != theirs) & (ours >= 0) & (theirs >= 0)).any():
             first, second = (each.column + f"={each.target}" * (best.target != rival.target) for each in (best, rival))
             raise InputError(
                 f"{where}: {first!r} and {second!r} could each be the key, and they disagree. Choose with `id_column`."
@@ -344,18 +267,51 @@ def find_key(
     return best
 
 
-def _is_no_accident(match: Match) -> bool:
-    """Whether a match can be trusted: numbers under another heading may be ages, and not 1.jpg and 2.jpg."""
-    if not match.by_number or _same_name(match.column, match.target):
-        return True
-    if is_id_name(match.column) and is_id_name(match.target):
-        return True
-    rows = len(match.cells)
-    return match.coverage == rows == len(match.known) > FEW and not (
-        match.cells.counts(rows) or match.known.counts(rows)
-    )
+def _in_any_spelling(match: Match, trusted: bool) -> Match:
+    """The match, with the cells that are not spelt exactly as the known names."""
+    cells, missed = match.cells, match.positions == NONE
+    if not missed.any():
+        return match
+    wanted, known = cells.paths, match.known.paths
+    found, ignored = _by_ends(wanted, known), ""
+    # Perhaps one folder has been in two places. Names alone prove little: train/1.jpg is not val/1.jpg.
+    if missed.all() and (found == NONE).all() and len(wanted) and len(known):
+        theirs, ours = _shared_folders(wanted), _shared_folders(known)
+        splits = [{SPLITS[part] for part in folder if part in SPLITS} for folder in (theirs, ours)]
+        if theirs and ours and not (all(splits) and splits[0] != splits[1]):
+            moved = _by_ends(_below(wanted, len(theirs)), _below(known, len(ours)))
+            if trusted or theirs[-1] == ours[-1] or np.array_equal(np.sort(moved), known.index):
+                found, ignored = moved, f", taking the folder {'/'.join(theirs[-2:])}/ for {'/'.join(ours[-2:])}/"
+    positions = np.where(missed, np.append(found, NONE)[cells.codes], match.positions)
+    return match._replace(positions=positions, ignored=ignored)
 
 
-def _agree(first: Match, second: Match) -> bool:
-    first_rows, second_rows = first.table_rows, second.table_rows
-    return bool(((first_rows == second_rows) | (first_rows < 0) | (second_rows < 0)).all())
+def _by_ends(wanted: pd.Series, known: pd.Series) -> Int[np.ndarray, " wanted"]:
+    """For each path, the known one that ends with it or that it ends with. Either may lack the extension.
+
+    Of several, the one that shares most folders, and of copies at several depths, the shallowest.
+    """
+    found = np.full(len(wanted), NONE)
+    bare_wanted, bare_known = (side.str.replace(_EXTENSION, "", regex=True) for side in (wanted, known))
+    for theirs, ours in ((wanted, known), (wanted, bare_known), (bare_wanted, known)):
+        theirs, by_depth = theirs[found == NONE], dict(list(ours.groupby(ours.str.count("/"))))
+        for depth, asked in theirs.groupby(theirs.str.count("/")):
+            for deeper in sorted((each - depth for each in by_depth), key=lambda more: (more < 0, abs(more))):
+                asked, offered = asked[found[asked.index] == NONE], _below(by_depth[depth + deeper], deeper)
+                rows = np.append(np.where(offered.duplicated(keep=False), SEVERAL, offered.index), NONE)
+                found[asked.index] = rows[_positions(_below(asked, -deeper), offered)]
+    return found
+
+
+def _shared_folders(paths: pd.Series) -> tuple[str, ...]:
+    return PurePosixPath(posixpath.commonpath([posixpath.dirname(end) for end in (paths.min(), paths.max())])).parts
+
+
+def _below(paths: pd.Series, folders: int) -> pd.Series:
+    """The paths, less so many of their first folders."""
+    return paths.str.replace(f"^([^/]*/){{{folders}}}", "", regex=True) if folders > 0 else paths
+
+
+def _positions(wanted: pd.Series, known: pd.Series) -> Int[np.ndarray, " wanted"]:
+    sides = (pa.array(side, pa.large_string()) for side in (wanted, known))
+    return np.array(pc.index_in(*sides).fill_null(NONE), np.int64)

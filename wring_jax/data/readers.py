@@ -1,11 +1,13 @@
 """Embeddings as other tools write them. Each reader finds the vectors, and keeps the other columns as labels."""
 
+import hashlib
+import io
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,26 +15,25 @@ import pyarrow as pa
 
 from wring_jax import limits
 from wring_jax.data.names import column_key, some
-from wring_jax.data.tabular.defects import first_bytes
-from wring_jax.data.tabular.parquet import flat_columns, image_column, is_parquet, parquet_file, verified_checksum
+from wring_jax.data.tabular.parquet import METADATA_KEY, flat_columns, image_column, is_parquet, parquet_file
 from wring_jax.data.tabular.tables import column_named
 from wring_jax.data.vectors import (
     SPARK_VECTORS,
     Matrix,
     as_matrix,
+    check_width,
     column_blocks,
     column_width,
     from_tensor,
     is_spark_vector,
-    join_blocks,
     open_npy,
     row_blocks,
 )
 from wring_jax.errors import InputError, choices
-from wring_jax.files import check_version, file_digest
+from wring_jax.files import atomic_write, cache_folder, check_version, file_digest
 
 FORMAT_VERSION = 1
-METADATA_KEY = b"wring_jax"
+IN_MEMORY_BYTES = 200_000_000
 DESCRIPTION = ("model", "revision", "kind", "source")
 
 _USUAL_NAMES = ("embedding", "embeddings", "vector", "imageembedding", "textembedding", "emb")
@@ -50,13 +51,13 @@ class Parts(NamedTuple):
 
 
 class LazyFile(NamedTuple):
-    """A file of known size that is read on demand. `content` gives a hash of its vectors, for the cache."""
+    """A file of known size whose vectors are read on demand. `column` says which, if it has several."""
 
-    rows: int
-    width: int
+    path: Path
+    column: str
+    shape: tuple[int, ...]
     blocks: Callable[[], Iterable[Matrix]]
-    labels: Callable[[], pd.DataFrame]
-    content: Callable[[], str]
+    labels: Callable[[], pd.DataFrame] = pd.DataFrame
     description: dict[str, Any] | None = None
 
 
@@ -175,13 +176,37 @@ def from_mapping(mapping: Mapping[Any, Any], wanted: str | None) -> Parts:
 
 
 def from_file(path: Path, wanted: str | None) -> Parts:
-    if not is_parquet(path) and not _is_safetensors(path):
+    if not is_parquet(path) and path.suffix.lower() != ".safetensors":
         refuse_column(wanted, str(path))
         return Parts(open_npy(path), pd.DataFrame())
     file = open_lazily(path, wanted)
-    return Parts(
-        join_blocks(file.blocks(), file.rows, file.width, str(path), file.content), file.labels(), file.description
-    )
+    return Parts(joined([file], str(path)), file.labels(), file.description)
+
+
+def joined(files: list[LazyFile], name: str) -> Matrix:
+    """The files' vectors as one matrix. A large one is written into the cache once, and memory-mapped."""
+    rows, width = sum(file.shape[0] for file in files), files[0].shape[1] if files else 0
+    limits.check_rows(rows, name)
+    check_width(width, name)
+    if not rows * width:
+        raise InputError(f"{name} has no rows. Give a file with an embedding in each row.")
+
+    def write(out: IO[bytes]) -> None:
+        size = sum(out.write(np.ascontiguousarray(block, "<f4").data) for file in files for block in file.blocks())
+        if size != 4 * rows * width:
+            raise InputError(f"{name} is damaged: it does not have its {rows:,} rows. Copy or make it again.")
+
+    if 4 * rows * width <= IN_MEMORY_BYTES:
+        write(memory := io.BytesIO())
+        return np.frombuffer(memory.getbuffer(), "<f4").reshape(rows, width)
+    content = " ".join(f"{file_digest(file.path)} {file.column}" for file in files)
+    unpacked = cache_folder("stores") / f"{hashlib.sha256(content.encode()).hexdigest()}.npy"
+    if not unpacked.exists():
+        # Written as a stream: a full disk is then an error, where under a memory map it kills the process.
+        with atomic_write(unpacked) as scratch, scratch.open("wb") as out:
+            np.lib.format.write_array_header_1_0(out, {"descr": "<f4", "fortran_order": False, "shape": (rows, width)})
+            write(out)
+    return open_npy(unpacked)
 
 
 def refuse_column(wanted: str | None, where: str) -> None:
@@ -192,20 +217,14 @@ def refuse_column(wanted: str | None, where: str) -> None:
 def open_lazily(path: Path, wanted: str | None) -> LazyFile:
     if is_parquet(path):
         return _open_parquet(path, wanted)
-    if _is_safetensors(path):
+    if path.suffix.lower() == ".safetensors":
         return _open_safetensors(path, wanted)
-    rows, width = open_npy(path).shape
-    return LazyFile(rows, width, lambda: row_blocks(open_npy(path), rows), pd.DataFrame, lambda: file_digest(path))
-
-
-def _is_safetensors(path: Path) -> bool:
-    first_bytes(path)
-    return path.suffix.lower() == ".safetensors"
+    shape = open_npy(path).shape
+    return LazyFile(path, "", shape, lambda: row_blocks(open_npy(path), shape[0]))
 
 
 def _open_parquet(path: Path, wanted: str | None) -> LazyFile:
     with parquet_file(path) as file:
-        checksum = verified_checksum(file, path)
         description = _read_description(file.schema_arrow.metadata or {}, path)
         column = choose_vectors(parquet_vectors(file), file.schema_arrow.names, wanted, str(path))
         rows, width = file.metadata.num_rows, column_width(file, column, path)
@@ -218,7 +237,7 @@ def _open_parquet(path: Path, wanted: str | None) -> LazyFile:
         with parquet_file(path) as file:
             return flat_columns(file)
 
-    return LazyFile(rows, width, blocks, labels, lambda: f"{checksum or file_digest(path)} {column}", description)
+    return LazyFile(path, column, (rows, width), blocks, labels, description)
 
 
 def _read_description(metadata: dict[bytes, bytes], path: Path) -> dict[str, Any] | None:
@@ -248,26 +267,18 @@ def _open_safetensors(path: Path, wanted: str | None) -> LazyFile:
     """Open one matrix, with tensors of one number a row as labels; or else a file of named vectors."""
     with _safetensors_file(path) as file:
         tensors = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118  It is no dict.
-        shapes = {name: tensor.get_shape() for name, tensor in tensors.items()}
-        matrices = {
-            name: _ListColumn(shape[1], "F" in tensors[name].get_dtype())
-            for name, shape in shapes.items()
-            if shape[1:2]
-        }
-        matrices = {name: lists for name, lists in matrices.items() if len(shapes[name]) == 2}
-        if not matrices:
-            parts = from_mapping({name: file.get_tensor(name) for name in shapes if len(shapes[name]) == 1}, wanted)
-            rows, width = parts.embeddings.shape
-            return LazyFile(rows, width, lambda: [parts.embeddings], lambda: parts.labels, lambda: file_digest(path))
-        column = choose_vectors(_vector_candidates(matrices), matrices, wanted, str(path))
-    rows, width = shapes[column]
+        shapes = {name: tuple(tensor.get_shape()) for name, tensor in tensors.items()}
+        flat = {name: file.get_tensor(name) for name, shape in shapes.items() if len(shape) == 1}
+        floats = {name: "F" in tensors[name].get_dtype() for name, shape in shapes.items() if len(shape) == 2}
+    if not floats:
+        parts = from_mapping(flat, wanted)
+        return LazyFile(path, "", parts.embeddings.shape, lambda: [parts.embeddings], lambda: parts.labels)
+    matrices = {name: _ListColumn(shapes[name][1], floats[name]) for name in floats}
+    column = choose_vectors(_vector_candidates(matrices), matrices, wanted, str(path))
+    labels = pd.DataFrame({name: cells.tolist() for name, cells in flat.items() if len(cells) == shapes[column][0]})
 
     def blocks() -> Iterator[Matrix]:
         with _safetensors_file(path) as file:
-            yield from row_blocks(file.get_slice(column), rows)
+            yield from row_blocks(file.get_slice(column), shapes[column][0])
 
-    def labels() -> pd.DataFrame:
-        with _safetensors_file(path) as file:
-            return pd.DataFrame({name: file.get_tensor(name).tolist() for name in shapes if shapes[name] == [rows]})
-
-    return LazyFile(rows, width, blocks, labels, lambda: f"{file_digest(path)} {column}")
+    return LazyFile(path, column, shapes[column], blocks, lambda: labels)

@@ -8,15 +8,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from wring_jax import limits
 from wring_jax.data.images.image_files import has_image_files
 from wring_jax.data.keys import SPLITS
 from wring_jax.data.labels import read_labels
 from wring_jax.data.names import natural_key, some
-from wring_jax.data.readers import LazyFile, Parts, choose_vectors, open_lazily, parquet_vectors
+from wring_jax.data.readers import LazyFile, Parts, choose_vectors, joined, open_lazily, parquet_vectors
 from wring_jax.data.tabular.parquet import parquet_file
 from wring_jax.data.tabular.tables import TABLE_SUFFIXES
-from wring_jax.data.vectors import join_blocks
 from wring_jax.errors import InputError
 
 _ARRAY_SUFFIXES = (".npy", ".safetensors")
@@ -67,36 +65,25 @@ def from_folder(folder: Path, wanted: str | None) -> Parts:
     series = _series(folder)
     if not series:
         raise InputError(f"{folder} has no .npy, .safetensors or Parquet files of embeddings. Check the path.")
-    in_columns = all(path.suffix.lower() != ".npy" for path in chain(*series.values()))
-    if in_columns and len(series) > 1 and wanted not in series:
-        raise InputError(
-            f"{folder} holds several sets of embeddings: {some(list(series))}. Give one file or subfolder."
-        )
-    if in_columns and wanted not in series:
-        (paths,) = series.values()
-    else:
+    if wanted in series or any(path.suffix.lower() == ".npy" for path in chain(*series.values())):
         paths, wanted = series[choose_vectors(list(series), series, wanted, str(folder))], None
+    elif len(series) > 1:
+        raise InputError(f"{folder} holds several sets of embeddings: {some(list(series))}. Give one file or folder.")
+    else:
+        (paths,) = series.values()
     shards = [open_lazily(path, wanted) for path in paths]
-    refuse_missing_shards({path: shard.rows for path, shard in zip(paths, shards, strict=True)}, str(folder))
-    limits.check_rows(rows := sum(shard.rows for shard in shards), folder)
-    paths, shards = (
-        [path for path, shard in zip(paths, shards, strict=True) if shard.rows],
-        [s for s in shards if s.rows],
-    )
-    for path, shard in zip(paths, shards, strict=True):
-        if (shard.width, _model(shard)) != (shards[0].width, _model(shards[0])):
-            raise InputError(f"{path} and {paths[0].name} differ in their width or model. Keep one model's shards.")
-    blocks = chain.from_iterable(shard.blocks() for shard in shards)
-    width = shards[0].width if shards else 0
-    embeddings = join_blocks(blocks, rows, width, str(folder), lambda: " ".join(shard.content() for shard in shards))
-    description = shards[0].description
+    refuse_missing_shards({shard.path: shard.shape[0] for shard in shards}, str(folder))
+    shards = [shard for shard in shards if shard.shape[0]]
+    if odd := [shard.path for shard in shards if _model(shard) != _model(shards[0])]:
+        raise InputError(f"{odd[0]} and {shards[0].path.name} differ in their width or model. Keep one model's shards.")
+    embeddings, description = joined(shards, str(folder)), shards[0].description
     if description and any(shard.description != description for shard in shards):
         description = description | {"source": None}
-    return Parts(embeddings, _labels(paths, shards, folder), description)
+    return Parts(embeddings, _labels(shards, folder), description)
 
 
-def _model(shard: LazyFile) -> tuple[object, object]:
-    return (shard.description or {}).get("model"), (shard.description or {}).get("revision")
+def _model(shard: LazyFile) -> tuple[object, ...]:
+    return shard.shape[1], *map((shard.description or {}).get, ("model", "revision"))
 
 
 def _split(path: Path) -> str | None:
@@ -132,35 +119,34 @@ def refuse_missing_shards(rows: dict[Path, int], where: str) -> None:
             raise InputError(f"{where} lacks shard {missing[0]}: its files go up to {paths[-1].name}. {remedy}")
 
 
-def _labels(paths: list[Path], shards: list[LazyFile], folder: Path) -> pd.DataFrame:
-    """Each shard's own columns, or the table of the same number beside it or in metadata/."""
-    tables = [shard.labels().reindex(range(shard.rows)) for shard in shards]
-    if paths[0].suffix.lower() in _ARRAY_SUFFIXES and (beside := _tables_beside(paths, folder)):
-        for place, (path, shard) in enumerate(zip(paths, shards, strict=True)):
-            if (source := beside.pop(_number(path), None)) is None:
-                raise InputError(f"{path} has no table of metadata, as other shards have. Copy the whole folder.")
-            table = read_labels(source, shard.rows)
-            if len(table) != shard.rows:
+def _labels(shards: list[LazyFile], folder: Path) -> pd.DataFrame:
+    """Each shard's own columns, with the table of the same number beside it or in metadata/."""
+    beside = _tables_beside(shards[0].path, folder) if shards[0].path.suffix.lower() in _ARRAY_SUFFIXES else {}
+    tables, splits = [], [_split(shard.path) for shard in shards]
+    has_tables = bool(beside)
+    for shard in shards:
+        table = shard.labels().reindex(range(rows := shard.shape[0]))
+        if has_tables:
+            if (source := beside.pop(_number(shard.path), None)) is None:
+                raise InputError(f"{shard.path} has no table of metadata, as other shards have. Copy the whole folder.")
+            if len(more := read_labels(source, rows)) != rows:
                 raise InputError(
-                    f"{source} has {len(table):,} rows, and {path.name} has {shard.rows:,}. Copy both again."
+                    f"{source} has {len(more):,} rows, and {shard.path.name} has {rows:,}. Copy them anew."
                 )
-            tables[place] = tables[place].assign(**table)
-        if beside:
-            names = some([path.name for path in beside.values()])
-            raise InputError(
-                f"{folder} has no shard of embeddings for {names}. Copy the whole folder, or remove those."
-            )
-    splits = list(map(_split, paths))
+            table = table.assign(**more)
+        tables.append(table)
+    if spare := [path.name for path in beside.values()]:
+        raise InputError(f"{folder} has no shard of embeddings for {some(spare)}. Copy the rest, or remove those.")
     labels = pd.concat(tables, ignore_index=True)
     if len(set(splits)) > 1 and "split" not in labels:
-        labels["split"] = np.repeat(np.array(splits, object), [shard.rows for shard in shards])
-    if labels.columns.empty and len(labels) == len(paths):  # a file for each image, named after it
-        labels["id"] = [path.stem for path in paths]
+        labels["split"] = np.repeat(np.array(splits, object), list(map(len, tables)))
+    if labels.columns.empty and len(labels) == len(shards):  # a file for each image, named after it
+        labels["id"] = [shard.path.stem for shard in shards]
     return labels
 
 
-def _tables_beside(paths: list[Path], folder: Path) -> dict[int | None, Path]:
-    home = paths[0].parent
+def _tables_beside(shard: Path, folder: Path) -> dict[int | None, Path]:
+    home = shard.parent
     places = [folder / "metadata", *([home.parent / "metadata"] if home.name.endswith("_emb") else []), home]
     for place in filter(Path.is_dir, places):
         tables = [path for path in _visible_files(place) if path.parent == place and path.suffix in TABLE_SUFFIXES]

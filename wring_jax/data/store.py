@@ -15,9 +15,9 @@ from wring_jax.data import readers, shards
 from wring_jax.data.joining import BY_ORDER_AS_ASKED, Rows, asks_for_order, join_labels, named_cells
 from wring_jax.data.keys import KeyColumn, id_column_of
 from wring_jax.data.labels import Labels, as_ids, read_labels, without_bookkeeping
-from wring_jax.data.readers import DESCRIPTION, FORMAT_VERSION, METADATA_KEY, Parts
+from wring_jax.data.readers import DESCRIPTION, FORMAT_VERSION, Parts
 from wring_jax.data.tabular.defects import TEXT, first_bytes
-from wring_jax.data.tabular.parquet import BLANK_CHECKSUM, fill_checksum, parquet_file
+from wring_jax.data.tabular.parquet import CHECKSUM_KEY, METADATA_KEY, footer_checksum, parquet_file
 from wring_jax.data.tabular.tables import column_named, find_column
 from wring_jax.data.vectors import Matrix, as_matrix, refuse_codes
 from wring_jax.errors import InputError
@@ -121,18 +121,14 @@ class Store:
         fields = [("id", pa.string()), ("embedding", pa.list_(pa.from_numpy_dtype(dtype), width))]
         fields += [(name, column.type) for name, column in labels.items()]
         schema = pa.schema(fields, {METADATA_KEY: json.dumps(metadata)})
-        with atomic_write(path) as scratch:
-            with parquet.ParquetWriter(
-                scratch, schema, use_dictionary=list(labels), write_page_checksum=True
-            ) as writer:
-                for start in range(0, len(self), _CHUNK_ROWS):
-                    rows = slice(start, start + _CHUNK_ROWS)
-                    flat = np.asarray(self.embeddings[rows], dtype).ravel()
-                    columns = [pa.array(self.ids[rows]), pa.FixedSizeListArray.from_arrays(flat, width)]
-                    columns += [column[rows] for column in labels.values()]
-                    writer.write_table(pa.table(columns, schema=schema))
-                writer.add_key_value_metadata(BLANK_CHECKSUM)
-            fill_checksum(scratch)
+        options = {"use_dictionary": list(labels), "write_page_checksum": True}
+        with atomic_write(path) as scratch, parquet.ParquetWriter(scratch, schema, **options) as writer:
+            for start in range(0, len(self), _CHUNK_ROWS):
+                rows = slice(start, start + _CHUNK_ROWS)
+                flat = np.asarray(self.embeddings[rows], dtype).ravel()
+                columns = [pa.array(self.ids[rows]), pa.FixedSizeListArray.from_arrays(flat, width)]
+                writer.write_table(pa.table(columns + [column[rows] for column in labels.values()], schema=schema))
+            writer.add_key_value_metadata({CHECKSUM_KEY: footer_checksum(schema, len(self))})
 
 
 def _label_name(name: object) -> str:

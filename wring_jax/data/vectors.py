@@ -1,7 +1,6 @@
 """Embeddings from elsewhere, as a (rows, dim) array of floats."""
 
-import hashlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
@@ -14,11 +13,9 @@ from jaxtyping import Float
 from wring_jax import limits
 from wring_jax.data.tabular.defects import first_bytes
 from wring_jax.errors import InputError
-from wring_jax.files import atomic_write, cache_folder
 
 Matrix = Float[np.ndarray, "rows dim"]
 
-IN_MEMORY_BYTES = 200_000_000
 SPARK_VECTORS = "its embeddings are of Spark's vector type. Convert them with pyspark.ml.functions.vector_to_array."
 
 _BATCH_ROWS = 2048
@@ -49,7 +46,7 @@ def as_matrix(values: Any, name: str) -> Matrix:
     matrix = array[None] if array.ndim == 1 else array
     if matrix.ndim != 2 or not matrix.size:
         raise InputError(f"{name} has shape {array.shape}. Give embeddings as (rows, dimensions), with a row or more.")
-    _check_width(matrix.shape[1], name)
+    check_width(matrix.shape[1], name)
     return matrix
 
 
@@ -77,7 +74,7 @@ def from_tensor(values: Any) -> Any:
     return values.detach().cpu().float().numpy() if hasattr(values, "detach") else values
 
 
-def _check_width(width: int, name: str) -> None:
+def check_width(width: int, name: str) -> None:
     limits.check(width, limits.DIMENSIONS, f"dimensions in {name}", "Is the array transposed?")
 
 
@@ -91,37 +88,6 @@ def open_npy(path: Path) -> Matrix:
             f"{path} is cut short or is not an array of numbers ({error}). Save a float array with numpy.save."
         ) from None
     return as_matrix(array, str(path))
-
-
-def join_blocks(blocks: Iterable[Matrix], rows: int, width: int, name: str, content: Callable[[], str]) -> Matrix:
-    """`blocks` as one matrix. A large one is written into the cache once, under its `content`, and memory-mapped."""
-    limits.check_rows(rows, name)
-    _check_width(width, name)
-    if not rows:
-        raise InputError(f"{name} has no rows. Give a file with an embedding in each row.")
-
-    def placed() -> Iterator[tuple[int, Matrix]]:
-        done = 0
-        for block in blocks:
-            if done + len(block) <= rows:
-                yield done, block
-            done += len(block)
-        if done != rows:
-            raise InputError(f"{name} is damaged: it has {done:,} of its {rows:,} rows. Copy or make it again.")
-
-    if rows * width * 4 <= IN_MEMORY_BYTES:
-        matrix = np.empty((rows, width), np.float32)
-        for start, block in placed():
-            matrix[start : start + len(block)] = block
-        return matrix
-    unpacked = cache_folder("stores") / f"{hashlib.sha256(content().encode()).hexdigest()}.npy"
-    if not unpacked.exists():
-        # Written as a stream: a full disk is then an error, where under a memory map it kills the process.
-        with atomic_write(unpacked) as scratch, scratch.open("wb") as out:
-            np.lib.format.write_array_header_1_0(out, {"descr": "<f4", "fortran_order": False, "shape": (rows, width)})
-            for _, block in placed():
-                out.write(np.ascontiguousarray(block, "<f4").data)
-    return open_npy(unpacked)
 
 
 def row_blocks(matrix: Any, rows: int) -> Iterator[Matrix]:

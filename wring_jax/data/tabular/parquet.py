@@ -16,14 +16,11 @@ from wring_jax import limits
 from wring_jax.data.names import column_key
 from wring_jax.data.tabular.defects import FAIRFACE_AGES, TEXT, first_bytes
 from wring_jax.errors import InputError
-from wring_jax.files import check_checksum
 
-# It lies beside the schema. One inside the schema was copied there by a program that rewrote the table.
-BLANK_CHECKSUM = {"wring_jax.sha256": "0" * 64}
+METADATA_KEY = b"wring_jax"
+CHECKSUM_KEY = b"wring_jax.footer"
 
-_CHECKSUM_KEY = b"wring_jax.sha256"
 _IMAGE_NAME = re.compile(r"jpe?g|png|webp|(image|img)(bytes|data)?")
-_BLOCK = 1 << 20
 _LABEL_BYTES = 256  # binary cells that are longer on average are images or sound
 # The order of the Hub's FairFace, for files that have lost their metadata. Its authors' classifier uses another.
 _FAIRFACE_CLASSES = {
@@ -44,13 +41,16 @@ def parquet_file(path: Path) -> Iterator[Any]:
 
     first_bytes(path)
     try:
-        with parquet.ParquetFile(path, buffer_size=_BLOCK, pre_buffer=False, page_checksum_verification=True) as file:
+        with parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True) as file:
             limits.check_rows(file.metadata.num_rows, path)
+            _check_footer(file, path)
             yield file
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         if getattr(error, "errno", None):  # the disk's fault, not the file's
             raise
-        raise InputError(f"{path} is not a whole Parquet file ({error}). Copy or make it again.") from None
+        raise InputError(
+            f"{path} is damaged, or is not a whole Parquet file ({error}). Copy or make it again."
+        ) from None
 
 
 def image_column(schema: pa.Schema) -> str | None:
@@ -114,46 +114,21 @@ def _metadata(schema: pa.Schema, key: bytes) -> dict[str, Any]:
         raise pa.ArrowInvalid(f"its {key.decode()} metadata is not JSON") from error
 
 
-def fill_checksum(path: Path) -> None:
-    """Complete a file that was written with BLANK_CHECKSUM."""
-    start, footer = _footer(path)
-    place = _checksum_place(footer)
-    checksum = _checksum(path, start, footer, place)
-    with path.open("rb+") as file:
-        file.seek(start + place)
-        file.write(checksum.encode())
+def footer_checksum(schema: pa.Schema, rows: int) -> bytes:
+    """A hash of what the pages' own checksums leave out: the count of rows, the columns and our description."""
+    text = json.dumps([rows, [(field.name, field.nullable) for field in schema]])
+    return hashlib.sha256(text.encode() + (schema.metadata or {}).get(METADATA_KEY, b"")).hexdigest().encode()
 
 
-def verified_checksum(file: Any, path: Path) -> str | None:
-    """The file's checksum, if it carries one. A file that does not match its own is refused."""
-    start, footer = _footer(path)
+def _check_footer(file: Any, path: Path) -> None:
+    with path.open("rb") as raw:
+        end = raw.seek(-8, os.SEEK_END)
+        raw.seek(end - (size := int.from_bytes(raw.read(4), "little")))
+        footer = raw.read(size)
     # A zero ends the parsing of a footer with no error, and what follows it is lost.
-    if not file.metadata.created_by and file.metadata.serialized_size < len(footer) - 8:
-        raise InputError(f"{path} is damaged: its footer ends early. Copy or make it again.")
-    copied = b"ARROW:schema" in (file.metadata.metadata or {}) and _CHECKSUM_KEY in (file.schema_arrow.metadata or {})
-    if copied or _CHECKSUM_KEY not in footer:
-        return None
-    place = _checksum_place(footer)
-    checksum = _checksum(path, start, footer, place)
-    check_checksum(path, footer[place : place + 64].decode(errors="replace"), checksum)
-    return checksum
-
-
-def _footer(path: Path) -> tuple[int, bytes]:
-    with path.open("rb") as file:
-        end = file.seek(-8, os.SEEK_END)
-        return file.seek(end - int.from_bytes(file.read(4), "little")), file.read()
-
-
-def _checksum_place(footer: bytes) -> int:
-    return footer.rfind(_CHECKSUM_KEY) + len(_CHECKSUM_KEY) + 2  # past the value's type and length
-
-
-def _checksum(path: Path, start: int, footer: bytes, place: int) -> str:
-    """The SHA-256 of the file, with 64 zeros where its footer holds the checksum."""
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        for done in range(0, start, _BLOCK):
-            digest.update(file.read(min(_BLOCK, start - done)))
-    digest.update(footer[:place] + b"0" * 64 + footer[place + 64 :])
-    return digest.hexdigest()
+    if not file.metadata.created_by and file.metadata.serialized_size < size:
+        raise pa.ArrowInvalid("its footer ends early")
+    # Ours lies beside the schema. One inside it was copied there by a program that rewrote the table.
+    is_ours = CHECKSUM_KEY in footer and CHECKSUM_KEY not in (file.schema_arrow.metadata or {})
+    if is_ours and footer_checksum(file.schema_arrow, file.metadata.num_rows) not in footer:
+        raise pa.ArrowInvalid("its footer does not match its checksum")

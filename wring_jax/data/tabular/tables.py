@@ -12,7 +12,7 @@ import pyarrow as pa
 from wring_jax.data.names import column_key
 from wring_jax.data.tabular.cells import json_cells, text_cells, workbook_cells
 from wring_jax.data.tabular.defects import first_bytes, mend_ages
-from wring_jax.data.tabular.parquet import flat_columns, is_parquet, parquet_file, verified_checksum
+from wring_jax.data.tabular.parquet import flat_columns, is_parquet, parquet_file
 from wring_jax.errors import InputError, choices, file_name, warn
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet")
@@ -37,7 +37,6 @@ def read_table(path: str | Path, rows: int | None = None) -> pd.DataFrame:
         raise InputError(f"{path} is JSON. Save it as CSV, or as .jsonl with an object on each line.")
     if is_parquet(path):
         with parquet_file(path) as file:
-            verified_checksum(file, path)
             frame = flat_columns(file)
     elif start.startswith(b"PK\x03\x04") or path.suffix.lower() == ".xlsx":
         frame = _tidy(workbook_cells(path), path, rows)

@@ -1,30 +1,23 @@
-"""Files compressed with gzip, bzip2 or xz."""
+"""Reading a file that may be compressed."""
 
-import bz2
-import gzip
-import lzma
-import re
-import zlib
-from functools import partial
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-DAMAGED = (EOFError, OSError, zlib.error, lzma.LZMAError)
-SUFFIXES = (".gz", ".bz2", ".xz")
+from xopen import xopen
 
-_READERS: dict[bytes, Any] = {rb"\x1f\x8b": gzip.open, rb"BZh\d(1AY&SY|\x17rE8P)": bz2.open, rb"\xfd7zXZ": lzma.open}
-_WRITERS: dict[str, Any] = dict(zip(SUFFIXES, (partial(gzip.open, compresslevel=3), bz2.open, lzma.open), strict=True))
+from wring_jax.errors import InputError
 
 
-def open_to_read(path: Path | str, mode: str, **options: Any) -> Any:
-    """Open a file, decompressed as its first bytes say. A pipe cannot be read twice, and is taken as plain."""
-    if not Path(path).is_file():
-        return open(path, mode, **options)  # noqa: PTH123
-    with Path(path).open("rb") as file:
-        start = file.read(10)
-    return next((reader for magic, reader in _READERS.items() if re.match(magic, start)), open)(path, mode, **options)
-
-
-def open_to_write(path: Path, mode: str, **options: Any) -> Any:
-    """The file's name chooses its compression."""
-    return _WRITERS.get(path.suffix.lower(), open)(path, mode, **options)
+@contextmanager
+def unpacked(path: Path | str) -> Iterator[io.BufferedReader]:
+    try:
+        # A descriptor has no name, so xopen goes by content: a browser may unpack a download and keep its ".gz".
+        with open(os.open(path, os.O_RDONLY), "rb") as raw, xopen(raw, "rb", threads=0) as file:  # noqa: PTH123
+            yield io.BufferedReader(file, 1 << 20)
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # each format's library has errors of its own
+        raise InputError(f"{path} cannot be read ({error}). If it is damaged or cut short, get it again.") from error

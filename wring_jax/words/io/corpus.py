@@ -1,5 +1,6 @@
 """A plain text corpus, and its co-occurrence counts."""
 
+import io
 import re
 from array import array
 from collections import defaultdict
@@ -9,10 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from xopen import xopen
 
 from wring_jax.errors import InputError
 from wring_jax.files import atomic_write
-from wring_jax.words.io import compression
+from wring_jax.words.io.compression import unpacked
 
 Corpus = Path | str | Iterable[str]
 
@@ -29,7 +31,7 @@ class Cooccurrence(NamedTuple):
 
 
 def write_corpus(lines: Iterable[str], path: Path) -> None:
-    with atomic_write(path) as scratch, compression.open_to_write(scratch, "wt", encoding="utf-8", newline="") as file:
+    with atomic_write(path) as scratch, xopen(scratch, "wt", threads=0, newline="") as file:
         ended = True
         for line in lines:
             file.write(line if ended else f"\n{line}")
@@ -41,11 +43,11 @@ def corpus_lines(corpus: Corpus) -> Iterator[str]:
     if not isinstance(corpus, str | Path):
         yield from corpus
         return
-    try:
-        with compression.open_to_read(corpus, "rt", encoding="utf-8-sig", newline="") as file:
-            yield from file
-    except (UnicodeDecodeError, *compression.DAMAGED) as error:
-        raise InputError(f"{corpus} cannot be read ({error}). Pass a file of UTF-8 text.") from error
+    with unpacked(corpus) as file:
+        try:
+            yield from io.TextIOWrapper(file, "utf-8-sig", newline="")
+        except UnicodeDecodeError as error:
+            raise InputError(f"{corpus} cannot be read ({error}). Pass a file of UTF-8 text.") from error
 
 
 def tokens_of(line: str) -> list[str]:

@@ -5,7 +5,6 @@ Everything is split as bytes: real vocabularies hold U+00A0 and U+0085, which Py
 
 import codecs
 import csv
-import io
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
@@ -13,10 +12,11 @@ from pathlib import Path
 from typing import IO, Literal, get_args
 
 import numpy as np
+from xopen import xopen
 
 from wring_jax.errors import InputError, choices, file_name, warn
 from wring_jax.files import atomic_write, refuse_existing
-from wring_jax.words.io import compression
+from wring_jax.words.io.compression import unpacked
 from wring_jax.words.io.vectors import WordVectors, check_dimensions
 
 Format = Literal["glove", "word2vec", "binary"]
@@ -173,7 +173,7 @@ def _is_binary(sample: bytes, dim: int, path: Path) -> bool:
 
 
 def _read(path: Path, limit: int | None) -> tuple[list[bytes], np.ndarray, Format]:
-    with io.BufferedReader(compression.open_to_read(path, "rb"), 1 << 20) as file:
+    with unpacked(path) as file:
         start = file.peek(32)
         for magic, what in _OTHER_FILES.items():
             if start.startswith(magic):
@@ -203,14 +203,7 @@ def _read(path: Path, limit: int | None) -> tuple[list[bytes], np.ndarray, Forma
 
 def read_vectors(path: Path, limit: int | None = None) -> tuple[WordVectors, Format]:
     """The first `limit` words of a file, and its format, which is told from its content."""
-    try:
-        raw, matrix, format = _read(path, limit)
-    except compression.DAMAGED as error:
-        if getattr(error, "errno", None):
-            raise
-        raise InputError(
-            f"{path}: its compressed data is damaged or cut short ({error}). Download it again."
-        ) from error
+    raw, matrix, format = _read(path, limit)
     words = [word.decode(errors="replace") for word in raw]
     if broken := [word for word, old in zip(words, raw, strict=True) if "\ufffd" in word and word.encode() != old]:
         warn(f"{file_name(path)}: {len(broken):,} words are not valid UTF-8, and are read like {broken[0]!r}.")
@@ -219,7 +212,7 @@ def read_vectors(path: Path, limit: int | None = None) -> tuple[WordVectors, For
 
 def format_for(path: Path, text: Format = "glove") -> Format:
     """Binary for .bin, word2vec text for .vec, and `text` for any other name."""
-    suffix = Path(path.stem if path.suffix.lower() in compression.SUFFIXES else path).suffix.lower()
+    suffix = Path(path.stem if path.suffix.lower() in (".gz", ".bz2", ".xz", ".zst") else path).suffix.lower()
     return "binary" if suffix == ".bin" else "word2vec" if suffix == ".vec" else text
 
 
@@ -239,7 +232,7 @@ def write_vectors(vectors: WordVectors, path: Path, format: str, overwrite: bool
             raise InputError(f"{path}: the {format} format cannot hold the word {word!r}. Replace its white space.")
     count, dim = vectors.matrix.shape
     numbers = b" %.9g" * dim + b"\n"  # nine digits give every float32 back exactly
-    with atomic_write(path) as scratch, compression.open_to_write(scratch, "wb") as file:
+    with atomic_write(path) as scratch, xopen(scratch, "wb", threads=0) as file:
         if format != "glove":
             file.write(b"%d %d\n" % (count, dim))
         for word, row in zip(vectors.words, vectors.matrix.astype("<f4", copy=False), strict=True):
