@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -20,6 +22,18 @@ def test_spellings_merge_under_the_commonest_and_groups_are_sorted():
     assert concept.codes.dtype == np.int32 and concept.codes[:5].tolist() == [1, 1, 1, 0, 1]
 
 
+@pytest.mark.parametrize("one", ["1.0", "1.00E+00", "1E+00", "1.000000000000000000e+00", "１"])
+def test_a_number_is_one_group_in_any_plain_spelling(one):
+    concept = read_concept(store_of(a=["0", "1", "1", one, "0.1", "1.000000000000000056e-01"]), "a")
+    assert concept.codes[:6].tolist() == [0, 2, 2, 2, 1, 1] and concept.groups[2] == "1"
+
+
+@pytest.mark.parametrize("other", ["(1)", "1-", "01", "+1", "1,0", "'1", "0.50", "0,5", "1,000"])
+def test_a_number_that_may_be_another_group_is_refused(other):
+    with pytest.raises(InputError, match=f"{re.escape(repr(other))}.*one number or two groups"):
+        read_concept(store_of(a=["0", "1", "0.5", "1000", other]), "a")
+
+
 def test_unlabelled_rows_are_counted_and_left_out_for_that_concept_alone():
     store = store_of(a=["x", None, " ", "y"], b=[1.0, 2.0, 1.0, 2.0])
     with pytest.warns(WringWarning, match="no label in 40 of 80 rows"):
@@ -31,10 +45,12 @@ def test_unlabelled_rows_are_counted_and_left_out_for_that_concept_alone():
 @pytest.mark.parametrize(
     "values",
     [
-        *(["a", "b", mark] for mark in ("NA", "na", "N/A", "#N/A", "null", "NULL", "nan", "?", "-", "-1")),
+        *(["a", "b", mark] for mark in ("NA", "na", "N/A", "#N/A", "null", "NULL", "nan", "?", "-", "-1", "#REF!")),
         *([low, high, "NA"] for low, high in [("F", "M"), ("FALSE", "TRUE"), ("no", "yes"), ("-1", "1"), ("+", "-")]),
         [0, 1, -1],
         [0.0, 1.0, -1.0],
+        ["0.00E+00", "1.00E+00", "-1.00E+00"],
+        ["-1", "1", "#DIV/0!"],
         ["EU", "US", "N/A"],
         ["None", "some", None],
     ],
@@ -44,7 +60,13 @@ def test_marks_for_no_label(values):
         assert read_concept(store_of(a=values), "a").codes[:3].tolist() == [0, 1, -1]
 
 
-@pytest.mark.parametrize("values", [[-1, 1], [-2, -1, 0, 1, 2], ["Black", "White", "Black/White"], ["1", "5", "1,5"]])
+@pytest.mark.parametrize(
+    "values",
+    [
+        *([-1, 1], [-2, -1, 0, 1, 2], ["-1", "1", "unsure"], ["(1)", "1"], ["(2)", "(1)", "0", "1", "2"]),
+        *(["Black", "White", "Black/White"], ["1", "5", "1,5"], ["1", "1,000"], ["4", "5", "5+"], ["1E1", "10"]),
+    ],
+)
 def test_what_only_looks_like_a_mark_or_a_list_is_a_group(values):
     assert read_concept(store_of(a=values), "a").sizes.tolist() == [20] * len(values)
 

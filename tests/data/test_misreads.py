@@ -204,6 +204,10 @@ def test_a_space_that_does_not_break_is_a_space():
     assert open_documents({"text": ["a\xa0cat"]}, "text")[1] == ["a cat"]
 
 
+def test_documents_have_their_accents_composed_as_queries_do():
+    assert open_documents({"text": ["cafe\u0301"]}, "text")[1] == ["caf\xe9"]
+
+
 def test_a_title_over_a_list_of_pairs_is_no_pair(tmp_path):
     (tmp_path / "pairs.csv").write_text("Gender pairs,\n,\nhe,she\nboy,girl\n")
     with pytest.raises(InputError, match="'Gender pairs' looks like a title"):

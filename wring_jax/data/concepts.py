@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,11 @@ RARE = "other (rare)"
 SMALL_GROUP = 20  # below this, over 1% of 20% reference samples miss the group
 
 _NO_LABEL = {"", "na", "n/a", "n.a", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?"}
+_NO_LABEL |= {"#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"}  # a spreadsheet's failed formulas
 # EU, APAC or us. R writes NA beside the words that are left out here, and means no label.
 _CODE = re.compile(r"(?!(?i:true|false|yes|no|male|man|men|wom[ae]n)$)([A-Z]{2,5}|[a-z]{2})")
 _NUMBER = re.compile(r"[+-]?[\d.,]*\d(e[+-]?\d+)?")
+_DRESSED_NUMBER = re.compile(r"[('$€£+]*(-?\d+(\.\d+)?)[)%-]?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,6 +151,7 @@ def _read_column(store: Store, name: str, is_task: bool = False) -> Concept:
     limits.check(
         count, limits.GROUPS, f"groups in {name!r} of {store.labels_where}", "Merge some, or choose another column."
     )
+    _refuse_a_number_spelt_twice(present, where)
 
     sizes = np.bincount(codes + 1, minlength=len(values) + 1)[1:]
     ranked = sorted(zip(-sizes, spellings, keys, strict=True), reverse=True)
@@ -178,8 +182,23 @@ def _marks_for_no_label(spellings: list[str], where: str) -> set[str]:
             "group another name, or empty those cells."
         )
     # -1 is a group opposite 1, or on a scale that goes further down. So is - opposite +.
-    is_group = {"-1": others.keys() <= {"-1", "1", "+1"} or "-2" in others, "-": "+" in others}
+    numbers = {key.lstrip("+") for key in others if _NUMBER.fullmatch(key)}
+    is_group = {"-1": numbers == {"-1", "1"} or "-2" in others, "-": "+" in others}
     return _NO_LABEL | {mark for mark, stays in is_group.items() if not stays}
+
+
+def _refuse_a_number_spelt_twice(keys: set[str], where: str) -> None:
+    """01 and 1, or 1.1 and 1.10, may be one group or two. (1) and 1- may be 1, or the -1 that means no label."""
+    if keys in ({"1", "(1)"}, {"1", "1-"}) or keys >= {"(1)", "(2)"} or keys >= {"1-", "2-"}:  # signs, or a scale
+        return
+    spelt: dict[Decimal, str] = {}
+    for key in sorted(keys):
+        number = _DRESSED_NUMBER.fullmatch(re.sub(r"[, ](?=\d{3}\b)", "", key).replace(",", "."))
+        if number and (twin := spelt.setdefault(Decimal(number[1]), key)) != key:
+            raise InputError(
+                f"{where} has both {twin!r} and {key!r}, which could be one number or two groups. Write each number in "
+                "one way, with any minus sign in front, or give the groups names."
+            )
 
 
 def _joins_groups(key: str, keys: set[str]) -> bool:

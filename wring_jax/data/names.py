@@ -4,14 +4,18 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
+import numpy as np
+
 
 def label_key(label: str) -> str:
     """What two spellings of one label share.
 
-    >>> label_key(" East  ASIAN. "), label_key("1.0")
-    ('east asian', '1')
+    >>> label_key(" East  ASIAN. "), label_key("1.0"), label_key("2.50E-01")
+    ('east asian', '1', '0.25')
     """
     key = " ".join(unicodedata.normalize("NFKC", label).casefold().replace("−", "-").split())
+    if re.fullmatch(r"-?\d(\.\d+)?e[+-]\d\d", key):  # as a spreadsheet or numpy.savetxt writes it; 1E1 may be a code
+        return np.format_float_positional(float(key), trim="-")
     return re.sub(r"^(-?\d+)\.0+$", r"\1", key.removesuffix(".") or key)
 
 

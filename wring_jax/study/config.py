@@ -233,7 +233,8 @@ def _explained(error: ValidationError) -> str:
     # A misspelt key is also a missing one, and the misspelling says more.
     fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
     place = fault["loc"]
-    key = ".".join(str(part + 1 if isinstance(part, int) else part) for part in place if "[" not in str(part))
+    named = (part for part in place if "[" not in str(part) and part != "constrained-int")  # less a union's branches
+    key = ".".join(str(part + 1 if isinstance(part, int) else part) for part in named)
     if fault["type"] == "extra_forbidden":
         listed = {"outputs": Output, "ready": Ready}.get(str(place[0]), Dataset)
         section: Any = {1: Config, 3: listed}.get(len(place), Recoding)

@@ -37,7 +37,7 @@ def open_documents(
     column = find_column(table, text_column, name)
     if pd.api.types.infer_dtype(table[column]) not in ("string", "categorical") or table.empty:
         raise InputError(f"{name}: {column!r} does not hold text. Choose another `text_column`.")
-    texts = table[column].astype(TEXT).str.replace("\xa0", " ").str.strip().fillna("")
+    texts = table[column].astype(TEXT).str.normalize("NFC").str.replace("\xa0", " ").str.strip().fillna("")
     refuse_image_paths(texts.iloc[:1000].tolist(), f"{name}: {column!r}")
     if id_column_of(table.drop(columns=column)) is None and column != "id":
         table = table.drop(columns="id", errors="ignore").assign(id=texts.str[:_ID_CHARACTERS])
