@@ -24,6 +24,7 @@ def spelt(pattern, offset=0):
 
 
 FILES = spelt("img/{:04}.jpg")
+NESTED = [f"{('x/', 'y/', 'y/z/')[row % 3]}{row // 3}.jpg" for row in NUMBERS]
 DAYS = pd.date_range("2020", periods=ROWS)
 UUIDS = [UUID(bytes=np.random.default_rng(row).bytes(16)) for row in NUMBERS]
 # The gallery's columns, and the labels'.
@@ -36,6 +37,7 @@ JOINED = {
     "a longer path": ({"file": FILES}, {"photo": spelt("data/img/{:04}.jpg")}),
     "a shorter path": ({"file": spelt("/mnt/img/{:04}.jpg")}, {"name": spelt("{:04}.JPG")}),
     "another prefix": ({"file": spelt("/mnt/a/{}.jpg")}, {"url": spelt("C:\\photos\\{}.jpg")}),
+    "paths of several depths": ({"file": [f"/mnt/{name}" for name in NESTED]}, {"photo": NESTED}),
     "no extension": ({"file": FILES}, {"id": NUMBERS}),
     "only the labels' extension": ({"id": NUMBERS + 500}, {"file": spelt("images/{}.jpg", 500)}),
     "zeros on one side": ({"id": spelt("{:06}", 7)}, {"id": NUMBERS + 7}),

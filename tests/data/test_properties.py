@@ -42,23 +42,47 @@ scraps = st.lists(st.sampled_from(PIECES), max_size=30).map("".join)
 FRAME = pd.DataFrame({"id": ["a", "b"], "g": ["x", "y"]})
 
 
+# For each reader: what its errors must name, the call, a text that it must read, and what that holds.
+READERS = {
+    "labels": (
+        "a.csv",
+        lambda at: read_concept(load_store(np.ones((2, 2)), at / "a.csv"), "a").groups,
+        "a\n1\né",
+        "1 é",
+    ),
+    "a table of queries": ("a.csv", lambda at: read_queries(at / "a.csv")["query"], 'query;a\n"é;1";a', "é;1"),
+    "lines of queries": ("a.txt", lambda at: read_queries(at / "a.txt")["query"], "a,1\r\n#é", "a,1 #é"),
+    "prompts": (
+        "a.csv",
+        lambda at: sum(prompts_for("g", ["a", "1"], at / "a.csv").by_group, ()),
+        "group|prompt\n1|é\na|file",
+        "file é",
+    ),
+    "images": ("a.csv", lambda at: open_images(at / "plain", at / "a.csv").ids, "file\ta\n1.png\té", "1.png"),
+    "celeba": ("celeba", lambda at: open_images(at / "celeba").ids, "1\na\n1.png -1", "1.png"),
+}
+
+
+def holding(folder, text):
+    images = {"plain/1.png": 1, "celeba/img_align_celeba/1.png": 1}
+    return lay_out(folder, {"a.csv": text, "a.txt": text, "celeba/list_attr_celeba.txt": text} | images)
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_each_reader_reads_a_good_text(tmp_path, reader):
+    _, read, text, held = READERS[reader]
+    assert list(read(holding(tmp_path, text))) == held.split()
+
+
 @seeded
-@given(scraps)
-def test_any_text_in_any_reader_gives_what_it_holds_or_names_the_file(tmp_path, text):
-    lay_out(tmp_path, {"a.csv": text, "a.txt": text, "plain/1.png": 1, "celeba/list_attr_celeba.txt": text})
-    table, lines = tmp_path / "a.csv", tmp_path / "a.txt"
-    for name, read in [
-        ("a.csv", lambda: read_concept(load_store(np.ones((2, 2)), table), "a").groups),
-        ("a.csv", lambda: read_queries(table)["query"]),
-        ("a.txt", lambda: read_queries(lines)["query"]),
-        ("a.csv", lambda: sum(prompts_for("g", ["a", "1"], table).by_group, ())),
-        ("a.csv", lambda: open_images(tmp_path / "plain", table).ids),
-        ("celeba", lambda: open_images(tmp_path / "celeba").ids),
-    ]:
+@given(st.sampled_from([text for _, _, text, _ in READERS.values()] + [""]), scraps)
+def test_any_text_in_any_reader_gives_what_it_holds_or_names_the_file(tmp_path, start, rest):
+    holding(tmp_path, text := start + rest)
+    for name, read, good, _ in READERS.values():
         try:
-            found = list(read())
+            found = list(read(tmp_path))
         except InputError as error:
-            assert name in str(error)
+            assert name in str(error) and text.rstrip("\r\n") != good
         else:
             assert found and all(word in text.replace('"', "") for word in " ".join(found).replace('"', "").split())
 
