@@ -1,6 +1,7 @@
 """Scratch folders, hashes, and how warnings and errors reach the user."""
 
 import hashlib
+import sys
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,7 @@ import pytest
 
 from wring_jax.errors import InputError, WringWarning, collect_warnings, hide_warnings, warn
 from wring_jax.files import atomic_folder, atomic_write, digest, refuse_existing
+from wring_jax.progress import progress_bar
 
 
 def test_writing_removes_its_own_scratch_and_no_other_folder(tmp_path):
@@ -97,3 +99,11 @@ def test_a_digest_is_the_one_that_stored_files_hold():
     expected = hashlib.sha256(b'{"a": 1, "b": null}float32(5000, 2)' + rows.tobytes()).hexdigest()
     for array in (rows, np.asfortranarray(rows), jnp.asarray(rows)):
         assert digest({"b": None, "a": 1}, array) == expected
+
+
+@pytest.mark.parametrize(("terminal", "show"), [(True, True), (True, False), (False, True)])
+def test_short_work_has_a_bar_only_on_a_terminal(capsys, monkeypatch, terminal, show):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    with progress_bar("Counting", 3, show) as advance:
+        advance(3)
+    assert ("Counting" in capsys.readouterr().err) == (terminal and show)

@@ -250,7 +250,7 @@ class _Sides:
         could_be_key = self.shared.get(name) == ours and not is_index_name(name) and all(map(KeyColumn.of, sides))
         if np.array_equal(first, second):
             # Two tables that were each sorted by the column agree in it, whatever their order within a value.
-            is_sorted = size > max(FEW, np.count_nonzero(np.diff(first)))
+            is_sorted = size > FEW and np.count_nonzero(np.diff(first)) < size
             if could_be_key and (_KEY_NAME.search(name) or is_sorted) and _conflicts(self.table, name, first):
                 yield f"the ids in {name!r} repeat, with different labels"
         elif could_be_key and (_KEY_NAME.search(name) or size > max(FEW, len(first) / 20)):

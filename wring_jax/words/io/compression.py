@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import cast
 
 from xopen import xopen
 
@@ -16,7 +17,7 @@ def unpacked(path: Path | str) -> Iterator[io.BufferedReader]:
     try:
         # A descriptor has no name, so xopen goes by content: a browser may unpack a download and keep its ".gz".
         with open(os.open(path, os.O_RDONLY), "rb") as raw, xopen(raw, "rb", threads=0) as file:  # noqa: PTH123
-            yield io.BufferedReader(file, 1 << 20)
+            yield io.BufferedReader(cast(io.RawIOBase, file), 1 << 20)
     except (InputError, MemoryError):
         raise
     except Exception as error:  # each format's library has errors of its own
