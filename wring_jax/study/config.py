@@ -70,6 +70,7 @@ class Dataset(_Section):
     only: dict[str, Several[Label]] = {}
     recode: dict[str, Recoding] = {}
     pseudo_labels: dict[str, list[str] | dict[str, Several[str]]] = {}
+    plain_guesses: bool = False
     debias: Several[str] = Field(min_length=1)
     watch: Several[str] | None = None
     split: SplitName | None = None
@@ -165,7 +166,7 @@ def load_config(
         raise InputError(f"{path} is not valid TOML: {error}. Mend that line.") from None
     check_version(path, "config", document.get("version", FORMAT_VERSION), FORMAT_VERSION)
     if document.get("version", 1) == 1:
-        _from_version_1(document, path)
+        from_version_1(document, path)
     overrides = {key: value for key, value in (overrides or {}).items() if value is not None}
     try:
         with registry.importing_from(str(path.parent)):
@@ -189,14 +190,21 @@ def load_config(
     return config.model_copy(update={"datasets": kept, "outputs": outputs, "models": list(models) or config.models})
 
 
-def _from_version_1(document: dict[str, Any], path: Path) -> None:
-    """Version 1 had the key `interval`, and the split "disjoint", which resampled the sides of a holdout."""
+def from_version_1(document: dict[str, Any], path: Path) -> None:
+    """Version 1 had the key `interval`, and the split "disjoint", which resampled the sides of a holdout.
+
+    Its guesses were plain.
+    """
     document["version"] = FORMAT_VERSION
     if document.pop("interval", "halves") != "halves":
         warn(f"{file_name(path)}: the key interval is passed over, since a holdout's intervals come from halves.")
     datasets = document.get("datasets")
     for section in (document, *(datasets.values() if isinstance(datasets, dict) else ())):
-        if isinstance(section, dict) and section.get("split") == "disjoint":
+        if not isinstance(section, dict):
+            continue
+        if section.get("pseudo_labels"):
+            section.setdefault("plain_guesses", True)
+        if section.get("split") == "disjoint":
             section["split"] = "holdout"
             warn(f"{file_name(path)}: the split disjoint is run as holdout, which does not resample the two sides.")
 

@@ -93,7 +93,9 @@ class Opened:
         for model in self.models:
             store = as_gallery(self.rows, model=model, skip_corrupt=skip_corrupt, progress=progress)
             for concept, groups in self.spec.pseudo_labels.items():
-                store = pseudo_label(store, concept, groups, model=model, progress=progress)
+                store = pseudo_label(
+                    store, concept, groups, plain=self.spec.plain_guesses, model=model, progress=progress
+                )
             others = self.spec.reference_set
             learned = others and as_gallery(others, model=model, skip_corrupt=skip_corrupt, progress=progress)
             yield Setting(self.name, self.spec, store, model, progress, learned or None)

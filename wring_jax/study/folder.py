@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from wring_jax.errors import InputError
+from wring_jax.errors import InputError, hide_warnings
 from wring_jax.files import atomic_folder, check_version, refuse_existing
-from wring_jax.study.config import Config
+from wring_jax.study.config import Config, from_version_1
 
 FORMAT_VERSION = 1
 RECORD = "study.json"
@@ -29,10 +29,13 @@ def read_record(folder: Path) -> dict[str, Any] | None:
 
 
 def _was_run_with(record: dict[str, Any], config: Config) -> bool:
-    """A key that the record's release lacked counts as its default, and the config's own version does not count."""
+    """A key that the record's release lacked counts as its default."""
     try:
-        earlier = dict(record["config"]) | {"version": config.version}
-        has_halves = earlier.pop("interval", "halves") == "halves"  # a key of version 1
+        earlier = dict(record["config"])
+        has_halves = earlier.get("interval", "halves") == "halves"
+        if earlier.get("version") == 1:
+            with hide_warnings():
+                from_version_1(earlier, Path(RECORD))
         return has_halves and Config.model_validate(earlier).model_dump() == config.model_dump()
     except (KeyError, TypeError, ValueError):
         return False
