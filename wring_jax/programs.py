@@ -11,7 +11,7 @@ from jax.sharding import PartitionSpec, auto_axes, get_abstract_mesh, use_abstra
 # An audit takes about ten. JAX itself would keep thousands, and each holds megabytes.
 _KEPT = 96
 # On arrays of up to this many numbers a program takes far longer to compile than to run. These options halve that.
-_SMALL = 2**21
+_SMALL, _SMALL_ONCE = 2**21, 2**25
 _QUICK: dict[str, Any] = {"xla_backend_optimization_level": 1, "xla_cpu_parallel_codegen_split_count": 1}
 if jax.__version_info__ < (0, 11):  # later versions have only the one kind of emitter
     _QUICK["xla_cpu_use_fusion_emitters"] = False
@@ -34,32 +34,39 @@ def with_auto_axes(function: Callable[..., Any], /, *arguments: Any, **static: A
 
 
 @lru_cache(_KEPT)
-def _jitted(function: Callable[..., Any], options: tuple[Any, ...], signature: Any, is_from_host: bool) -> Any:
+def _jitted(function: Callable[..., Any], options: tuple[Any, ...], signature: Any, small: int | None) -> Any:
+    """`small` is None unless the host calls it."""
+
     # JAX keeps a program for as long as its function lives, so each signature gets a function of its own.
     def program(*arguments: Any) -> Any:
-        token = known_platform.set(jax.default_backend() if is_from_host else known_platform.get())
+        token = known_platform.set(jax.default_backend() if small else known_platform.get())
         try:
             return with_auto_axes(function, *arguments, **dict(options))
         finally:
             known_platform.reset(token)
 
     program.__name__ = getattr(function, "__name__", program.__name__)  # for profiles and JAX's logs
-    is_quick = is_from_host and sum(each.size for each in signature[1]) < _SMALL
+    is_quick = small and sum(each.size for each in signature[1]) < small
     return jax.jit(program, compiler_options=_QUICK if is_quick else None)
 
 
-def _run(function: Callable[..., Any], arguments: tuple[Any, ...], static: dict[str, Any], is_from_host: bool) -> Any:
+def _run(function: Callable[..., Any], arguments: tuple[Any, ...], static: dict[str, Any], small: int | None) -> Any:
     leaves, structure = jax.tree.flatten(arguments)
-    return _jitted(function, tuple(static.items()), (structure, tuple(map(jax.typeof, leaves))), is_from_host)(
-        *arguments
-    )
+    return _jitted(function, tuple(static.items()), (structure, tuple(map(jax.typeof, leaves))), small)(*arguments)
 
 
 def run_compiled(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> Any:
     """`jax.jit(function)(*arguments, **static)`."""
-    return _run(function, arguments, static, False)
+    return _run(function, arguments, static, None)
 
 
 def run_from_host(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> Any:
     """As `run_compiled`, outside any jit. It traces for one kind of device, and compiles small work sooner."""
-    return _run(function, arguments, static, True)
+    return _run(function, arguments, static, _SMALL)
+
+
+def run_once(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> Any:
+    """For one replicate or one fit, which may be under a transformation. If not, compiling is most of its time."""
+    # Under jit even a constant is traced.
+    is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((jax.device_put(0), arguments)))
+    return _run(function, arguments, static, None if is_traced else _SMALL_ONCE)

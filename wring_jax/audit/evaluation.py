@@ -18,7 +18,7 @@ from wring_jax.kernels.flags import FATAL, Flag, flag_if
 from wring_jax.methods.base import Directions, State
 from wring_jax.metrics.retrieval import Parity
 from wring_jax.metrics.scores import undefined_unless
-from wring_jax.programs import run_compiled
+from wring_jax.programs import run_once
 from wring_jax.ranking.scores import MOST_RANK
 from wring_jax.ranking.select import Top, top_scores, width_for
 
@@ -113,7 +113,7 @@ def evaluate(
     arguments: Any = dict(locals())
 
     def at(depth: int) -> Evaluation:
-        (parity, *others), overlap, flags = run_compiled(_evaluate, problem_of(**arguments | {"top_k": depth}))
+        (parity, *others), overlap, flags = run_once(_evaluate, problem_of(**arguments | {"top_k": depth}))
         watched = dict(zip(watch or {}, others, strict=True))
         return Evaluation(**parity._asdict(), overlap=overlap, flags=flags, watched=watched)
 
@@ -147,7 +147,7 @@ def replicate(
     >>> int(opened.reference.sum()), opened.rankings.shape
     (100, (1, 40))
     """
-    return run_compiled(_replicate, problem_of(**locals()))
+    return run_once(_replicate, problem_of(**locals()))
 
 
 def _select(task: Task, split: Split, sums: dict[str, Any], edits: Edits, width: int) -> Top:

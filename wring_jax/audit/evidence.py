@@ -23,7 +23,7 @@ from wring_jax.methods.custom import is_custom
 from wring_jax.methods.evidence import Evidence, Reference, Searched, made_when_read
 from wring_jax.methods.survey import DIRECTIONS, TEXT, Surveyed, directions_of
 from wring_jax.metrics.retrieval import one_hot
-from wring_jax.programs import run_compiled
+from wring_jax.programs import run_once
 from wring_jax.ranking.gallery import Gallery, Side
 from wring_jax.ranking.sums import group_means, moments, nearest_means, shares_moments
 
@@ -43,7 +43,7 @@ def directly(function: Callable[..., Any], shared: tuple[Any, ...], each: tuple[
 
 
 def compiled(function: Callable[..., Any], shared: tuple[Any, ...], each: tuple[Any, ...], **static: Any) -> Any:
-    return run_compiled(function, *shared, *each, **static)
+    return run_once(function, *shared, *each, **static)
 
 
 @jax.tree_util.register_dataclass
@@ -146,7 +146,7 @@ class Sums:
         if has_anchors:
             text = {each: self._supply(each) for each in surveyed.reads & (TEXT - {"text_directions"})}
             arguments = method, sources.gallery, sources.queries, Evidence(sizes=sizes, kept=kept, **text)
-            scores = run_compiled(anchor_scores, *arguments)
+            scores = run_once(anchor_scores, *arguments)
         shared, key = (sources.gallery, scores, sources.debiased), (neighbours, has_anchors and id(method))
         return self._once(key, nearest_directions, shared, (side, codes), neighbours=neighbours)
 

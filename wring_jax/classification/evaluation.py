@@ -17,7 +17,7 @@ from wring_jax.kernels.flags import FATAL
 from wring_jax.methods.base import Directions, State
 from wring_jax.methods.survey import reranks
 from wring_jax.metrics.classification import Accuracy, group_accuracy
-from wring_jax.programs import run_compiled
+from wring_jax.programs import run_once
 
 
 def evaluate_classes(
@@ -67,7 +67,7 @@ def evaluate_classes(
     )
     if reranks(problem.surveyed.method):
         raise InputError("A reranker works on search results, so it cannot classify. Choose another method.")
-    return run_compiled(_evaluate, problem)
+    return run_once(_evaluate, problem)
 
 
 def nearest_classes(task: core.Task, split: Split, sums: dict[str, Any], state: State) -> tuple[Array, Array]:

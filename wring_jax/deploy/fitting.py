@@ -34,7 +34,7 @@ from wring_jax.methods.base import Directions, Method, State
 from wring_jax.methods.custom import is_custom
 from wring_jax.methods.evidence import Evidence, made_when_read, noting, only
 from wring_jax.methods.survey import Surveyed, survey, survey_fitted, with_sources
-from wring_jax.programs import run_from_host
+from wring_jax.programs import run_once
 from wring_jax.ranking.gallery import Side
 
 # Enough hashes of rows to tell what share of them another gallery has, to about two points.
@@ -198,7 +198,7 @@ def _fit_for_service(
         if surveyed.on_host:
             state = method.fit(noting(evidence, read))
         else:
-            state = run_from_host(_fit, method, only(evidence, read | {"means"}))
+            state = run_once(_fit, method, only(evidence, read | {"means"}))
         method, state = jax.block_until_ready(method.for_service(state, noting(evidence, read)))
     shapes, in_service = labelled.shapes(spec)._replace(top_k=evidence.top_k), frozenset[str]()
     if is_custom(method) or read & {"gallery", "reference", "nearest"}:

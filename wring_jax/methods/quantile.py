@@ -19,7 +19,7 @@ from wring_jax.methods.evidence import Evidence, Searched, only
 from wring_jax.methods.groups import probe_of, reference_moments, wanted_shares
 from wring_jax.methods.leace import Leace, erased
 from wring_jax.methods.sides import total
-from wring_jax.programs import run_compiled
+from wring_jax.programs import run_once
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Quantile(Leace):
         if self.stored:
             return self, state
         evidence = only(evidence, ("gallery", "goal", "targeted", "top_k"))
-        return replace(self, stored=True), run_compiled(_with_covariances, state, evidence)
+        return replace(self, stored=True), run_once(_with_covariances, state, evidence)
 
     def edit(self, state: State, queries: Float[Array, "queries dim"], evidence: Evidence) -> Edited:
         model, scores = _from_covariances(state, queries) if self.stored else _from_gallery(state, queries, evidence)
