@@ -34,6 +34,19 @@ def test_the_towers_give_what_embed_gives(folder, photos):
             assert np.array_equal(model.preprocess(form), pixels[:1])
 
 
+def test_the_towers_are_arguments_of_a_vmap_that_lowers_for_accelerators(folder, photos):
+    model, paths = wj.load_model(folder), sorted(photos.iterdir())[:2]
+    towers, inputs = (model.text, model.image), (model.tokenize(TEXTS), model.preprocess(paths))
+
+    def embedded(towers, inputs):
+        return [tower(one[None])[0] for tower, one in zip(towers, inputs, strict=True)]
+
+    program = jax.jit(jax.vmap(embedded, (None, 0)))
+    expected = [wj.embed(source, model=folder).embeddings for source in (TEXTS, paths)]
+    assert_allclose(program(towers, inputs), expected, atol=1e-5)
+    jax.export.export(program, platforms=("cuda", "tpu"))(towers, inputs)
+
+
 @pytest.mark.parametrize("side", ["text", "image"])
 def test_a_gradient_matches_a_finite_difference(folder, side):
     model, rng = wj.load_model(folder), np.random.default_rng(0)

@@ -144,6 +144,8 @@ def test_queries_that_go_unused_are_pointed_out(store):
         ("directions is a list", lambda store: wj.wring(store, ["a man", "a woman"])),
         ("`queries`", lambda store: wj.text_evidence(letters, store[3:6], ["a", "b"])),
         ("`groups`", lambda store: wj.text_evidence(letters, ["x"], np.array([0, 1]))),
+        ("`model`", lambda store: wj.text_evidence(store.embeddings, ["x"], ["a", "b"])),
+        ("`model`", lambda store: wj.embed(["x"], model=3)),
         ("`template`", lambda store: wj.text_evidence(letters, ["x"], ["a", "b"], "a {} {}")),
     ],
 )

@@ -1,5 +1,7 @@
 """An encoder whose parts load when they are first used. Importing this loads neither Flax nor transformers."""
 
+import os
+import reprlib
 import threading
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
@@ -196,6 +198,10 @@ def load_text_encoder(model: Model = DEFAULT_MODEL, *, dtype: str = "float32") -
         return model._snapshot()
     if callable(model):
         return FunctionEncoder(model)
+    if not isinstance(model, str | os.PathLike) or not model:
+        raise InputError(
+            f"`model` is {reprlib.repr(model)}. Give a name, a folder, a model from load_model, or a function of texts."
+        )
     if str(model).startswith(FUNCTION):
         raise InputError(
             f"These embeddings came from the Python function {str(model).removeprefix(FUNCTION)}, and text has to be "

@@ -15,8 +15,9 @@ from wring_jax.data.store import Store
 from wring_jax.data.text.grammar import rewrite
 from wring_jax.data.text.queries import one_or_many
 from wring_jax.embedding.inputs import open_queries
-from wring_jax.embedding.texts import embed_texts
+from wring_jax.embedding.texts import text_embeddings
 from wring_jax.encoders import Model
+from wring_jax.encoders.loading import load_text_encoder
 from wring_jax.errors import InputError
 
 
@@ -42,12 +43,10 @@ def text_evidence(
     >>> text_evidence(letters, ["doctor", "nurse", "pilot"], ["female", "male"])["rewrites"].shape
     (3, 2, 4)
     """
-    if not model or isinstance(model, Store | list | tuple):
-        raise InputError("`model` comes first. Give a model's name, its folder, or one from load_model.")
+    embed = partial(text_embeddings, encoder=load_text_encoder(model), progress=False)
     if template is not None and not (isinstance(template, str) and "{group}" in template and "{query}" in template):
         raise InputError(f"`template` is {template!r}. Give a text with {{group}} and {{query}} in it, or None.")
-    texts, embed = _texts(queries), partial(embed_texts, model=model)
-    spec = None
+    texts, spec = _texts(queries), None
     if isinstance(groups, Mapping) and groups:
         spec = DebiasSpec(tuple(Concept(str(name), _names(each), None) for name, each in groups.items()), (), embed)
     phrases = spec.phrases if spec else list(_names(groups))
