@@ -13,10 +13,13 @@ from nbclient import NotebookClient
 from nbformat.v4 import new_code_cell, new_notebook
 from PIL import Image
 
+from tests.encoders.tiny import write_tiny_checkpoint
+
 ROOT = Path(__file__).parents[2]
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 NUMBER = re.compile(r"(-?\d+\.\d+(?:e[-+]?\d+)?|-?\d+e[-+]?\d+)")
-# SigLIP cannot be downloaded here, so random vectors stand in for its texts.
+SIGLIP = "google/siglip-base-patch16-224"
+# SigLIP is too large a download for a test, so random vectors stand in for its texts.
 WITHOUT_A_MODEL = """
 import functools, numpy, wring_jax
 random = numpy.random.default_rng(0)
@@ -39,8 +42,18 @@ def run(tmp_path_factory):
         yield run_cells
 
 
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    """It stands in for SigLIP in the notebooks, so it is as wide as the demo's embeddings."""
+    return write_tiny_checkpoint(tmp_path_factory.mktemp("model"), dim=768, context=64)
+
+
 def code_cells(path):
     return [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+
+
+def needs_model(cell):
+    return "needs-model" in cell.metadata.get("tags", ())
 
 
 def kinds(outputs):
@@ -73,10 +86,13 @@ def thumbnails(outputs):
 
 @pytest.mark.slow
 @each_notebook
-def test_a_notebook_runs_and_shows_what_was_saved(run, path):
+def test_a_notebook_runs_and_shows_what_was_saved(run, path, tiny):
     cells = code_cells(path)
-    for cell, outputs in zip(cells, run(cell.source for cell in cells), strict=True):
+    for cell, outputs in zip(cells, run(cell.source.replace(SIGLIP, str(tiny)) for cell in cells), strict=True):
         assert kinds(outputs) == kinds(cell.outputs), cell.source
+        if needs_model(cell):  # the tiny model's figures are not those saved
+            assert not re.search(r"\bnan\b", text_of(outputs), re.IGNORECASE), cell.source
+            continue
         assert_same_text(text_of(outputs), text_of(cell.outputs))
         np.testing.assert_allclose(thumbnails(outputs), thumbnails(cell.outputs), atol=16, err_msg=cell.source)
 
@@ -98,6 +114,8 @@ def test_a_notebook_is_saved_clean_and_keeps_to_the_public_api(path):
     texts = [output.get("text") or output.data["text/plain"] for output in outputs]
     assert not re.search(r"(^|[\s'\"])/\w+/", "\n".join(texts))
     assert not re.search(r"from wring_jax|wring_jax\.|\._[a-z]", "\n".join(cell.source for cell in cells))
+    assert [cell.source for cell in cells if SIGLIP in cell.source and not needs_model(cell)] == []
+    assert any(map(needs_model, cells)) == ("This section needs a model" in path.read_text("utf-8"))
 
 
 @pytest.mark.slow

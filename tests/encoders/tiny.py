@@ -12,16 +12,16 @@ SIDE, PATCH, CONTEXT = 32, 8, 32
 _LETTERS = string.ascii_lowercase + string.digits
 
 
-def write_tiny_checkpoint(folder, *, family="clip", seed=0, dim=16, layers=1):
+def write_tiny_checkpoint(folder, *, family="clip", seed=0, dim=16, layers=1, context=CONTEXT):
     """Write a "clip" or "siglip" model that gives `dim` numbers (even) into `folder`, and return the folder.
 
-    Every character is a token, and a text is cut at 32 tokens: make texts differ early.
+    Every character is a token, and a text is cut at `context` tokens: make texts differ early.
     """
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     vocabulary = (_clip_tokenizer if family == "clip" else _siglip_tokenizer)(folder)
     tower = {"hidden_size": dim, "intermediate_size": 2 * dim, "num_attention_heads": 2, "num_hidden_layers": layers}
-    text = {"vocab_size": vocabulary, "max_position_embeddings": CONTEXT}
+    text = {"vocab_size": vocabulary, "max_position_embeddings": context}
     ends = {"bos_token_id": vocabulary - 2, "eos_token_id": vocabulary - 1}
     config = {
         "model_type": family,
@@ -38,7 +38,7 @@ def write_tiny_checkpoint(folder, *, family="clip", seed=0, dim=16, layers=1):
 
     random = np.random.default_rng(seed)
     tensors = {}
-    for name, shape in _shapes(family, dim, layers, vocabulary).items():
+    for name, shape in _shapes(family, dim, layers, vocabulary, context).items():
         spread = 0.1 if len(shape) < 2 else np.prod(shape[1:]) ** -0.5
         centre = "norm" in name and name.endswith("weight")
         tensors[name] = np.asarray(random.normal(centre, spread, shape), np.float32)
@@ -66,7 +66,7 @@ def _siglip_tokenizer(folder):
     return SentencePieceProcessor(model_proto=model.getvalue()).vocab_size()
 
 
-def _shapes(family, dim, layers, vocabulary):
+def _shapes(family, dim, layers, vocabulary, context):
     shapes = {"text_model.embeddings.token_embedding.weight": (vocabulary, dim)}
 
     def layer(name, *shape):
@@ -76,7 +76,7 @@ def _shapes(family, dim, layers, vocabulary):
         layer(f"{name}.mlp.fc1", 2 * dim, dim)
         layer(f"{name}.mlp.fc2", dim, 2 * dim)
 
-    for tower, positions in (("text_model", CONTEXT), ("vision_model", (SIDE // PATCH) ** 2 + (family == "clip"))):
+    for tower, positions in (("text_model", context), ("vision_model", (SIDE // PATCH) ** 2 + (family == "clip"))):
         shapes[f"{tower}.embeddings.position_embedding.weight"] = (positions, dim)
         for block in (f"{tower}.encoder.layers.{index}" for index in range(layers)):
             mlp(block)
