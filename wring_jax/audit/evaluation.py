@@ -117,7 +117,7 @@ def evaluate(
         watched = dict(zip(watch or {}, others, strict=True))
         return Evaluation(**parity._asdict(), overlap=overlap, flags=flags, watched=watched)
 
-    if isinstance(top_k, list | tuple | range | np.ndarray) and np.ndim(top_k) == 1 and len(top_k):
+    if (isinstance(top_k, list | tuple | range) or (isinstance(top_k, np.ndarray) and top_k.ndim == 1)) and len(top_k):
         return jax.tree.map(lambda *each: jnp.stack(each), *map(at, top_k))
     return at(top_k)  # type: ignore[arg-type]
 

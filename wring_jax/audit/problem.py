@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Any
 
 import jax
@@ -12,12 +13,12 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from wring_jax import limits
 from wring_jax.audit.core import Labels, Task
 from wring_jax.audit.evidence import SUPPLIED, Sources, Sums, directly
-from wring_jax.audit.inputs.settings import settle_depths
+from wring_jax.audit.inputs.settings import check_strength, settle_depths
 from wring_jax.audit.splits import Split
 from wring_jax.data.concepts import Concept
 from wring_jax.errors import InputError
 from wring_jax.kernels.batching import Widths, chunked_call
-from wring_jax.kernels.vectors import as_floats, dot, scaled_norm, unit
+from wring_jax.kernels.vectors import as_vectors, dot, scaled_norm, unit
 from wring_jax.methods import registry
 from wring_jax.methods.base import Directions, Method, unflagged
 from wring_jax.methods.custom import name_of
@@ -59,6 +60,14 @@ def _checked_text(evidence: Mapping[str, Any], shapes: Shapes) -> dict[str, Floa
     return {name: vectors if name == "text_directions" else unit(vectors) for name, vectors in text.items()}
 
 
+def _one_key(key: Any) -> PRNGKeyArray:
+    if getattr(key, "dtype", None) == np.uint32 and key.ndim == 1:
+        key = jax.random.wrap_key_data(key)
+    if not isinstance(key, jax.Array) or not jnp.issubdtype(key.dtype, jax.dtypes.prng_key) or key.ndim:
+        raise InputError("key must be one random key, such as jax.random.key(0). Sweep several with jax.vmap.")
+    return key
+
+
 def problem_of(
     method: Any,
     gallery: Any,
@@ -76,33 +85,41 @@ def problem_of(
     task: Any = None,
 ) -> "Problem":
     """With a `task`, each row's class, the queries are the classes, and `top_k` is None."""
-    rows, queries = as_floats(*(getattr(each, "embeddings", each) for each in (gallery, queries)))
+    rows, queries = as_vectors(**{"gallery": gallery, "queries" if task is None else "classes": queries})
     if rows.ndim != 2 or queries.shape[1:] != rows.shape[1:]:
         raise InputError(f"gallery has shape {rows.shape} and queries {queries.shape}. Pass (rows, dim) for each.")
     if not isinstance(directions, str) or directions not in DIRECTIONS:
         raise InputError(f"directions must be one of {', '.join(DIRECTIONS)}. Give vectors as `evidence`.")
     if isinstance(reference, jax.core.Tracer):
         raise InputError("reference sets the shapes of a replicate, so it cannot be traced. Loop over its values.")
-    if np.ndim(reference) or not (0 <= reference < 1 or (reference in range(2, len(rows)))):
+    if not isinstance(np.asarray(reference).tolist(), Real) or not (
+        0 <= reference < 1 or (reference in range(2, len(rows)))
+    ):
         raise InputError(f"reference is {reference}. Give a share from 0 to under 1, such as 0.2, or a number of rows.")
     searched = len(rows) - round(reference * len(rows) if reference < 1 else reference)
     top_k = settle_depths(None, searched, "gallery")[0] if task is not None else top_k
     check_depth(top_k, searched)  # type: ignore[arg-type]
-    goal = None if target is None else jnp.asarray(target, rows.dtype)
+    goal = None if target is None else as_vectors(target=target)[0].astype(rows.dtype)
     if goal is not None and goal.shape != (num_groups,):
         raise InputError(f"target has shape {goal.shape}. Give a share for each of {num_groups} groups.")
+    if isinstance(strength, Real | str):
+        check_strength(strength)  # type: ignore[arg-type]
     strength = None if strength is None else jnp.asarray(strength, rows.dtype)
     if strength is not None and strength.ndim:
         raise InputError(f"strength has shape {strength.shape}. Give one number, and sweep several with jax.vmap.")
+    if not isinstance(watch or {}, Mapping) or any(
+        np.iterable(pair) and len(pair) != 2 for pair in (watch or {}).values()
+    ):
+        raise InputError("watch must be a dict from each name to its (groups, num_groups).")
     concepts = [(groups, num_groups, goal), *((*concept, None) for concept in (watch or {}).values())]
     measured = tuple(Concept.unnamed(checked_groups(codes, len(rows), n), n, shares) for codes, n, shares in concepts)
     limits.check(max(len(concept.groups) for concept in measured), limits.GROUPS, "groups", "Pool the rare ones.")
     classes = 0 if task is None else len(queries)
-    truth = Concept.unnamed(checked_groups(task, len(rows), classes), classes, None) if classes else None
+    truth = Concept.unnamed(checked_groups(task, len(rows), classes, "task"), classes, None) if classes else None
 
     chosen, dim = _as_method(method, queries, directions, strength), rows.shape[1]
     shapes = Shapes((num_groups,), dim, (), len(rows), 0, len(queries), top_k, classes, rows.dtype)  # type: ignore[arg-type]
-    surveyed, text = survey(chosen, shapes), _checked_text(evidence or {}, shapes)
+    surveyed, text = survey(chosen, shapes), _checked_text({} if evidence is None else evidence, shapes)
     if surveyed.on_host:
         raise InputError(f"{name_of(chosen)} is fitted on the host, so only run_audit and classify can run it.")
     if missing := sorted(surveyed.reads & TEXT - text.keys()):
@@ -111,8 +128,7 @@ def problem_of(
         raise InputError(f"{name_of(chosen)} learns from labels, and reference leaves it no rows. Raise it.")
     if strength is None and isinstance(method, Fix):
         strength = jnp.asarray(method._strength, rows.dtype)
-    typed_key = key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
-    return Problem(surveyed, rows, queries, measured, typed_key, strength, text, truth, int(shapes.top_k), searched)
+    return Problem(surveyed, rows, queries, measured, _one_key(key), strength, text, truth, int(shapes.top_k), searched)
 
 
 @jax.tree_util.register_dataclass

@@ -63,9 +63,10 @@ def undefined_notes(metrics: Metrics) -> tuple[list[str], bool]:
     notes, is_any_defined = [], False
     edits = metrics.series[~metrics.series["method"].isin(REFERENCE_METHODS)]
     for (debiased, method), series in edits.groupby(["debiased", "method"], observed=True, sort=False):
-        each_depth = series.drop_duplicates("top_k").index
-        flags = np.bitwise_or.reduce([metrics.read("flags", place, metrics.replicates >= 0) for place in each_depth])
-        is_any_defined |= bool(np.any(flags & FATAL == 0))
+        # A query that is left out of one concept's figures has its edit's flags under another.
+        each = np.array([metrics.read("flags", place, metrics.replicates >= 0) for place in series.index])
+        is_any_defined |= bool(np.any(each & FATAL == 0))
+        flags = np.bitwise_or.reduce(each)
         for flag in Flag(int(np.bitwise_or.reduce(flags, axis=None))) & ~LEFT_OUT:
             is_hit = flags & int(flag) > 0
             where = f"{is_hit.any(axis=1).sum():,} of {len(is_hit):,} replicates"

@@ -82,7 +82,7 @@ def get(spec: str | Method | Callable[..., Any]) -> Method:
     method = _parse(spec) if isinstance(spec, str) else _as_method(spec)
     method = pytree.with_plain_numbers(method, keep_weights=is_custom(method))
     name = spec if isinstance(spec, str) else name_of(method)
-    if getattr(method, "directions", None) not in (None, *get_args(Directions)):
+    if str(getattr(method, "directions", None)) not in ("None", *get_args(Directions)):
         raise InputError(f"Method {name}: unknown directions. Choose from: {', '.join(get_args(Directions))}.")
     is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(method))
     if not is_traced and (problem := method.problem()):

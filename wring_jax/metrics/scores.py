@@ -18,18 +18,18 @@ from wring_jax.ranking.select import top_scores
 _HALVINGS = 40
 
 
-def checked_groups(groups: ArrayLike, rows: int, num_groups: int) -> Int[Array, " rows"]:
+def checked_groups(groups: ArrayLike, rows: int, num_groups: int, name: str = "groups") -> Int[Array, " rows"]:
     """`groups` as an array. Codes out of range are refused, unless they are being traced."""
     is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(groups))
     codes: Any = jnp.asarray(groups) if is_traced else np.asarray(groups)
     if codes.shape != (rows,) or codes.dtype.kind not in "iub":
-        raise InputError(f"groups must be {rows:,} integers, one for each row. pandas.factorize makes them from names.")
+        raise InputError(f"{name} must be {rows:,} integers, one for each row. pandas.factorize makes them from names.")
     if not isinstance(num_groups, Integral) or num_groups < 1:
         raise InputError(f"num_groups is {num_groups!r}. Give a whole number, which under jit must be static.")
     codes = codes.astype(np.int32)
     if not is_traced and not in_range(codes, num_groups):
         raise InputError(
-            f"groups must be from 0 to {num_groups - 1}, or -1 for no label. Check num_groups. For two groups that are "
+            f"{name} must be from 0 to {num_groups - 1}, or -1 for no label. Check num_groups. For two groups that are "
             "coded -1 and 1, give `groups > 0`."
         )
     return jnp.asarray(codes)

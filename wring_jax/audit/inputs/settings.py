@@ -108,7 +108,7 @@ class Settings:
         if not (listed(self.debias) or (only_measures and self.frontier is False)):
             raise InputError("No concept is named. Give `debias` a column of the labels.")
         self._check_splits()
-        if self.directions not in get_args(Directions):
+        if not isinstance(self.directions, str) or self.directions not in get_args(Directions):
             raise InputError(f"`directions` is {self.directions!r}. Choose from: {', '.join(get_args(Directions))}.")
         listed_depths(self.top_k)
         self.swept_strengths = _swept_strengths(self.frontier) + _swept_strengths(self.more_strengths)
@@ -128,7 +128,7 @@ class Settings:
         self.has_oracle = self.frontier is not False or ("", "oracle") in [(n, _plain(spec)) for n, spec in entries]
 
     def _check_splits(self) -> None:
-        if self.split not in get_args(SplitName):
+        if not isinstance(self.split, str) or self.split not in get_args(SplitName):
             raise InputError(f"`split` is {self.split!r}. Choose from: {', '.join(get_args(SplitName))}.")
         if self.replicates is not None:
             self.replicates = list(self.replicates)
