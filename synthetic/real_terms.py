@@ -14,7 +14,8 @@ import numpy as np
 import pandas as pd
 
 import wring_jax as wj
-from wring_jax.data.store import check_rows, load_store
+from wring_jax.data.embedded import check_rows
+from wring_jax.data.store import load_store
 from wring_jax.errors import choices
 from wring_jax.theory.float64 import float64_on_cpu
 

@@ -19,9 +19,9 @@ from tests.data.pictures import lay_out, number_of, picture
 from wring_jax import InputError, WringWarning, load_store
 from wring_jax.audit.inputs.classes import class_vectors
 from wring_jax.data.concepts import read_concept
+from wring_jax.data.embedded import is_embedded
 from wring_jax.data.images.decoding import decode_image
 from wring_jax.data.images.sources import open_images
-from wring_jax.data.store import is_embedded
 from wring_jax.data.tabular.tables import find_column
 from wring_jax.data.text.documents import open_documents
 from wring_jax.data.text.prompts import prompts_for

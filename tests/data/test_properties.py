@@ -14,9 +14,10 @@ from tests.data.pictures import lay_out, picture
 from tests.data.seeded import seeded
 from wring_jax import InputError
 from wring_jax.data.concepts import read_concept
+from wring_jax.data.embedded import check_rows
 from wring_jax.data.images.decoding import decode_image
 from wring_jax.data.images.sources import open_images
-from wring_jax.data.store import check_rows, load_store
+from wring_jax.data.store import load_store
 from wring_jax.data.tabular.tables import read_table
 from wring_jax.data.text.prompts import named_groups, prompts_for, rewrite
 from wring_jax.data.text.queries import read_queries

@@ -15,8 +15,8 @@ from safetensors.numpy import save_file
 from tests.data.pictures import lay_out, picture
 from wring_jax import InputError, limits, load_store
 from wring_jax.data import readers
+from wring_jax.data.embedded import is_embedded
 from wring_jax.data.images.sources import open_images
-from wring_jax.data.store import is_embedded
 from wring_jax.data.tabular.tables import read_table
 from wring_jax.data.text.queries import read_queries
 

@@ -10,7 +10,8 @@ from pyarrow import parquet
 
 from wring_jax import InputError, limits
 from wring_jax.data import readers, vectors
-from wring_jax.data.store import Store, check_rows, is_embedded, load_store, row_numbers
+from wring_jax.data.embedded import check_rows, is_embedded, row_numbers
+from wring_jax.data.store import Store, load_store
 
 X = np.array([[1, 0.5], [-2, 0.25], [3, 4]], np.float32)
 STORE = Store(

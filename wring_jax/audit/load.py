@@ -24,8 +24,9 @@ from wring_jax.audit.oracle import Oracle
 from wring_jax.audit.scan import label_rows
 from wring_jax.audit.splits import Clusters
 from wring_jax.data.concepts import Concept
+from wring_jax.data.embedded import is_embedded
 from wring_jax.data.names import listed
-from wring_jax.data.store import Store, is_embedded
+from wring_jax.data.store import Store
 from wring_jax.embedding.inputs import as_queries, open_queries
 from wring_jax.errors import InputError, warn
 from wring_jax.files import digest

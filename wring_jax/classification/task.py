@@ -11,8 +11,9 @@ from wring_jax.audit.inputs.labelled import read
 from wring_jax.audit.inputs.settings import Settings
 from wring_jax.audit.load import Data, with_queries
 from wring_jax.data.concepts import read_concept
+from wring_jax.data.embedded import is_embedded
 from wring_jax.data.names import some
-from wring_jax.data.store import is_embedded, load_store
+from wring_jax.data.store import load_store
 from wring_jax.errors import InputError, warn
 from wring_jax.files import digest
 from wring_jax.methods.base import Method

@@ -6,7 +6,8 @@ from typing import Any
 from wring_jax.audit.inputs.classes import checked_groups
 from wring_jax.audit.inputs.pseudo_labels import PseudoLabels, guess_groups
 from wring_jax.data.concepts import MODEL_LABELLED
-from wring_jax.data.store import Store, check_rows
+from wring_jax.data.embedded import check_rows
+from wring_jax.data.store import Store
 from wring_jax.data.tabular.tables import column_named
 from wring_jax.embedding.inputs import as_gallery
 from wring_jax.encoders import Model

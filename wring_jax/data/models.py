@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import overload
 
-from wring_jax.data.store import Store
+from wring_jax.data.embedded import Embedded
 from wring_jax.encoders import DEFAULT_MODEL, InMemory, Model
 from wring_jax.encoders.checkpoint import IMAGE_TOWER, SENTENCE, checkpoint_at_hand, weights_digest
 from wring_jax.encoders.loading import load_encoder
@@ -11,7 +11,7 @@ from wring_jax.encoders.text_only import FUNCTION
 from wring_jax.errors import InputError
 
 
-def check_comparable(gallery: Store, queries: Store) -> None:
+def check_comparable(gallery: Embedded, queries: Embedded) -> None:
     """Refuse queries of another model or width than the gallery's."""
     if queries.model:
         _refuse_other_model(gallery, queries.model, queries.revision, f"{queries.name} came from")
@@ -23,7 +23,7 @@ def check_comparable(gallery: Store, queries: Store) -> None:
         )
 
 
-def text_model_of(gallery: Store, model: Model | None) -> Model:
+def text_model_of(gallery: Embedded, model: Model | None) -> Model:
     """As `model_of`, but that the default model is no guess for a gallery that names none."""
     if not (model or gallery.model):
         raise InputError(
@@ -34,10 +34,10 @@ def text_model_of(gallery: Store, model: Model | None) -> Model:
 
 
 @overload
-def model_of(gallery: Store, model: str | Path | None) -> str: ...
+def model_of(gallery: Embedded, model: str | Path | None) -> str: ...
 @overload
-def model_of(gallery: Store, model: Model | None) -> Model: ...
-def model_of(gallery: Store, model: Model | None) -> Model:
+def model_of(gallery: Embedded, model: Model | None) -> Model: ...
+def model_of(gallery: Embedded, model: Model | None) -> Model:
     """The model that embeds text for `gallery`: `model`, else the gallery's, else the default. It never downloads."""
     if callable(model):
         return model
@@ -49,7 +49,7 @@ def model_of(gallery: Store, model: Model | None) -> Model:
     return name
 
 
-def _refuse_other_model(store: Store, model: str, revision: str | None, role: str) -> None:
+def _refuse_other_model(store: Embedded, model: str, revision: str | None, role: str) -> None:
     """Refuse another model than the store's: by weights if both are known, or else by name. Functions pass."""
     if not store.model or store.model.startswith(FUNCTION) or model.startswith(FUNCTION):
         return

@@ -8,9 +8,9 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from wring_jax import limits
-from wring_jax.data.models import check_comparable, text_model_of
-from wring_jax.data.store import Store, check_rows, is_embedded, load_store
-from wring_jax.data.text.queries import named_queries, one_or_many, read_queries
+from wring_jax.data.embedded import Embedded, check_rows
+from wring_jax.data.models import text_model_of
+from wring_jax.data.text.queries import read_queries
 from wring_jax.encoders import Model
 from wring_jax.encoders.loading import load_text_encoder, warn_about_texts
 from wring_jax.errors import InputError
@@ -18,9 +18,7 @@ from wring_jax.errors import InputError
 _BLOCK_ROWS, _BLOCK_QUERIES = 8192, 256
 
 
-def search(store: Store, queries: Any, k: int, model: Model | None) -> pd.DataFrame:
-    check_depth("k", k, store)
-    asked = searchable(store, queries, model)
+def results(store: Embedded, asked: Embedded, k: int) -> pd.DataFrame:
     limits.check(len(asked) * k, limits.RESULT_ROWS, "rows of results", "Lower `k`, or give fewer `queries`.")
     rows, scores = nearest(store, asked, k)
     table = pd.DataFrame(
@@ -36,29 +34,21 @@ def search(store: Store, queries: Any, k: int, model: Model | None) -> pd.DataFr
     return table.join(labels.rename(columns={name: f"{name} (label)" for name in table}))
 
 
-def check_depth(name: str, k: Any, store: Store) -> None:
+def check_depth(name: str, k: Any, store: Embedded) -> None:
     if not isinstance(k, Integral) or not 1 <= int(k) <= len(store):
         raise InputError(f"`{name}` is {k!r}. Give a whole number from 1 to {len(store):,}, the rows of {store.name}.")
 
 
-def searchable(store: Store, queries: Any, model: Model | None) -> Store:
-    """`queries` in any form, as a store that can be scored against `store`."""
-    queries = one_or_many(queries)
-    if is_embedded(queries):
-        asked = named_queries(load_store(queries))
-    elif not isinstance(queries, str) and not np.iterable(queries) and not hasattr(queries, "__fspath__"):
+def embed_texts(store: Embedded, queries: Any, model: Model | None) -> Embedded:
+    if not isinstance(queries, str) and not np.iterable(queries) and not hasattr(queries, "__fspath__"):
         raise InputError(f"`queries` is {queries!r}. Give text, vectors or a store.")
-    else:
-        texts = read_queries(queries)["query"].tolist()
-        encoder = load_text_encoder(text_model_of(store, model))
-        size = encoder.text_batch
-        batches = [encoder.embed_batch(texts[start : start + size], False) for start in range(0, len(texts), size)]
-        warn_about_texts(texts, [note for _, notes in batches for note in notes])
-        vectors = np.concatenate([rows for rows, _ in batches])
-        asked = Store(np.array(texts), vectors, pd.DataFrame(), encoder.name, encoder.revision, name="the queries")
-    check_rows(asked)
-    check_comparable(store, asked)
-    return asked
+    texts = read_queries(queries)["query"].tolist()
+    encoder = load_text_encoder(text_model_of(store, model))
+    size = encoder.text_batch
+    batches = [encoder.embed_batch(texts[start : start + size], False) for start in range(0, len(texts), size)]
+    warn_about_texts(texts, [note for _, notes in batches for note in notes])
+    vectors = np.concatenate([rows for rows, _ in batches])
+    return Embedded(np.array(texts), vectors, pd.DataFrame(), encoder.name, encoder.revision, name="the queries")
 
 
 def _unit(rows: Float[np.ndarray, "rows dim"]) -> Float[np.ndarray, "rows dim"]:
@@ -68,7 +58,7 @@ def _unit(rows: Float[np.ndarray, "rows dim"]) -> Float[np.ndarray, "rows dim"]:
 
 
 def nearest(
-    store: Store, queries: Store, k: int
+    store: Embedded, queries: Embedded, k: int
 ) -> tuple[Int[np.ndarray, "queries k"], Float[np.ndarray, "queries k"]]:
     """Each query's best rows, and their cosines."""
     vectors = _unit(queries.embeddings)

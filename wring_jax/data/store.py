@@ -5,33 +5,31 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from wring_jax.data import readers, shards
+from wring_jax.data.embedded import Embedded, check_rows, is_embedded, is_numbered, row_numbers
 from wring_jax.data.joining import BY_ORDER_AS_ASKED, Rows, asks_for_order, join_labels, named_cells
 from wring_jax.data.keys import KeyColumn, id_column_of
 from wring_jax.data.labels import Labels, as_ids, read_labels, without_bookkeeping
 from wring_jax.data.readers import DESCRIPTION, FORMAT_VERSION, Parts
-from wring_jax.data.tabular.defects import TEXT, first_bytes
-from wring_jax.data.tabular.parquet import CHECKSUM_KEY, METADATA_KEY, footer_checksum, parquet_file
+from wring_jax.data.tabular.defects import TEXT
+from wring_jax.data.tabular.parquet import CHECKSUM_KEY, METADATA_KEY, footer_checksum
 from wring_jax.data.tabular.tables import column_named, find_column
-from wring_jax.data.vectors import Matrix, as_matrix, refuse_codes
-from wring_jax.errors import InputError
+from wring_jax.data.text.queries import named_queries, one_or_many
+from wring_jax.data.vectors import as_matrix, refuse_codes
+from wring_jax.encoders import Model
 from wring_jax.files import atomic_write, refuse_existing
 
-if TYPE_CHECKING:
-    from wring_jax.encoders import Model
-
-ARRAY_SUFFIXES = (".npy", ".parquet", ".safetensors", ".npz", ".pt", ".pkl")  # the last three, to be refused
 _CHUNK_ROWS = 8192
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Store:
+class Store(Embedded):
     """Embeddings, one row an image or a text.
 
     `labels` has a row for each embedding. `source` is where the images can be opened again, and `name` is what
@@ -42,59 +40,11 @@ class Store:
     Store('the embeddings', 2 rows, 2 dimensions, labels=['gender'], model=None)
     """
 
-    ids: np.ndarray
-    embeddings: Matrix
-    labels: pd.DataFrame
-    model: str | None = None
-    revision: str | None = None
-    kind: Literal["images", "text"] | None = None
-    source: str | None = None
-    name: str = "the store"
-    labels_file: str | None = None
-    matched: str | None = None
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "embeddings", as_matrix(self.embeddings, self.name))
-        if not (isinstance(self.ids, np.ndarray) and self.ids.dtype.kind == "U"):
-            object.__setattr__(self, "ids", as_ids(self.ids))
-        if self.labels.columns.empty:
-            object.__setattr__(self, "labels", pd.DataFrame(index=range(len(self))))
-        if not len(self) == len(self.ids) == len(self.labels):
-            raise InputError(
-                f"{self.name} has {len(self):,} embeddings, {len(self.ids):,} ids and {len(self.labels):,} rows of "
-                "labels. Give one of each for every row."
-            )
-
-    @property
-    def labels_where(self) -> str:
-        """What messages call the labels."""
-        return self.labels_file or self.name
-
-    def __len__(self) -> int:
-        return len(self.embeddings)
-
-    def __getitem__(self, rows: Any) -> "Store":
-        """The rows of a slice, a mask or a list of positions, with their ids, labels and model."""
-        try:
-            index = rows if isinstance(rows, slice) else np.atleast_1d(rows)
-            ids = self.ids[index]
-            if ids.ndim != 1 or not len(ids) or isinstance(rows, tuple):
-                raise IndexError("it must choose one or more rows")
-        except (IndexError, TypeError) as error:
-            raise InputError(
-                f"{self.name} cannot be indexed so ({error}). Give a slice, positions, or a mask of {len(self):,} rows."
-            ) from None
-        labels = self.labels.iloc[index].reset_index(drop=True)
-        return replace(self, ids=ids, embeddings=self.embeddings[index], labels=labels, matched=None)
-
-    # Otherwise `__getitem__` would make a store pass for a list of stores.
-    __iter__ = None
-
     def __repr__(self) -> str:
         shape = f"{len(self):,} rows, {self.embeddings.shape[1]} dimensions"
         return f"Store({self.name!r}, {shape}, labels={list(self.labels.columns)}, model={self.model!r})"
 
-    def search(self, queries: Any, k: int = 10, *, model: "Model | None" = None) -> pd.DataFrame:
+    def search(self, queries: Any, k: int = 10, *, model: Model | None = None) -> pd.DataFrame:
         """The `k` rows with the highest cosine to each query: `query`, `rank`, `row`, `id`, `score` and the labels.
 
         Queries are vectors, a store, or text, which `model` or else the store's own embeds. Ranks count from 1, and
@@ -104,9 +54,10 @@ class Store:
              query  rank  row     id  score
         0  query 1     1    1  b.jpg    0.8
         """
-        from wring_jax.data.search import search
+        from wring_jax.data.search import check_depth, results
 
-        return search(self, queries, k, model)
+        check_depth("k", k, self)
+        return results(self, searchable(self, queries, model), k)
 
     def save(self, path: str | Path, overwrite: bool = False) -> None:
         """Write the store as Parquet, whole or not at all."""
@@ -142,25 +93,6 @@ def _arrow_column(column: pd.Series) -> pa.Array:
         return pa.array(column)
     except (pa.ArrowException, OverflowError):  # text mixed with numbers
         return pa.array(column.astype(TEXT))
-
-
-def is_embedded(source: Any) -> bool:
-    """Whether `source` holds embeddings, for `load_store`, rather than images or text that are yet to be embedded."""
-    if isinstance(source, str | os.PathLike):
-        path = Path(source)
-        if os.path.isdir(path):  # noqa: PTH112  Unlike Path's, it takes a text too long to be a name.
-            return shards.holds_shards(path)
-        start = first_bytes(path) if os.path.isfile(path) else b""  # noqa: PTH113
-        if start.startswith(b"PAR1"):
-            with parquet_file(path) as file:
-                return bool(readers.parquet_vectors(file))
-        return start.startswith(b"\x93NUMPY") or path.suffix.lower() in ARRAY_SUFFIXES
-    if isinstance(source, pd.DataFrame):
-        return bool(readers.frame_vectors(source))
-    if isinstance(source, list | tuple) or getattr(source, "ndim", 0) == 1:
-        first = next(iter(source), "")
-        return not isinstance(first, str | os.PathLike) and not hasattr(first, "getpixel")
-    return isinstance(source, Store | Mapping) or hasattr(source, "shape")
 
 
 def load_store(
@@ -234,28 +166,12 @@ def _labelled(store: Store, rows: Rows, labels: Labels | None, id_column: str | 
     return replace(store, ids=ids, labels=joined.labels, labels_file=file, matched=joined.matched)
 
 
-def is_numbered(store: Store) -> bool:
-    """Whether the ids are only the rows' numbers."""
-    return bool(store.ids[-1] == str(len(store) - 1)) and np.array_equal(store.ids, row_numbers(len(store)))
+def searchable(store: Store, queries: Any, model: Model | None) -> Embedded:
+    """`queries` in any form, as embeddings that can be scored against `store`."""
+    from wring_jax.data import models, search  # they import the encoders, which take a while
 
-
-def row_numbers(rows: int) -> np.ndarray:
-    """The ids of rows that have none: "0", "1" and so on."""
-    return np.arange(rows).astype(f"U{len(str(rows - 1))}")
-
-
-def check_rows(store: Store) -> None:
-    """Refuse a store that has a row with NaN, infinity or nothing but zeros, since such a row has no direction."""
-    not_finite, zero = [], []
-    for start in range(0, len(store), _CHUNK_ROWS):
-        with np.errstate(over="ignore"):
-            block = np.asarray(store.embeddings[start : start + _CHUNK_ROWS], np.float32)
-        not_finite.append(start + np.flatnonzero(~np.isfinite(block).all(axis=1)))
-        zero.append(start + np.flatnonzero(~block.any(axis=1)))
-    for rows, fault in ((np.concatenate(not_finite), "NaN or infinity"), (np.concatenate(zero), "only zeros")):
-        if rows.size:
-            named = [str(row) if store.ids[row] == str(row) else f"{row} ({store.ids[row]})" for row in rows[:5]]
-            raise InputError(
-                f"{store.name}: {fault} in {rows.size:,} of {len(store):,} rows, first in row {', '.join(named)}, "
-                "counting from 0. Remove those rows or embed them again."
-            )
+    queries = one_or_many(queries)
+    asked = named_queries(load_store(queries)) if is_embedded(queries) else search.embed_texts(store, queries, model)
+    check_rows(asked)
+    models.check_comparable(store, asked)
+    return asked

@@ -20,8 +20,9 @@ from wring_jax.audit.inputs.copies import row_hashes
 from wring_jax.audit.inputs.labelled import Labelled, text_embedder, texts_of
 from wring_jax.audit.inputs.settings import check_strength, settle_depths
 from wring_jax.data.concepts import columns_of
+from wring_jax.data.embedded import is_embedded
 from wring_jax.data.names import some
-from wring_jax.data.store import Store, is_embedded
+from wring_jax.data.store import Store
 from wring_jax.data.text.queries import one_or_many
 from wring_jax.data.vectors import refuse_codes
 from wring_jax.deploy import file, named_groups, serving

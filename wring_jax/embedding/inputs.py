@@ -4,10 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 from wring_jax import limits
+from wring_jax.data.embedded import check_rows, is_embedded
 from wring_jax.data.labels import Labels
 from wring_jax.data.models import check_comparable, model_of, text_model_of
 from wring_jax.data.readers import refuse_column
-from wring_jax.data.store import Store, check_rows, is_embedded, load_store
+from wring_jax.data.store import Store, load_store
 from wring_jax.data.text.queries import named_queries, never_a_phrase, one_or_many
 from wring_jax.embedding.pipeline import QueryTexts, embed, embed_queries
 from wring_jax.encoders import Model

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from wring_jax.data.embedded import is_embedded
 from wring_jax.data.images.sources import ImageSet, open_images
 from wring_jax.data.labels import Labels
-from wring_jax.data.store import Store, is_embedded, load_store
+from wring_jax.data.store import Store, load_store
 from wring_jax.data.text.documents import open_documents
 from wring_jax.data.text.queries import is_image_list, is_query_source, one_or_many, read_queries
 from wring_jax.embedding.texts import text_embeddings

@@ -3,10 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
-
-if TYPE_CHECKING:
-    from wring_jax.encoders.loading import Encoder
+from typing import Any, TypeAlias
 
 DEFAULT_MODEL = "google/siglip-base-patch16-224"
 
@@ -15,8 +12,8 @@ class InMemory(ABC):
     """A model whose weights may differ from those in its files."""
 
     @abstractmethod
-    def _snapshot(self) -> "Encoder":
-        """The model as it is now, under a revision that names its present weights."""
+    def _snapshot(self) -> Any:
+        """The `Encoder` that the model is now, under a revision that names its present weights."""
 
 
 # A Hugging Face name, a local folder, a loaded model, or a function from a list of texts to a row for each.

@@ -12,7 +12,8 @@ from wring_jax import limits
 from wring_jax.audit.inputs.concepts import ConceptReader
 from wring_jax.audit.inputs.settings import settle_depths
 from wring_jax.data.concepts import Concept, concept_columns, read_concept
-from wring_jax.data.store import Store, check_rows
+from wring_jax.data.embedded import check_rows
+from wring_jax.data.store import Store
 from wring_jax.deploy.debiaser import Debiaser
 from wring_jax.errors import InputError, collect_warnings
 from wring_jax.metrics.retrieval import largest_gap

@@ -9,7 +9,8 @@ import pandas as pd
 from wring_jax import words
 from wring_jax.audit.inputs.pseudo_labels import PseudoLabel, PseudoLabeller
 from wring_jax.data import demo
-from wring_jax.data.store import Store, is_embedded
+from wring_jax.data.embedded import is_embedded
+from wring_jax.data.store import Store
 from wring_jax.data.text.prompts import described_concepts
 from wring_jax.embedding.inputs import as_gallery, as_queries, model_of, with_model_of
 from wring_jax.encoders.checkpoint import find_checkpoint

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from wring_jax.audit.result import AuditResult
+from wring_jax.data.embedded import is_numbered
 from wring_jax.data.images.pictures import open_pictures, thumbnails
-from wring_jax.data.store import Store, is_numbered
+from wring_jax.data.store import Store
 from wring_jax.errors import InputError, file_name, warn
 
 PROBES = (

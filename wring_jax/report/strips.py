@@ -13,8 +13,8 @@ from PIL import Image
 from wring_jax import limits
 from wring_jax.data.concepts import Concept, read_concept
 from wring_jax.data.images.pictures import thumbnails
-from wring_jax.data.search import check_depth, nearest, searchable
-from wring_jax.data.store import Store, load_store
+from wring_jax.data.search import check_depth, nearest
+from wring_jax.data.store import Store, load_store, searchable
 from wring_jax.encoders import Model
 from wring_jax.errors import InputError, warn
 from wring_jax.report.pictures import why_not_shown

@@ -12,9 +12,10 @@ import pandas as pd
 
 from wring_jax.classification.zero_shot import pseudo_label
 from wring_jax.data.concepts import MODEL_LABELLED
+from wring_jax.data.embedded import is_embedded
 from wring_jax.data.images.sources import ImageSet, open_images
 from wring_jax.data.names import label_key, some
-from wring_jax.data.store import Store, is_embedded, load_store
+from wring_jax.data.store import Store, load_store
 from wring_jax.data.tabular.tables import column_named, find_column
 from wring_jax.data.text.queries import read_queries
 from wring_jax.embedding.inputs import as_gallery, as_queries, model_of

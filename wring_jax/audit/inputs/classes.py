@@ -13,8 +13,9 @@ from jaxtyping import Float
 
 from wring_jax import limits
 from wring_jax.audit.inputs.concepts import unit_rows
+from wring_jax.data.embedded import is_embedded, is_numbered
 from wring_jax.data.names import label_key, listed, natural_key, some
-from wring_jax.data.store import Store, is_embedded, is_numbered, load_store
+from wring_jax.data.store import Store, load_store
 from wring_jax.data.text.prompts import described_groups, prompts_for
 from wring_jax.embedding.inputs import as_queries
 from wring_jax.encoders import Model

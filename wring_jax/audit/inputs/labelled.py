@@ -17,9 +17,10 @@ from wring_jax.audit.inputs.pseudo_labels import PseudoLabeller, PseudoLabels
 from wring_jax.audit.inputs.rows import open_gallery
 from wring_jax.audit.inputs.settings import Settings
 from wring_jax.data.concepts import RARE, Concept, read_concept
+from wring_jax.data.embedded import is_embedded
 from wring_jax.data.images.sources import ImageSet, open_images
 from wring_jax.data.names import label_key, listed, some
-from wring_jax.data.store import Store, is_embedded, load_store
+from wring_jax.data.store import Store, load_store
 from wring_jax.data.text.documents import open_documents
 from wring_jax.data.text.queries import has_only_numbers, is_image_list, is_query_source
 from wring_jax.embedding.inputs import as_gallery, as_queries, model_of, with_model_of

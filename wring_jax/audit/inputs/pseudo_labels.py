@@ -15,8 +15,9 @@ from wring_jax.audit.inputs.classes import checked_groups, class_vectors
 from wring_jax.audit.inputs.concepts import DebiasSpec, compact, unit_rows
 from wring_jax.audit.inputs.rows import strips
 from wring_jax.data.concepts import MODEL_LABELLED, columns_of, read_concept, read_groups
+from wring_jax.data.embedded import check_rows
 from wring_jax.data.names import column_key, label_key, some
-from wring_jax.data.store import Store, check_rows
+from wring_jax.data.store import Store
 from wring_jax.data.tabular.tables import column_named, find_column
 from wring_jax.data.text.prompts import described_concepts, described_groups, describes
 from wring_jax.encoders import Model

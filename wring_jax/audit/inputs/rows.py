@@ -7,7 +7,8 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from wring_jax.data.store import Store, check_rows
+from wring_jax.data.embedded import check_rows
+from wring_jax.data.store import Store
 from wring_jax.errors import InputError
 from wring_jax.files import cache_folder
 from wring_jax.ranking.gallery import Gallery

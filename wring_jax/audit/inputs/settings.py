@@ -14,8 +14,8 @@ from wring_jax import limits
 from wring_jax.audit.inputs.concepts import Target
 from wring_jax.audit.inputs.pseudo_labels import PseudoLabel
 from wring_jax.audit.splits import Draw, SplitName
+from wring_jax.data.embedded import is_embedded
 from wring_jax.data.names import listed
-from wring_jax.data.store import is_embedded
 from wring_jax.encoders import Model
 from wring_jax.errors import InputError
 from wring_jax.methods import registry

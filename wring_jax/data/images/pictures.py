@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from wring_jax.data.embedded import is_numbered
 from wring_jax.data.images.decoding import decode_image
 from wring_jax.data.images.image_files import image_files
 from wring_jax.data.images.image_set import ImageSet
@@ -16,7 +17,7 @@ from wring_jax.data.images.layouts.plain import unlabelled
 from wring_jax.data.images.sources import open_images
 from wring_jax.data.joining import BY_ORDER_AS_ASKED
 from wring_jax.data.keys import NONE, KeyColumn, find_key, key_columns
-from wring_jax.data.store import Store, is_numbered
+from wring_jax.data.store import Store
 from wring_jax.errors import InputError, file_name, hide_warnings, warn
 
 _located: WeakKeyDictionary[Store, tuple[ImageSet, np.ndarray]] = WeakKeyDictionary()

@@ -7,23 +7,25 @@ from collections.abc import Mapping
 from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from wring_jax import limits
+from wring_jax.data.embedded import ARRAY_SUFFIXES, Embedded, is_embedded, is_numbered
 from wring_jax.data.images.image_files import has_image_suffix, is_image_path
 from wring_jax.data.images.layouts.hub import has_images
 from wring_jax.data.labels import as_ids, read_labels
 from wring_jax.data.names import column_key, label_key, some, tidy
-from wring_jax.data.store import ARRAY_SUFFIXES, Store, is_embedded, is_numbered
 from wring_jax.data.tabular.cells import decode_text
 from wring_jax.data.tabular.defects import TEXT, first_bytes
 from wring_jax.data.tabular.tables import TABLE_SUFFIXES, column_named
 from wring_jax.data.text.grammar import fill
 from wring_jax.data.vectors import open_npy
 from wring_jax.errors import InputError, choices, file_name, warn
+
+Kind = TypeVar("Kind", bound=Embedded)
 
 QUERY_SETS = ("demo", "dogs", "fashion", "people", "products", "vocabulary")
 QUERY_COLUMNS = ("query", "queries", "text", "prompt")
@@ -78,12 +80,12 @@ def never_a_phrase(source: Any) -> Any:
     return source if one_or_many(source, words=2) is source else Path(source)
 
 
-def has_only_numbers(queries: Store) -> bool:
+def has_only_numbers(queries: Embedded) -> bool:
     """Whether the ids are numbers and no texts, as those of any slice of bare rows are."""
     return queries.kind != "text" and bool(np.char.isdecimal(queries.ids).all())
 
 
-def named_queries(queries: Store) -> Store:
+def named_queries(queries: Kind) -> Kind:
     """Name bare rows by their column of texts, by the lines of FILE.txt beside FILE.npy, or else by number."""
     if queries.name == "the embeddings":
         queries = replace(queries, name="the queries")
