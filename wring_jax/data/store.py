@@ -32,7 +32,7 @@ _CHUNK_ROWS = 8192
 class Store(Embedded):
     """Embeddings, one row an image or a text.
 
-    `labels` has a row for each embedding. `source` is where the images can be opened again, and `name` is what
+    `ids` and `labels` have a row for each of the `embeddings`, which `model` made. `source` is where the images can be opened again, and `name` is what
     messages call the store. `labels_file` names the table that the labels came from, if they came apart, and
     `matched` says in a sentence how its rows were matched.
 
