@@ -32,9 +32,9 @@ _CHUNK_ROWS = 8192
 class Store(Embedded):
     """Embeddings, one row an image or a text.
 
-    `ids` and `labels` have a row for each of the `embeddings`, which `model` made. `source` is where the images can be opened again, and `name` is what
-    messages call the store. `labels_file` names the table that the labels came from, if they came apart, and
-    `matched` says in a sentence how its rows were matched.
+    `ids` and `labels` have a row for each of the `embeddings`, which `model` made. `source` is where the images can be
+    opened again, and `name` is what messages call the store. `labels_file` names the table that the labels came from,
+    if they came apart, and `matched` says in a sentence how its rows were matched.
 
     >>> load_store([[1.0, 0.0], [0.0, 1.0]], labels={"gender": ["female", "male"]})
     Store('the embeddings', 2 rows, 2 dimensions, labels=['gender'], model=None)
