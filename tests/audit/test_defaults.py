@@ -1,5 +1,8 @@
 """Inputs that would give a wrong figure, or leak, unless the audit saw to them unasked."""
 
+import json
+
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -98,3 +101,74 @@ def test_a_row_may_have_a_list_of_topics(audit, data):
 def test_codes_of_minus_one_and_one_are_refused():
     with pytest.raises(wj.InputError, match="coded -1 and 1"):
         wj.metrics.parity(np.arange(6.0), [-1, 1] * 3, 2, num_groups=2)
+
+
+def test_a_numpy_seed_and_debug_nans_change_no_figure(audit):
+    with jax.debug_nans(True):
+        found = audit(seed=np.uint32(2**32 - 5)).summary
+    pd.testing.assert_frame_equal(found, audit(seed=2**32 - 5).summary)
+
+
+def test_a_result_is_its_own_when_the_users_queries_change(audit, data):
+    result = audit(queries=(queries := data.queries.copy()), watch=[])
+    queries *= -1
+    np.testing.assert_allclose(result.replicate(0, "wring").edited, audit(watch=[]).replicate(0, "wring").edited)
+
+
+def test_an_infinite_metric_stays_infinite(audit):
+    result = audit(methods=[], watch=[], metrics={"rarity": lambda groups, _: 1 / (groups[:5] == 1).sum()})
+    assert np.isinf(result.results["rarity"]).any() and np.isinf(result.summary["rarity"]).all()
+
+
+def test_a_record_that_has_lost_a_table_is_refused(audit, tmp_path):
+    audit().save(tmp_path)
+    record = json.loads((tmp_path / "run.json").read_text("utf-8"))
+    record["files"].remove("halves.parquet")
+    (tmp_path / "run.json").write_text(json.dumps(record))
+    with pytest.raises(wj.InputError, match="damaged"):
+        wj.load_result(tmp_path)
+
+
+def test_a_sweep_refuses_its_last_point_before_it_runs_the_first(data, monkeypatch):
+    monkeypatch.setattr("wring_jax.research.grid.run", lambda *_: pytest.fail("an audit was started"))
+    with pytest.raises(wj.InputError, match="1,500"):
+        wj.sweep(data.images, data.queries, labels=data.labels, debias="tone", over={"reference": [100, 5000]})
+
+
+def test_class_vectors_in_columns_and_a_bare_list_of_prompts_are_refused(data):
+    options = {"labels": data.labels.assign(kind=data.codes[1]), "task": "kind", "debias": "tone", "bootstraps": 2}
+    for classes in (data.axes[3:6].T, ["a cat", "a dog", "a fox"]):
+        with pytest.raises(wj.InputError, match="class"):
+            wj.classify(data.images, classes=classes, **options)
+
+
+def test_texts_beside_the_queries_must_be_as_many(audit, data, tmp_path):
+    np.save(tmp_path / "queries.npy", data.queries)
+    (tmp_path / "queries.txt").write_text("a dark one\na light one\n")
+    with pytest.raises(wj.InputError, match=r"queries\.txt"):
+        audit(queries=tmp_path / "queries.npy")
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        {"key": 0},
+        {"watch": {"kind": np.zeros(1500, int)}},
+        {"queries": ["a doctor"]},
+        {"target": "uniform"},
+        {"reference": None},
+        {"strength": 2.0},
+        {"evidence": np.ones((2, 32))},
+        {"directions": np.ones((2, 32))},
+    ],
+    ids=lambda bad: next(iter(bad)),
+)
+def test_evaluate_names_a_bad_argument(data, bad):
+    usual = {"queries": data.queries, "groups": data.codes[0], "key": jax.random.key(0), "num_groups": 2, "top_k": 10}
+    with pytest.raises(wj.InputError, match=next(iter(bad))):
+        wj.evaluate("wring", data.images, **usual | bad)
+
+
+def test_an_array_for_an_audits_directions_is_refused(audit):
+    with pytest.raises(wj.InputError, match="directions"):
+        audit(directions=np.ones((2, 32)))
