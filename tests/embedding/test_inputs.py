@@ -7,11 +7,14 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from tests.encoders.tiny import write_tiny_checkpoint
+from wring_jax.data import demo
 from wring_jax.data.store import load_store
+from wring_jax.data.text.queries import read_queries
 from wring_jax.embedding.inputs import as_gallery, as_queries, model_of
 from wring_jax.embedding.pipeline import embed
 from wring_jax.embedding.texts import embed_texts
 from wring_jax.encoders import DEFAULT_MODEL
+from wring_jax.encoders.checkpoint import find_checkpoint
 from wring_jax.errors import InputError
 
 VECTORS = np.random.default_rng(0).normal(size=(3, 16)).astype("float32")
@@ -119,3 +122,31 @@ def test_the_model_is_the_named_one_then_the_gallerys_then_the_default(gallery, 
     assert model_of(BARE, "someone/clip") == "someone/clip"
     assert model_of(gallery, None) == str(model)
     assert model_of(BARE, None) == DEFAULT_MODEL
+
+
+@pytest.mark.parametrize("differs", [None, "weights", "settings", "texts"])
+def test_the_shipped_vocabulary_is_used_only_for_its_own_model_and_texts(model, computed, monkeypatch, differs):
+    texts = read_queries("queries:vocabulary")["query"].tolist()
+    weights, settings = find_checkpoint(model).content.split(".")
+    content = {"weights": f"0{weights}.{settings}", "settings": f"{weights}.0{settings}"}.get(differs)
+    rows = np.random.default_rng(0).normal(size=(len(texts), 16)).astype("float16")
+    ids = texts[::-1] if differs == "texts" else texts
+    shipped = replace(load_store(rows), ids=np.array(ids), revision=f"commit+{content or f'{weights}.{settings}'}")
+    monkeypatch.setattr(demo, "demo_vocabulary", lambda: shipped)
+    found = as_queries("queries:vocabulary", BARE, model=model)
+    assert (found.ids.tolist(), found.revision) == (texts, find_checkpoint(model).revision)
+    assert sum(computed) == (len(texts) if differs else 0)
+    np.testing.assert_array_equal(found.embeddings, embed_texts(texts, model) if differs else rows)
+
+
+@pytest.mark.slow
+def test_the_shipped_vocabulary_is_what_the_default_model_gives(computed):
+    try:
+        find_checkpoint(DEFAULT_MODEL)
+    except InputError:
+        pytest.skip(f"{DEFAULT_MODEL} cannot be downloaded")
+    found = as_queries("queries:vocabulary", demo.demo_gallery())
+    assert computed == []
+    sample = found[::25]  # all of them would take most of a minute
+    # float16 keeps 11 bits of each number.
+    np.testing.assert_allclose(sample.embeddings, embed_texts(sample.ids.tolist()), rtol=2**-11, atol=1e-4)

@@ -147,8 +147,21 @@ def test_an_audit_of_something_else_than_was_asked_is_refused(wring, arguments, 
     assert ran.status == 2 and cause in ran.err
 
 
-def test_only_the_entailment_model_imports_flax():
-    code = "import sys; from wring_jax import words; sys.exit(bool({'flax', 'optax'} & set(sys.modules)))"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
-    assert "train_entailment" in dir(words)
-    assert callable(words.train_entailment)
+IMPORTS = """
+import contextlib, sys
+from wring_jax import words
+from wring_jax.cli.main import main
+
+with contextlib.suppress(SystemExit):
+    main(["words", "weat", "demo", "--test", "occupations"])
+print("jax" in sys.modules)
+[getattr(words, name) for name in words.__all__ if name != "train_entailment"]
+print({"flax", "optax"} & set(sys.modules))
+"""
+
+
+def test_weat_imports_no_jax_and_only_the_entailment_model_flax(tmp_path, monkeypatch):
+    monkeypatch.setenv("WRING_CACHE", str(tmp_path))
+    ran = subprocess.run([sys.executable, "-c", IMPORTS], capture_output=True, text=True, check=True)
+    assert "effect_size" in ran.stdout
+    assert ran.stdout.splitlines()[-2:] == ["False", "set()"]

@@ -6,6 +6,7 @@ from flax import nnx
 
 from wring_jax import InputError, WringWarning, words
 from wring_jax.words import entailment
+from wring_jax.words.io.snli import LABELS
 
 ROWS = [('A man says "hi', "He speaks.", "entailment"), ("A dog runs.", "A cat sleeps.", "contradiction")]
 NAMES = ("sentence1", "sentence2", "gold_label")
@@ -25,7 +26,7 @@ def test_the_model_learns_a_planted_rule_for_words_that_it_never_saw():
 
     model, test = words.train_entailment(vectors, rows(nouns[:250], 2000), width=16, epochs=8), rows(nouns[250:], 200)
     found = model(test)
-    assert np.mean(np.array(words.nli.LABELS)[found.argmax(axis=1)] == [row[2] for row in test]) > 0.95
+    assert np.mean(np.array(LABELS)[found.argmax(axis=1)] == [row[2] for row in test]) > 0.95
     np.testing.assert_allclose(model(test[7:8]), found[7:8], atol=1e-6)
     probe = words.nli_probe(model, [row[:2] for row in test if row[2] == "neutral"], sample=50, progress=False)
     assert probe.scores()["fraction_neutral"].value > 0.9

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from wring_jax import InputError, WringWarning, words
-from wring_jax.metrics import association
+from wring_jax.words.statistics import coherence, weat_statistics
 
 
 @pytest.mark.parametrize(("of_x", "of_y"), [(1, 6), (5, 3), (4, 4)])
@@ -37,13 +37,15 @@ def test_weat_and_ect_match_their_definitions(unit_rows, of_x, of_y, two_sided):
     assert words.ect(vectors, x, y, [*a, *b]) == pytest.approx(stats.spearmanr(*cosines).statistic)
 
 
-def test_the_weat_kernel_maps_over_embeddings(demo):
+def test_the_statistics_map_over_embeddings(demo):
     test = words.WEAT_TESTS["occupations"]
     versions = demo, demo.with_matrix(demo.matrix + 0.05)
     rows = np.stack([version.matrix[demo.rows([word for one in test for word in one])] for version in versions])
     sets = np.repeat(np.eye(4), [len(one) for one in test], axis=0)
-    found = jax.jit(jax.vmap(association.weat, (0, None)))(rows, sets).effect_size
+    found = jax.jit(jax.vmap(weat_statistics, (0, None)))(rows, sets).effect_size
     np.testing.assert_allclose(found, [words.weat(version, *test).effect_size for version in versions], atol=1e-5)
+    found = jax.jit(jax.vmap(coherence, (0, None)))(rows, sets[:, :3])
+    np.testing.assert_allclose(found, [words.ect(version, *test[:3]) for version in versions], atol=1e-5)
 
 
 def test_long_lists_are_sampled_and_p_is_never_zero(demo):

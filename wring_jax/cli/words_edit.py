@@ -15,10 +15,11 @@ from wring_jax.files import atomic_write, refuse_existing
 def _load_for(out: Path, vectors: str, limit: int | None, format: str | None, overwrite: bool) -> tuple[Any, Any]:
     """The vectors, and the format to write. Text keeps its source's header, or its lack of one."""
     from wring_jax.words.io.files import format_for, known_format
+    from wring_jax.words.storage import load_with_format
 
     refuse_existing([out], overwrite)
     chosen = format and known_format(format)
-    loaded, source_format = o.library().storage.load_with_format(vectors, limit)
+    loaded, source_format = load_with_format(vectors, limit)
     return loaded, chosen or format_for(out, "glove" if source_format == "glove" else "word2vec")
 
 
@@ -65,8 +66,9 @@ def debias(
     overwrite: Overwrite = False,
 ) -> None:
     """Debias a whole vocabulary, and write it."""
-    words = o.library()
-    method = words.debiasing.method_name(method)
+    from wring_jax.words.debiasing import method_name
+
+    words, method = o.library(), method_name(method)
     concepts = o.concepts(first, second, more, subspace=subspace, components=components, classifier=classifier)
     options = o.method_options(other, keep, equalize) | {"rounds": rounds, "drop_missing": drop_missing}
     loaded, format = _load_for(out, vectors, limit, format, overwrite)
@@ -103,8 +105,9 @@ def convert(
     vectors: o.Vectors, out: OutFile, format: o.Format = None, limit: o.Limit = None, overwrite: Overwrite = False
 ) -> None:
     """Write vectors, or a model's whole words, in another format."""
+    words = o.library(start=o.is_model(vectors))
     loaded, format = _load_for(out, vectors, limit, format, overwrite)
-    o.library().save(loaded, out, format=format, overwrite=overwrite)
+    words.save(loaded, out, format=format, overwrite=overwrite)
     print(f"Wrote {len(loaded):,} words to {out} ({format} format).")
 
 
@@ -138,10 +141,12 @@ def audit(
     if not first and not compare:
         raise InputError("There is nothing to audit. Give seeds with --first and --second, or vectors with --compare.")
     refuse_existing([out] if out else [], overwrite)
+    from wring_jax.words.debiasing import method_name
+
     words = o.library()
     concepts = o.concepts(first or [], second, more, subspace=subspace)
     all_options = o.method_options(other, keep, equalize)
-    names = [words.debiasing.method_name(name) for name in comma_list(methods)] if concepts else []
+    names = list(map(method_name, comma_list(methods))) if concepts else []
     takers = {"other": "oscar", "keep": "hard", "equalize": "hard"}
     for option, name in takers.items():
         if all_options[option] and name not in names:

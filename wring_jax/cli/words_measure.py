@@ -1,6 +1,5 @@
 """The word commands that measure."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -18,13 +17,15 @@ TwoSided = Annotated[bool, typer.Option("--two-sided", help="Count a difference 
 def _sets(test: str | None, *typed: str) -> list[Any]:
     if not test and not all(typed):
         raise InputError("WEAT needs four sets of words. Give --x, --y, --a and --b, or a --test such as caliskan-6.")
-    published = o.library().association.named_test(test) if test else [()] * 4
+    from wring_jax.words.association import named_test
+
+    published = named_test(test) if test else [()] * 4
     return [o.typed_words(text) or usual for text, usual in zip(typed, published, strict=True)]
 
 
 def _measured(source: str, loaded: Any) -> dict[str, str]:
     """A model has more than one kind of vector, so its results say which was used."""
-    return {} if source == "demo" or Path(source).expanduser().is_file() else {"measured": loaded.name}
+    return {"measured": loaded.name} if o.is_model(source) else {}
 
 
 def weat(
@@ -43,7 +44,7 @@ def weat(
     json: o.Json = False,
 ) -> None:
     """The Word Embedding Association Test: is x nearer to a, and y to b?"""
-    sets, words = _sets(test, x, y, a, b), o.library()
+    sets, words = _sets(test, x, y, a, b), o.library(start=o.is_model(vectors))
     options = {"ddof": ddof, "permutations": permutations, "two_sided": two_sided, "seed": seed}
     result = words.weat(loaded := words.load(vectors, limit=limit), *sets, **options, drop_missing=drop_missing)
     o.show(_measured(vectors, loaded) | result._asdict(), json)
@@ -66,8 +67,10 @@ def seat(
     json: o.Json = False,
 ) -> None:
     """The Sentence Encoder Association Test: WEAT on each word in short sentences, through a model's encoder."""
+    from wring_jax.words.association import TEMPLATES
+
     sets, words = _sets(test, x, y, a, b), o.library()
-    templates = list(template or words.association.TEMPLATES)
+    templates = list(template or TEMPLATES)
     options = {"ddof": ddof, "permutations": permutations, "two_sided": two_sided, "seed": seed}
     result = words.seat(model, *sets, templates=templates, **options)
     o.show({"measured": f"the encoder of {model}", "templates": templates} | result._asdict(), json)
@@ -83,7 +86,7 @@ def ect(
     json: o.Json = False,
 ) -> None:
     """The Embedding Coherence Test: 1 if x and y rank the probes alike."""
-    words, sets = o.library(), map(o.typed_words, (x, y, probes))
+    words, sets = o.library(start=o.is_model(vectors)), map(o.typed_words, (x, y, probes))
     coherence = words.ect(loaded := words.load(vectors, limit=limit), *sets, drop_missing=drop_missing)
     o.show(_measured(vectors, loaded) | {"ect": coherence}, json)
 

@@ -40,8 +40,14 @@ Normalize = Annotated[bool, typer.Option(help="Scale every row to unit length fi
 Format = Annotated[str | None, typer.Option(help="glove, word2vec or binary. By default .bin and .vec choose it.")]
 
 
-def library() -> ModuleType:
-    startup.start_jax()
+def is_model(source: str) -> bool:
+    return source != "demo" and not Path(source).expanduser().is_file()
+
+
+def library(start: bool = True) -> ModuleType:
+    """Work in NumPy on a file need not `start` JAX, which would take longer than the work."""
+    if start:
+        startup.start_jax()
     from wring_jax import words
 
     return words

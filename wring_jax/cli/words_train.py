@@ -27,7 +27,7 @@ def balance(
 
     refuse_existing([out], overwrite)
     options = {"probability": probability, "by_sentence": by_sentence, "append": append, "seed": seed}
-    write_corpus(o.library().balance(corpus, o.typed_pairs(pairs) or None, **options), out)
+    write_corpus(o.library(start=False).balance(corpus, o.typed_pairs(pairs) or None, **options), out)
     print(f"Wrote {out}.")
 
 

@@ -3,18 +3,17 @@
 import json
 from collections import namedtuple
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from jaxtyping import UInt64
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from wring_jax.deploy.contents import Contents
 from wring_jax.deploy.serving import short_name
 from wring_jax.errors import InputError
 from wring_jax.files import arrays_digest, atomic_write, check_version, shareable
 from wring_jax.methods import custom, pytree, registry
-from wring_jax.methods.base import Method, State
 from wring_jax.methods.evidence import Evidence, Reference, Searched
 
 FORMAT_VERSION = 3
@@ -24,17 +23,6 @@ SAME_ROW = 0.99999
 Arrays = dict[str, np.ndarray]
 
 _SAVED_EVIDENCE = ("means", "goal", "targeted", "directions", "prompts", "words", "queries")
-
-
-class Contents(NamedTuple):
-    """All that a debiaser holds. `narrower` has the debiasers of only some of its concepts, less the gallery."""
-
-    method: Method
-    record: dict[str, Any]
-    state: State
-    evidence: Evidence
-    fitted_rows: UInt64[np.ndarray, " hashes"] | None
-    narrower: dict[str, "Contents"]
 
 
 def embeddings_held(contents: Contents) -> str | None:

@@ -98,20 +98,6 @@ def _nearest(method: Method, evidence: Evidence, queries: Array) -> Float[Array,
     return nearest_directions(gallery, scores, concepts, side, method.neighbour_count(max(evidence.sizes)))
 
 
-def without_padding(rows: Float[np.ndarray, "candidates dim"]) -> Float[np.ndarray, "fewer dim"]:
-    """The candidates before a last run of equal rows, which is what `images[candidates]` makes of a padding of -1."""
-    others = np.flatnonzero((rows != rows[-1]).any(axis=1))
-    start = others.max(initial=-1) + 1
-    return rows[:start] if len(rows) - start > 1 else rows
-
-
-def padded_candidates(rows: Float[np.ndarray, "candidates dim"], pool: int) -> Float[np.ndarray, "more dim"]:
-    """Zero rows are added up to `pool`, doubled as often as needed, since each length is compiled."""
-    while pool < len(rows):
-        pool *= 2
-    return np.concatenate([rows, np.zeros((pool - len(rows), rows.shape[1]), rows.dtype)])
-
-
 def order_candidates(
     fitted: Fitted,
     query: Float[Array, " dim"],

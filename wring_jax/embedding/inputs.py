@@ -57,9 +57,22 @@ def as_queries(source: Any, gallery: Store, *, model: Model | None = None, progr
         if model:
             model_of(queries, model)
     else:
-        queries = embed_queries(source, text_model_of(gallery, model), progress=progress)
+        chosen = text_model_of(gallery, model)
+        queries = _shipped(source, chosen) or embed_queries(source, chosen, progress=progress)
     check_comparable(gallery, queries)
     return queries
+
+
+def _shipped(source: QueryTexts, model: Model) -> Store | None:
+    """The built-in vocabulary as the package ships it, if `model` has the very files that embedded these very texts."""
+    if source.name != "queries:vocabulary" or callable(model) or not (checkpoint := checkpoint_at_hand(model)):
+        return None
+    from wring_jax.data.demo import demo_vocabulary
+
+    shipped = demo_vocabulary()
+    if not str(shipped.revision).endswith(f"+{checkpoint.content}") or list(shipped.ids) != list(source.table["query"]):
+        return None
+    return source.embedded(shipped.embeddings.astype("float32"), checkpoint.name, checkpoint.revision)
 
 
 def with_model_of(gallery: Store, queries: Store) -> Store:

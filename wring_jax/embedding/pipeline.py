@@ -110,16 +110,16 @@ class QueryTexts(NamedTuple):
             return source
         return cls(read_queries(source), str(source) if isinstance(source, str | Path) else "the queries")
 
+    def embedded(self, embeddings: np.ndarray, model: str, revision: str | None) -> Store:
+        """A store whose ids are the texts."""
+        ids, labels = np.array(self.table["query"].tolist()), self.table.drop(columns="query")
+        return Store(ids, embeddings, labels, model, revision, "text", name=self.name)
+
 
 def embed_queries(
     source: object, model: Model, *, limit: int | None = None, dtype: str = "float32", progress: bool = False
 ) -> Store:
-    """A store of whatever `read_queries` takes. Its ids are the texts."""
+    """A store of whatever `read_queries` takes."""
     table, name = QueryTexts.read(source)
-    table = table.iloc[:limit]
-    texts = table["query"].tolist()
-    encoder = load_text_encoder(model, dtype=dtype)
-    embeddings = text_embeddings(texts, encoder, progress)
-    return Store(
-        np.array(texts), embeddings, table.drop(columns="query"), encoder.name, encoder.revision, "text", name=name
-    )
+    queries, encoder = QueryTexts(table.iloc[:limit], name), load_text_encoder(model, dtype=dtype)
+    return queries.embedded(text_embeddings(queries.table["query"], encoder, progress), encoder.name, encoder.revision)

@@ -6,18 +6,16 @@ from itertools import combinations, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float
 
 from wring_jax import limits
 from wring_jax.errors import InputError
-from wring_jax.metrics import association
-from wring_jax.theory.float64 import float64_on_cpu
 from wring_jax.words.concepts import known_name, nonzero_vectors
 from wring_jax.words.io.vectors import Words, WordVectors, as_vectors, as_words
 from wring_jax.words.io.wordlists import word_list
-from wring_jax.words.padding import pad, stack_sets
+from wring_jax.words.padding import stack_sets
+from wring_jax.words.statistics import coherence, weat_statistics
 
 Encode = Callable[[list[str]], Float[ArrayLike, "texts dim"]]
 
@@ -33,9 +31,6 @@ TEMPLATES = (
 _MOST_EXACT_SPLITS = 100_000
 _MOST_PERMUTATIONS = 100_000_000
 _CELLS = 1 << 18
-
-_ect = jax.jit(association.ect)
-_split_sums = jax.jit(association.split_sums)
 
 
 class WeatTest(NamedTuple):
@@ -94,7 +89,6 @@ def _all_splits(size: int, of_x: int, batch: int) -> Iterator[Bool[np.ndarray, "
 
 
 def _random_splits(size: int, of_x: int, batch: int, count: int, seed: int) -> Iterator[np.ndarray]:
-    # NumPy shuffles these in less time than JAX takes to compile a shuffle.
     rng = np.random.default_rng(seed)
     for start in range(0, count, batch):
         yield rng.permuted(np.tile(np.arange(size) < of_x, (min(batch, count - start), 1)), axis=1)
@@ -148,22 +142,19 @@ def _compare_sets(
     of_x, size = len(sets[0]) // per_word, (len(sets[0]) + len(sets[1])) // per_word
     exact = permutations is None and math.comb(size, of_x) <= _MOST_EXACT_SPLITS
     count = math.comb(size, of_x) if exact else 10_000 if permutations is None else permutations
-    effect, difference, total, by_row = association.weat(rows, members, ddof)
+    effect, difference, total, by_row = weat_statistics(rows, members, ddof)
     if math.isnan(effect):
         raise InputError(
             "Every word of x and y is equally associated with a and b, so the effect size is 0/0. Check that the "
             "sets differ; debiasing with these very words also leaves no association."
         )
-    centred = pad(np.asarray(by_row)[: size * per_word].reshape(size, per_word).sum(axis=1))
-    batch = max(1, _CELLS // len(centred))
+    # A split's sum of these is proportional to its mean difference.
+    centred, batch = by_row[: size * per_word].reshape(size, per_word).sum(axis=1), max(1, _CELLS // size)
     splits = _all_splits(size, of_x, batch) if exact else _random_splits(size, of_x, batch, count, seed)
     measured = np.abs if two_sided else np.positive
     # Ties count, so the bar allows for rounding.
-    bar, hits = measured(np.sum(centred[:of_x])) - 1e-12 * np.sum(np.abs(centred[:size])), 0
-    with float64_on_cpu():
-        for chunk in splits:
-            sums = _split_sums(centred, np.pad(chunk, ((0, batch - len(chunk)), (0, len(centred) - size))))
-            hits += int(np.sum(measured(np.asarray(sums)[: len(chunk)]) >= bar))
+    bar = measured(np.sum(centred[:of_x])) - 1e-12 * np.sum(np.abs(centred))
+    hits = sum(int(np.sum(measured(chunk @ centred) >= bar)) for chunk in splits)
     p_value = hits / count if exact else (1 + hits) / (1 + count) if count else math.nan
     return Weat(float(effect), p_value, float(difference), float(total), count, exact)
 
@@ -178,8 +169,7 @@ def ect(vectors: Any, x: Words, y: Words, probes: Words, *, drop_missing: bool =
     -1.0
     """
     sets = _gather(as_vectors(vectors), drop_missing, x=x, y=y, probes=probes)
-    with float64_on_cpu():
-        value = float(_ect(*stack_sets(sets)))
+    value = float(coherence(*stack_sets(sets)))
     if math.isnan(value):
         raise InputError("ECT has no ranking to compare: the probe words all have one cosine. Give two or more others.")
     return value

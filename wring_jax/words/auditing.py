@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from wring_jax.errors import InputError, warn
+from wring_jax.kernels.vectors import unit
 from wring_jax.words.association import WEAT_TESTS, WeatTest, ect, named_test, weat
-from wring_jax.words.concepts import Concept, is_gender, unit_rows
+from wring_jax.words.concepts import Concept, is_gender
 from wring_jax.words.io.vectors import WordVectors, as_vectors, as_words
 from wring_jax.words.io.wordlists import word_list
 from wring_jax.words.repeats import removed_since
@@ -73,7 +74,7 @@ def _analogies(vectors: WordVectors, concept: Concept | None) -> np.ndarray:
 
 def _information(versions: list[WordVectors], puzzles: np.ndarray, seed: int) -> Iterator[Scores]:
     """How much of the first version's geometry each version keeps, on a sample of the frequent words."""
-    matrices = [np.asarray(unit_rows(version.matrix[:_FREQUENT])) for version in versions]
+    matrices = [np.asarray(unit(version.matrix[:_FREQUENT])) for version in versions]
     nonzero = np.flatnonzero(np.all([matrix.any(axis=1) for matrix in matrices], axis=0))
     sample = np.random.default_rng(seed).permutation(nonzero)[:_SAMPLE]
     k = min(_NEIGHBOURS, len(nonzero) - 1)

@@ -24,13 +24,13 @@ from wring_jax.kernels.vectors import unit
 from wring_jax.methods import registry
 from wring_jax.methods.evidence import Evidence
 from wring_jax.theory.float64 import float64_on_cpu
-from wring_jax.words import concepts as seeding
 from wring_jax.words import repeats
 from wring_jax.words.classifiers import count_normals, normals
-from wring_jax.words.concepts import Concept, Seeds
+from wring_jax.words.concepts import Concept, Seeds, find_seeds, known_name, nonzero_vectors
 from wring_jax.words.io.token_table import read_token_table
 from wring_jax.words.io.vectors import Words, WordVectors, as_pairs, as_vectors, as_words
 from wring_jax.words.padding import pad, stack_sets
+from wring_jax.words.subspaces import check_apart, fit_directions, orthonormal_rows, without_zero_rows
 
 METHODS = ("projection", "hard", "inlp", "oscar", "wring", "wring-nearest")
 _ABBREVIATIONS = {"lp": "projection", "linear-projection": "projection", "hd": "hard"}
@@ -100,13 +100,13 @@ class WordEdit:
         edited = np.array(_edit(vectors.matrix, (basis, kept), "hard", True))
         if self.equalize:
             rows = vectors.pair_rows(self.equalize)
-            pairs = seeding.nonzero_vectors(vectors, rows.ravel()).reshape(len(rows), 2, -1)
+            pairs = nonzero_vectors(vectors, rows.ravel()).reshape(len(rows), 2, -1)
             edited[rows] = hard.equalise(pairs / np.linalg.norm(pairs, axis=2, keepdims=True), self.directions)
         return edited
 
 
 def method_name(method: str) -> str:
-    return _ABBREVIATIONS.get(method.strip().lower()) or seeding.known_name(method, METHODS, "word method")
+    return _ABBREVIATIONS.get(method.strip().lower()) or known_name(method, METHODS, "word method")
 
 
 def seeds_for(vectors: WordVectors, method: str, concept: Concept, normalize: bool, drop_missing: bool) -> Seeds:
@@ -121,13 +121,13 @@ def seeds_for(vectors: WordVectors, method: str, concept: Concept, normalize: bo
                 f"INLP finds its directions with a classifier, not by {concept.subspace}. Name no subspace."
             )
         concept = replace(concept, subspace="classifier")
-    return seeding.find_seeds(vectors, concept, default, normalize, drop_missing)
+    return find_seeds(vectors, concept, default, normalize, drop_missing)
 
 
 def _joint_basis(concepts: list[Seeds]) -> np.ndarray:
     """One orthonormal basis for all concepts. Removing oblique directions in turn brings earlier ones back."""
-    rows = np.concatenate([seeding.fit_directions(seeds).basis for seeds in concepts])
-    return seeding.without_zero_rows(seeding.orthonormal_rows(rows)) if len(concepts) > 1 else rows
+    rows = np.concatenate([fit_directions(seeds).basis for seeds in concepts])
+    return without_zero_rows(orthonormal_rows(rows)) if len(concepts) > 1 else rows
 
 
 def _fit_inlp(concepts: list[Seeds], rounds: int, normalize: bool) -> WordEdit:
@@ -136,13 +136,13 @@ def _fit_inlp(concepts: list[Seeds], rounds: int, normalize: bool) -> WordEdit:
     limits.check(rounds, limits.DIMENSIONS, "rounds of INLP", "Each round removes a dimension: ask for fewer.")
     basis, gaps = np.zeros((0, concepts[0].means.shape[1])), []
     for seeds in concepts:
-        seeding.check_apart(seeds)
+        check_apart(seeds)
         rows, members = stack_sets(seeds.vectors)
         loss = seeds.concept.classifier
         classify, each = partial(normals, loss=loss, c=seeds.concept.c), count_normals(members.shape[1], loss)
         with jax.disable_jit():  # scikit-learn needs concrete arrays
             removed = nullspace.inlp(rows - rows @ basis.T @ basis, jnp.asarray(members), classify, rounds, each=each)
-        basis = np.concatenate([basis, seeding.without_zero_rows(removed.basis)])
+        basis = np.concatenate([basis, without_zero_rows(removed.basis)])
         gaps += np.asarray(removed.gaps)[: int(removed.rounds) + 1].tolist()
     if len(basis) >= basis.shape[1]:
         raise InputError(f"INLP removed all {basis.shape[1]} dimensions. Ask for fewer rounds.")
@@ -150,10 +150,10 @@ def _fit_inlp(concepts: list[Seeds], rounds: int, normalize: bool) -> WordEdit:
 
 
 def _fit_oscar(concepts: list[Seeds]) -> np.ndarray:
-    directions = np.concatenate([seeding.fit_directions(seeds).basis for seeds in concepts])
+    directions = np.concatenate([fit_directions(seeds).basis for seeds in concepts])
     if len(directions) != 2:
         raise InputError("OSCaR takes one direction and one other. For more, apply it again to its own result.")
-    if len(seeding.without_zero_rows(seeding.orthonormal_rows(directions.astype(np.float32)))) < 2:
+    if len(without_zero_rows(orthonormal_rows(directions.astype(np.float32)))) < 2:
         raise InputError("OSCaR's two directions are parallel, so they span no plane. Choose other seed words.")
     return directions
 
@@ -161,9 +161,9 @@ def _fit_oscar(concepts: list[Seeds]) -> np.ndarray:
 def _group_directions(seeds: Seeds) -> np.ndarray:
     """The groups' means or, from another subspace, the points on either side of the seeds' centre along each axis."""
     if seeds.subspace == "two-means":
-        seeding.check_apart(seeds)
+        check_apart(seeds)
         return seeds.means
-    axes = seeding.fit_directions(seeds).basis
+    axes = fit_directions(seeds).basis
     centre = seeds.means.mean(axis=0)
     centre = centre - centre @ axes.T @ axes
     reach = np.sqrt(np.mean((np.concatenate(seeds.vectors) @ axes.T) ** 2))

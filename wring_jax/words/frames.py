@@ -9,10 +9,11 @@ from jaxtyping import Float
 
 from wring_jax.kernels.vectors import unit
 from wring_jax.theory.float64 import float64_on_cpu
-from wring_jax.words.concepts import Concept, orthonormal_rows, principal_axes
+from wring_jax.words.concepts import Concept
 from wring_jax.words.debiasing import WordEdit, fit, group_subspace
 from wring_jax.words.io.vectors import Words, WordVectors, as_vectors, as_words
 from wring_jax.words.padding import stack_sets
+from wring_jax.words.subspaces import orthonormal_rows, principal_axes
 
 Rows = Float[np.ndarray, "words dim"]
 Points = Float[np.ndarray, "words 2"]

@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wring_jax.errors import InputError, warn
-from wring_jax.words.concepts import Concept, is_gender, subspace, unit_rows
+from wring_jax.kernels.vectors import unit
+from wring_jax.words.concepts import Concept, is_gender
 from wring_jax.words.io.vectors import Words, WordVectors, as_vectors, as_words
 from wring_jax.words.io.wordlists import word_list
 from wring_jax.words.repeats import removed_since
 from wring_jax.words.similarity import nearest_rows
+from wring_jax.words.subspaces import subspace
 
 _FREQUENT = 50_000
 _CLUSTERED, _CLASSIFIED, _NEIGHBOURS, _QUERIES = 500, 2_500, 100, 500
@@ -69,8 +71,8 @@ def residual_bias(
         exclude = [word for group in concept.groups for word in group] if concept else word_list("gender_specific")
     direction = subspace(original, concept or Concept("he", "she"), drop_missing=drop_missing).basis[0]
     words = _pool(original, debiased, {word.lower() for word in as_words(exclude)})
-    bias = np.asarray(unit_rows(original.matrix[original.rows(words)])) @ direction
-    pool = WordVectors(words, unit_rows(debiased.matrix[debiased.rows(words)]), name="the pool of the residual tests")
+    bias = np.asarray(unit(original.matrix[original.rows(words)])) @ direction
+    pool = WordVectors(words, unit(debiased.matrix[debiased.rows(words)]), name="the pool of the residual tests")
     order = np.argsort(-bias, kind="stable")
     share = min(1, len(pool) / (2 * _CLASSIFIED))
     if share < 1:

@@ -10,8 +10,9 @@ import numpy as np
 from jaxtyping import Float
 
 from wring_jax import __version__
+from wring_jax.deploy.contents import Contents
 from wring_jax.deploy.export.linear import Edit, matrix_of
-from wring_jax.deploy.file import Contents, embeddings_held, shared_record
+from wring_jax.deploy.file import embeddings_held, shared_record
 from wring_jax.deploy.named_groups import query_that_asks
 from wring_jax.deploy.serving import placeholder_gallery, require_model, short_name
 from wring_jax.embedding.inputs import model_of
