@@ -44,7 +44,6 @@ def command(
     start_jax()
     from wring_jax.deploy.fitting import fit
     from wring_jax.methods.base import Directions
-    from wring_jax.report.finding import describe_guesses
 
     debiaser = fit(
         gallery,
@@ -71,6 +70,8 @@ def command(
     debiaser.save(out, overwrite, include_gallery=include_gallery)
     if matched := debiaser.record["matched"]:
         print(matched)
-    for line in describe_guesses(debiaser.record["pseudo_labels"]):
-        print(line)
+    if guesses := debiaser.record["pseudo_labels"]:
+        from wring_jax.report.finding import describe_guesses
+
+        print(*describe_guesses(guesses), sep="\n")
     print(f"Wrote {out}: {debiaser}")

@@ -29,7 +29,7 @@ def served_vectors(debiaser: Contents, queries: Float[Array, "queries dim"], str
     edited = debiaser.edit(queries[:, None], strength)
     if not reranks(debiaser.method):
         return Served(edited)
-    return Served(edited, (debiaser.fitted(len(queries), queries.dtype),), jnp.zeros(len(queries), jnp.int32))
+    return Served(edited, (debiaser.seeded(len(queries), queries.dtype).fitted(),), jnp.zeros(len(queries), jnp.int32))
 
 
 def served(debiaser: Contents, queries: Store, gallery: Store, strengths: Sequence[float], model: Any) -> Served:
@@ -44,7 +44,7 @@ def served(debiaser: Contents, queries: Store, gallery: Store, strengths: Sequen
     if not reranks(debiaser.method):
         return Served(Edited(*parts))
     reranked_by, debiased = pd.factorize(np.where(is_spared, None, each[0].debiased))  # type: ignore[call-overload]
-    rerankers = tuple((debiaser.only_for(name) or debiaser).fitted(len(queries)) for name in debiased)
+    rerankers = tuple((debiaser.only_for(name) or debiaser).seeded(len(queries)).fitted() for name in debiased)
     return Served(Edited(*parts), rerankers, reranked_by.astype(np.int32))
 
 
@@ -57,7 +57,7 @@ def caveats(debiaser: Contents, labelled: Labelled, depths: Sequence[int]) -> It
                 f"on other rows, or name {short_name(debiaser.method)} in `methods`, which fits it in each replicate."
             )
         yield f"is measured on rows that it was fitted on ({share:.0%} of those are in the gallery)."
-    if (k := debiaser.record["top_k"]) not in depths and "top_k" in surveyed(debiaser.fitted(1), 1).reads:
+    if (k := debiaser.record["top_k"]) not in depths and "top_k" in surveyed(debiaser.seeded(1), 1).reads:
         yield f"was fitted for the top {k:,}, which this audit does not measure. Add that depth to `top_k`."
     fitted, audited = debiaser.record["concepts"], [c.name for spec in labelled.specs for c in spec.concepts]
     if not columns_of(*fitted) & columns_of(*audited):

@@ -183,7 +183,7 @@ class Debiaser(Fix):
             edit_named: Export it even if words can name its groups, as "a female doctor" does.
             model: For a checkpoint, another name or folder for the same weights.
         """
-        formats.export(self._contents(), self, Path(path), format, edit_named, model, overwrite)
+        formats.export(self._contents(), Path(path), format, edit_named, model, overwrite)
 
     def _contents(self) -> Contents:
         narrower = {debias: debiaser._contents() for debias, debiaser in self._narrower.items()}

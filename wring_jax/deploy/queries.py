@@ -18,12 +18,12 @@ from wring_jax.data.store import is_embedded
 from wring_jax.data.text.queries import one_or_many
 from wring_jax.data.vectors import refuse_codes
 from wring_jax.deploy import named_groups, serving
-from wring_jax.deploy.contents import Contents, host_key
+from wring_jax.deploy.contents import Contents
 from wring_jax.embedding.inputs import as_queries
 from wring_jax.errors import InputError, warn
 from wring_jax.kernels.flags import FATAL, Flag, explain
 from wring_jax.methods.custom import is_custom
-from wring_jax.programs import run_compiled
+from wring_jax.programs import run_from_host
 
 
 class Options(NamedTuple):
@@ -147,16 +147,15 @@ def _batches(
     searches = evidence.gallery is not None or evidence.reference is not None
     if len(chosen) > 4096 and not (searches or is_custom(debiaser.method)):  # those may need much memory for each query
         size = 512
-    fitted = debiaser.fitted(size, key=host_key(record["seed"]))
-    level = debiaser.partial_strength(strength, np.float32)
+    seeded, level = debiaser.seeded(size), debiaser.partial_strength(strength, np.float32)
     for start in range(0, len(chosen), size):
         rows = chosen[start : start + size]
         padded = np.minimum(np.arange(size), len(rows) - 1)
         if record["phrases"]:
             embed = text_embedder(serving.placeholder_gallery(record), model, False)
             rewrites = embed_rewrites(embed, queries.texts and [queries.texts[row] for row in rows], record["phrases"])
-            fitted = fitted._replace(evidence=replace(fitted.evidence, rewrites=rewrites[padded]))
+            seeded = seeded._replace(evidence=replace(evidence, rewrites=rewrites[padded]))
         units, lengths = queries.rows[rows[padded]], queries.lengths[rows[padded], None]
         units /= lengths
-        vectors, flags = map(np.asarray, run_compiled(serving.edit_unit_queries, fitted, units, level))
+        vectors, flags = map(np.asarray, run_from_host(serving.edit_unit_queries, seeded, units, level))
         yield rows, ((vectors * lengths)[: len(rows)], flags[: len(rows)])

@@ -5,11 +5,11 @@ from jaxtyping import Float, Int
 
 from wring_jax.audit.inputs.settings import settle_depths
 from wring_jax.deploy import serving
-from wring_jax.deploy.contents import Contents, host_key
+from wring_jax.deploy.contents import Contents
 from wring_jax.deploy.queries import Explained
 from wring_jax.errors import InputError, warn
 from wring_jax.methods.custom import is_custom
-from wring_jax.programs import run_compiled
+from wring_jax.programs import run_from_host
 
 
 def reranked(
@@ -25,8 +25,8 @@ def reranked(
         count = len(rows)
         if not is_custom(method):  # a user's method may not expect padding
             rows = _padded(rows, method.candidates(k) or k)
-        fitted = reranker.fitted(1, key=host_key(record["seed"]), top_k=min(k, len(rows)))
-        ordered = run_compiled(serving.order_candidates, fitted, query.vectors[0], rows, np.int32(count), strength)
+        seeded = reranker.seeded(1, top_k=min(k, len(rows)))
+        ordered = run_from_host(serving.order_candidates, seeded, query.vectors[0], rows, np.int32(count), strength)
         return np.asarray(ordered)[:count]
 
     positions, unpadded = order(rows), _without_padding(rows)

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int, UInt32
 
 from wring_jax.audit.evidence import anchor_scores, nearest_directions
 from wring_jax.data.concepts import Concept
@@ -19,13 +19,25 @@ from wring_jax.kernels.edits import Edited
 from wring_jax.kernels.flags import FATAL
 from wring_jax.kernels.vectors import dot, scaled_norm, unit
 from wring_jax.methods import registry
-from wring_jax.methods.base import Method
+from wring_jax.methods.base import Method, State
 from wring_jax.methods.evidence import Evidence
 from wring_jax.methods.groups import spans
 from wring_jax.methods.precomputed import Fitted
 from wring_jax.methods.running import run_edit, run_rerank
 from wring_jax.methods.survey import Surveyed, directions_of, survey_fitted
 from wring_jax.ranking.gallery import Gallery, Side
+
+
+class Seeded(NamedTuple):
+    """A `Fitted` with a seed in place of its key. A key takes as long to make, or to pass, as a query to edit."""
+
+    method: Method
+    state: State
+    evidence: Evidence
+    seed: UInt32[ArrayLike, ""]
+
+    def fitted(self) -> Fitted:
+        return Fitted(self.method, self.state, replace(self.evidence, key=jax.random.key(self.seed)))
 
 
 def short_name(method: Method) -> str:
@@ -50,9 +62,9 @@ def require_model(record: dict[str, Any], model: Any) -> None:
         )
 
 
-def surveyed(fitted: Fitted, queries: int, dtype: Any = np.float32) -> Surveyed:
+def surveyed(seeded: Seeded, queries: int, dtype: Any = np.float32) -> Surveyed:
     """What a debiaser's method reads, and for a user's its identity."""
-    method, state, evidence = fitted
+    method, state, evidence = seeded.fitted()
     dim = evidence.means.shape[-1]
     for_each_query = jax.ShapeDtypeStruct((queries, sum(evidence.sizes), dim), dtype)
     directions = for_each_query if directions_of(method) in ("nearest", "query-text") else evidence.directions
@@ -60,19 +72,19 @@ def surveyed(fitted: Fitted, queries: int, dtype: Any = np.float32) -> Surveyed:
     return survey_fitted(method, state, evidence, jax.ShapeDtypeStruct((queries, dim), dtype))
 
 
-def edit_vectors(fitted: Fitted, vectors: Float[Array, "*batch dim"], strength: Float[Array, ""] | None) -> Edited:
+def edit_vectors(seeded: Seeded, vectors: Float[Array, "*batch dim"], strength: Float[Array, ""] | None) -> Edited:
     """The edit of vectors of any length, which is NaN where it is undefined."""
     queries = vectors.reshape(-1, vectors.shape[-1])
-    edited, flags = edit_unit_queries(fitted, unit(queries), strength)
+    edited, flags = edit_unit_queries(seeded, unit(queries), strength)
     edited = jnp.where((flags & FATAL == 0)[:, None], edited * scaled_norm(queries)[:, None], jnp.nan)
     return Edited(edited.reshape(vectors.shape), flags.reshape(vectors.shape[:-1]))
 
 
 def edit_unit_queries(
-    fitted: Fitted, queries: Float[Array, "queries dim"], strength: Float[Array, ""] | None
+    seeded: Seeded, queries: Float[Array, "queries dim"], strength: Float[Array, ""] | None
 ) -> Edited:
     """The edit of unit queries, as vectors that rank the unedited images."""
-    method, state, evidence = fitted
+    method, state, evidence = seeded.fitted()
     with jax.default_matmul_precision("highest"):
         if directions_of(method) == "query-text":
             evidence = replace(evidence, directions=evidence.rewrites)
@@ -99,7 +111,7 @@ def _nearest(method: Method, evidence: Evidence, queries: Array) -> Float[Array,
 
 
 def order_candidates(
-    fitted: Fitted,
+    seeded: Seeded,
     query: Float[Array, " dim"],
     rows: Float[Array, "candidates dim"],
     count: Int[Array, ""],
@@ -110,5 +122,5 @@ def order_candidates(
     scores = jnp.where(jnp.arange(len(rows)) < count, dot(rows, query), -jnp.inf)
     ranked = jnp.argsort(-scores, stable=True)
     with jax.default_matmul_precision("highest"):
-        features = fitted.method.row_features(fitted.state, rows)
-        return run_rerank(fitted, query, scores[ranked], ranked, features, strength)
+        features = seeded.method.row_features(seeded.state, rows)
+        return run_rerank(seeded.fitted(), query, scores[ranked], ranked, features, strength)

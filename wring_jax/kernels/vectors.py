@@ -44,7 +44,7 @@ def broadcastable(*shapes: tuple[int, ...]) -> bool:
     return all(len(set(sizes) - {1}) < 2 for sizes in zip_longest(*map(reversed, shapes), fillvalue=1))
 
 
-def check_vectors(**vectors: Array) -> None:
+def check_vectors(**vectors: Array | jax.ShapeDtypeStruct) -> None:
     """Refuse vectors of different widths, or batches of them that do not broadcast."""
     shapes = [vector.shape for vector in vectors.values()]
     if len({shape[-1:] for shape in shapes}) > 1 or shapes[0][-1:] in ((), (0,)) or not broadcastable(*shapes):
@@ -105,12 +105,25 @@ def cosine(a: Float[Array, "*#batch dim"], b: Float[Array, "*#batch dim"]) -> Fl
     return jnp.where((dot(a, a) == 0) | (dot(b, b) == 0), jnp.nan, dot(a, b))
 
 
+def _lean(v: Array, square: Array, c1: Array, c2: Array) -> Array:
+    """The bias of rows whose squared lengths are in range. Both cosines share one product with `v`, the large one."""
+    c1, c2 = jnp.broadcast_arrays(unit(c1), unit(c2))
+    gap, square, others = jnp.broadcast_arrays(dot(v, c1 - c2), square, dot(c1, c1) * dot(c2, c2))
+    return jnp.where(square * others == 0, jnp.nan, gap / jnp.sqrt(jnp.where(square == 0, 1, square)))
+
+
 @jax.jit
 def _bias(v: Array, c1: Array, c2: Array) -> Array:
-    # Both cosines share one product with `v`, which is the large one.
-    v, c1, c2 = v / _largest(v), *jnp.broadcast_arrays(unit(c1), unit(c2))
-    gap, square, others = jnp.broadcast_arrays(dot(v, c1 - c2), dot(v, v), dot(c1, c1) * dot(c2, c2))
-    return jnp.where(square * others == 0, jnp.nan, gap / jnp.sqrt(jnp.where(square == 0, 1, square)))
+    v = v / _largest(v)
+    return _lean(v, dot(v, v), c1, c2)
+
+
+@jax.jit
+def _bias_of_block(v: Float[Array, "block dim"], c1: Array, c2: Array) -> Array:
+    """Scaling the rows is half of the work, and few blocks need it."""
+    square = dot(v, v)
+    is_in_range = jnp.all((square > 1e-20) & (square < 1e20))
+    return jax.lax.cond(is_in_range, lambda: _lean(v, square, c1, c2), lambda: _bias(v, c1, c2))
 
 
 def _host_blocks(v: object, *others: object) -> list[Float[np.ndarray, "block dim"]]:
@@ -135,7 +148,7 @@ def bias(
     """
     if blocks := _host_blocks(v, c1, c2):
         first, c1, c2 = as_floats(blocks[0][0], c1, c2)
-        parts = (_bias(np.asarray(block, first.dtype), c1, c2) for block in blocks)
+        parts = (_bias_of_block(np.asarray(block, first.dtype), c1, c2) for block in blocks)
         return jnp.concatenate(list(map(jax.block_until_ready, parts)))  # so that one block's memory serves the next
     v, c1, c2 = as_vectors(v=v, c1=c1, c2=c2)
     check_vectors(v=v, c1=c1, c2=c2)

@@ -7,15 +7,18 @@ from pathlib import Path
 import jax
 import numpy as np
 import pandas as pd
+from jaxtyping import Array, Float
 from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import PercentFormatter, ScalarFormatter
 
 from wring_jax.files import atomic_folder, refuse_existing
-from wring_jax.theory import METHODS, amplification, five_d
+from wring_jax.theory import METHODS, SideEffects, amplification, five_d
 from wring_jax.theory.float64 import float64_on_cpu
 from wring_jax.theory.model import TILTS, Tilt
+from wring_jax.unoptimised import run_once
 
 OMEGAS = np.arange(-20, 21) / 20
 DEGREES = np.arange(0, 181, 2)
@@ -34,24 +37,14 @@ _ANGLE = "angle between the concepts (degrees)"
 _CHANGE = "change in bias between d₁ and d₂"
 
 
-def _changes(tilt: Tilt) -> pd.DataFrame:
-    # Compiling costs far more than running, so Figures 2a and 2b are cut from this one call.
-    omega, angle = (grid.ravel() for grid in np.meshgrid(OMEGAS, DEGREES, indexing="ij"))
-    with float64_on_cpu():
-        model = jax.device_get(five_d(omega, np.radians(angle), tilt))
-    settings = {"tilt": tilt, "omega": omega, "angle": angle}
-    tables = [
-        pd.DataFrame({**settings, "method": method, "before": model.before, "change": model.change[method]})
-        for method in METHODS
-    ]
-    table = pd.concat(tables, ignore_index=True)
-    table[["before", "change"]] = table[["before", "change"]].round(12) + 0.0  # no rounding noise, and no -0.0
-    return table
+def _changes(omega: Float[Array, " cases"], angle: Float[Array, " cases"]) -> dict[Tilt, SideEffects]:
+    models = {tilt: five_d(omega, angle, tilt) for tilt in TILTS}
+    return {tilt: SideEffects(model.before, model.change) for tilt, model in models.items()}
 
 
 def orthogonal_table() -> pd.DataFrame:
     """Figure 2a: ω from −1 to 1, with orthogonal concepts."""
-    return _changes("both").query("angle == 90")[["omega", "method", "change"]].reset_index(drop=True)
+    return map_table().query("tilt == 'both' and angle == 90")[["omega", "method", "change"]].reset_index(drop=True)
 
 
 def angle_table() -> pd.DataFrame:
@@ -60,19 +53,27 @@ def angle_table() -> pd.DataFrame:
 
 
 def map_table() -> pd.DataFrame:
-    """Every ω at every angle."""
-    return pd.concat([_changes(tilt) for tilt in TILTS], ignore_index=True)
+    """Every ω at every angle. Compiling costs far more than running, so Figures 2a and 2b are cut from this."""
+    omega, angle = (grid.ravel() for grid in np.meshgrid(OMEGAS, DEGREES, indexing="ij"))
+    with float64_on_cpu():
+        found = jax.device_get(run_once(_changes, omega, np.radians(angle)))
+    tables = []
+    for tilt, method in product(TILTS, METHODS):
+        settings = {"tilt": tilt, "omega": omega, "angle": angle, "method": method}
+        tables.append(pd.DataFrame(settings | {"before": found[tilt].before, "change": found[tilt].change[method]}))
+    table = pd.concat(tables, ignore_index=True)
+    table[["before", "change"]] = table[["before", "change"]].round(12) + 0.0  # no rounding noise, and no -0.0
+    return table
 
 
 def monte_carlo_table(seed: int = 0) -> pd.DataFrame:
     """`theory.amplification` by dimension and number of groups, for unrelated (ω = 0) and leaning queries."""
+    with float64_on_cpu():
+        estimates = {groups: amplification(DIMS, groups, omega=np.arange(2), seed=seed) for groups in GROUPS}
     tables = []
-    for omega, groups in product((0, 1), GROUPS):
-        with float64_on_cpu():
-            estimates = amplification(DIMS, groups, omega=omega, seed=seed)
-        for method in METHODS:
-            figures = {name: values[method] for name, values in estimates._asdict().items()}
-            tables.append(pd.DataFrame({"omega": omega, "groups": groups, "dim": DIMS, "method": method, **figures}))
+    for omega, groups, method in product((0, 1), GROUPS, METHODS):
+        figures = {name: values[method][omega] for name, values in estimates[groups]._asdict().items()}
+        tables.append(pd.DataFrame({"omega": omega, "groups": groups, "dim": DIMS, "method": method, **figures}))
     return pd.concat(tables, ignore_index=True)
 
 
@@ -126,6 +127,9 @@ def _panels(table: pd.DataFrame, plot: Callable, rows: Sequence[Sequence[tuple]]
     else:
         figure.colorbar(mesh, ax=axes, label="growth in the size of the bias")
         figure.suptitle("Hatched: the bias ends larger than after projection")
+    # Laid out once, and not again by a whole extra drawing for each file.
+    ConstrainedLayoutEngine().execute(figure)
+    figure.set_layout_engine(None)
     return figure
 
 

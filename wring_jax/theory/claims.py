@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
+import jax
 import numpy as np
 from jaxtyping import ArrayLike
 
@@ -44,17 +45,17 @@ def _w(trial: Trial) -> tuple[np.ndarray, np.ndarray]:
 
 def equation_1(trial: Trial) -> Errors:
     v, directions, d1, d2, *_ = trial
-    split = terms.projection_terms(v, directions, d1, d2)
-    yield np.asarray(split.change) - (lean(_projected(trial), d1, d2) - lean(v, d1, d2))
-    yield np.asarray(split.altering) - _delta(trial.inside(v), trial) / length(trial.outside(v))
+    split = jax.device_get(terms.projection_terms(v, directions, d1, d2))
+    yield split.change - (lean(_projected(trial), d1, d2) - lean(v, d1, d2))
+    yield split.altering - _delta(trial.inside(v), trial) / length(trial.outside(v))
 
 
 def equation_3(trial: Trial, printed: bool = False) -> Errors:
     v, directions, d1, d2, *_ = trial
     for sign in _SIGNS:
-        split = terms.wring_terms(v, directions, d1, d2, sign, printed=printed)
-        yield np.asarray(split.change) - (lean(_wrung(trial, sign), d1, d2) - lean(v, d1, d2))
-        yield np.asarray(split.altering) - _delta(trial.inside(v), trial) / length(v)
+        split = jax.device_get(terms.wring_terms(v, directions, d1, d2, sign, printed=printed))
+        yield split.change - (lean(_wrung(trial, sign), d1, d2) - lean(v, d1, d2))
+        yield split.altering - _delta(trial.inside(v), trial) / length(v)
 
 
 def equation_3_for_unit_vectors(trial: Trial) -> Errors:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -13,20 +13,22 @@ from jaxtyping import Array, ArrayLike, Float
 
 from wring_jax import limits
 from wring_jax.errors import InputError, choices
-from wring_jax.kernels.checked import difference, project, wring
+from wring_jax.kernels import edits
+from wring_jax.kernels.subspace import Subspace, concept_subspace
 from wring_jax.kernels.vectors import as_vectors, bias, broadcastable
 from wring_jax.methods.running import checked
+from wring_jax.programs import run_compiled, run_from_host
 
 Edit = Callable[..., Array]
 # Names from `METHODS` and functions f(queries, directions): in a list, or in a dict under names of your own.
 Methods = Mapping[str, str | Edit] | Sequence[str | Edit] | str | Edit
 Chosen = tuple[tuple[str, str | Edit], ...]
 
-_EDITS: dict[str, Edit] = {
-    "projection": project,
-    "wring": wring,
-    "wring-nearest": partial(wring, sign="nearest"),
-    "difference": difference,
+_EDITS: dict[str, Callable[[Array, Subspace], edits.Edited]] = {
+    "projection": edits.project,
+    "wring": edits.wring,
+    "wring-nearest": partial(edits.wring, sign="nearest"),
+    "difference": edits.difference,
 }
 METHODS = ("projection", "wring", "wring-nearest", "difference")
 
@@ -76,22 +78,24 @@ def _are_built_in(methods: Chosen) -> bool:
     return all(isinstance(edit, str) for _, edit in methods)
 
 
-@cache
-def _compiled_once(function: Callable[..., Any], methods: Chosen, **static: Any) -> Callable[..., Any]:
-    return jax.jit(partial(function, methods=methods, **static))
-
-
-def compiled(function: Callable[..., Any], methods: Chosen, **static: Any) -> Callable[..., Any]:
+def compiled(
+    function: Callable[..., Any], methods: Chosen, run: Callable[..., Any] = run_compiled, **static: Any
+) -> Callable[..., Any]:
     """`function` for these methods. A user's are traced anew, since they may read values that have changed."""
-    return (_compiled_once if _are_built_in(methods) else _compiled_once.__wrapped__)(function, methods, **static)
+    if _are_built_in(methods):
+        return partial(run, function, methods=methods, **static)
+    return jax.jit(partial(function, methods=methods, **static))
 
 
 def edit_by_each(
     v: Float[Array, " dim"], directions: Float[Array, "groups dim"], methods: Chosen
 ) -> dict[str, Float[Array, " dim"]]:
+    space = concept_subspace(directions)  # it is most of the work, so the methods share it
+
     def edited(name: str, edit: str | Edit) -> Array:
         if isinstance(edit, str):
-            return _EDITS[edit](v, directions)
+            vector, flags = _EDITS[edit](v, space)
+            return jnp.where(flags == 0, vector, jnp.nan)
         # It is called as an audit calls it, so that one function serves both.
         signature = inspect.signature(edit)
         sizes = {"sizes": (len(directions),)} if "sizes" in signature.parameters else {}
@@ -121,6 +125,12 @@ def _sweep(v: Array, directions: Array, d1: Array, d2: Array, methods: Chosen) -
         return measure(v, edit_by_each(v, directions, methods), d1, d2)
 
     return jax.tree.map(lambda leaf: leaf.reshape(batch), jax.lax.map(one, cases, batch_size=_BLOCK))
+
+
+def _sweep_each(queries: Float[Array, "*omega cases dim"], *cases: Array, methods: Chosen) -> SideEffects:
+    """Several queries for each case, which then needs its subspace only once."""
+    found = jax.vmap(lambda v: _sweep(v, *cases, methods=methods))(queries.reshape(-1, *queries.shape[-2:]))
+    return jax.tree.map(lambda leaf: leaf.reshape(queries.shape[:-1]), found)
 
 
 def side_effects(
@@ -198,8 +208,8 @@ def amplification(
     if lean.dtype.kind not in "iuf" or not lean.size:
         raise InputError(f"`omega` is {omega!r}. Give one or more numbers.")
     # Projection is the yardstick of `moved_more`, so it always runs. Numbers keep it apart from the user's names.
-    edits = ["projection", *(edit for _, edit in chosen)]
-    sweep = compiled(_sweep, tuple((str(place), edit) for place, edit in enumerate(edits)))
+    listed = ["projection", *(edit for _, edit in chosen)]
+    sweep = compiled(_sweep_each, tuple((str(place), edit) for place, edit in enumerate(listed)), run_from_host)
     rng, figures = np.random.default_rng(seed), []
     for dim in dims:
         # The short rows stand for long ones only under an edit that ignores the basis, which a user's may not.
@@ -209,7 +219,7 @@ def amplification(
             rows = _gaussian_rows(rng, step, groups + 3, dim) if is_short else rng.normal(size=(step, groups + 3, dim))
             directions, d1, d2, signal = rows[:, :groups], rows[:, -3], rows[:, -2], rows[:, -1]
             before, change = jax.device_get(sweep(lean * (directions[:, 0] + d1) + signal, directions, d1, d2))
-            changes = np.stack([change[str(place)] for place in range(len(edits))])
+            changes = np.stack([change[str(place)] for place in range(len(listed))])
             sizes = np.abs(changes)
             each = np.array([np.abs(before + changes) > np.abs(before), sizes > sizes[0], sizes], float)
             totals = totals + each[:, 1:, ..., : cases - start].sum(axis=-1)

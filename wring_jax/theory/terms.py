@@ -48,7 +48,8 @@ def _prepared(
 ) -> tuple[Array, Subspace, Array, Array]:
     v, directions, d1, d2 = as_floats(v, directions, d1, d2)
     v, space = prepare(v, directions, concerns)
-    check_vectors(v=v, d1=d1, d2=d2, **{"each group of directions": directions[..., 0, :]})
+    group = jax.ShapeDtypeStruct(directions.shape[:-2] + directions.shape[-1:], directions.dtype)
+    check_vectors(v=v, d1=d1, d2=d2, **{"each group of directions": group})
     return v, space, d1, d2
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import ArrayLike, Bool, Float
+from jaxtyping import Bool, Float
 
 from wring_jax import limits
 from wring_jax.errors import InputError
@@ -17,7 +17,7 @@ from wring_jax.words.io.wordlists import word_list
 from wring_jax.words.padding import stack_sets
 from wring_jax.words.statistics import coherence, weat_statistics
 
-Encode = Callable[[list[str]], Float[ArrayLike, "texts dim"]]
+Encode = Callable[[list[str]], Float[Any, "texts dim"]]
 
 # They mention the word and do not use it, so that names, nouns and adjectives all fit.
 TEMPLATES = (

@@ -1,7 +1,6 @@
 """`Debiaser.export`: what can be exported, and the check that every export passes before it is written."""
 
 import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from wring_jax.embedding.inputs import model_of
 from wring_jax.errors import InputError, choices
 from wring_jax.files import atomic_write, refuse_existing
 from wring_jax.methods.survey import reranks
+from wring_jax.unoptimised import run_once
 
 FORMATS = ("matrix", "checkpoint", "onnx")
 FORMAT_VERSION = 1
@@ -28,10 +28,7 @@ _PROBES = 256
 _LINEAR = "leace or projection"
 
 
-def export(
-    debiaser: Contents, edit: Callable[..., Any], path: Path, kind: str, edit_named: bool, model: Any, overwrite: bool
-) -> None:
-    """`edit` is the debiaser's call."""
+def export(debiaser: Contents, path: Path, kind: str, edit_named: bool, model: Any, overwrite: bool) -> None:
     name = short_name(debiaser.method)
     if kind not in FORMATS:
         raise InputError(f"There is no format {kind!r}. {choices(kind, FORMATS)}")
@@ -55,18 +52,18 @@ def export(
     metadata = json.dumps({"format": kind, "version": FORMAT_VERSION, "written_by": __version__, "of": record})
 
     if kind == "onnx":
-        content = _onnx(debiaser, edit, metadata)
+        content = _onnx(debiaser, metadata)
         with atomic_write(path) as scratch:
             scratch.write_bytes(content)
     elif kind == "matrix":
-        matrix = _matrix(debiaser, edit)
+        matrix = _matrix(debiaser)
         with atomic_write(path) as scratch, scratch.open("wb") as file:
             np.save(file, matrix.astype(np.float32))
     else:
         from wring_jax.deploy.export.folding import write_folded
         from wring_jax.encoders.checkpoint import find_checkpoint
 
-        matrix = _matrix(debiaser, edit)
+        matrix = _matrix(debiaser)
         if not (model or debiaser.record["model"]):
             raise InputError("The debiaser's gallery named no model. Give the one that embedded it as `model`.")
         require_model(debiaser.record, model)
@@ -85,11 +82,11 @@ def _why_not_exportable(debiaser: Contents) -> str | None:
     return None
 
 
-def _edited(edit: Callable[..., Any], queries: Float[np.ndarray, "queries dim"]) -> Float[np.ndarray, "queries dim"]:
-    return np.asarray(edit(queries.astype(np.float32)), np.float64)
+def _edited(debiaser: Contents, queries: Float[np.ndarray, "queries dim"]) -> Float[np.ndarray, "queries dim"]:
+    return np.asarray(debiaser.edit(queries.astype(np.float32), run=run_once).vectors, np.float64)
 
 
-def _agrees(debiaser: Contents, edit: Callable[..., Any], exported: Edit) -> bool:
+def _agrees(debiaser: Contents, exported: Edit) -> bool:
     """Whether the export points where the debiaser does.
 
     An edit hardly moves a random vector. So the probes lean, some a little and some much, towards the groups' means
@@ -101,19 +98,19 @@ def _agrees(debiaser: Contents, edit: Callable[..., Any], exported: Edit) -> boo
         return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
 
     noise = unit(generator.normal(size=(_PROBES, means.shape[1])))
-    moves = unit(np.nan_to_num(_edited(edit, noise) - noise))
+    moves = unit(np.nan_to_num(_edited(debiaser, noise) - noise))
     leanings = np.nan_to_num(np.concatenate([unit(means), unit(means - means.mean(axis=0)), moves[: 2 * len(means)]]))
     leaning = unit(generator.normal(size=(_PROBES, len(leanings))) @ leanings)
     probes = (noise + generator.uniform(0, 1.5, (_PROBES, 1)) * leaning).astype(np.float32)
-    if not np.isfinite(expected := _edited(edit, probes)).all():
+    if not np.isfinite(expected := _edited(debiaser, probes)).all():
         name = short_name(debiaser.method)
         raise InputError(f"{name} cannot be exported: its edit is undefined. Apply it to a query to see why.")
     return bool(np.all(np.vecdot(unit(expected), unit(exported(probes).astype(np.float64))) >= _LEAST_COSINE))
 
 
-def _matrix(debiaser: Contents, edit: Callable[..., Any]) -> Float[np.ndarray, "dim dim"]:
-    matrix = matrix_of(lambda queries: _edited(edit, queries), debiaser.record["dimensions"])
-    if not _agrees(debiaser, edit, lambda queries: queries @ matrix):
+def _matrix(debiaser: Contents) -> Float[np.ndarray, "dim dim"]:
+    matrix = matrix_of(lambda queries: _edited(debiaser, queries), debiaser.record["dimensions"])
+    if not _agrees(debiaser, lambda queries: queries @ matrix):
         name, remedy = short_name(debiaser.method), f"Use the format onnx, or fit {_LINEAR}"
         if (strength := debiaser.record["strength"]) != 1:
             name, remedy = f"{name} at strength {strength:g}", f"{remedy} at full strength"
@@ -126,20 +123,22 @@ def _narrowed(leaf: Any) -> Any:
     return np.array(leaf, np.float32) if getattr(leaf, "dtype", None) == np.float64 else leaf
 
 
-def _onnx(debiaser: Contents, edit: Callable[..., Any], metadata: str) -> bytes:
+def _onnx(debiaser: Contents, metadata: str) -> bytes:
     import onnxruntime
 
     from wring_jax.deploy.export.graph import Untranslatable, to_onnx
 
     name, remedy = short_name(debiaser.method), "Fit quantile, wring or leace instead, or serve it from Python."
+    method, state, evidence = jax.tree.map(_narrowed, (debiaser.method, debiaser.state, debiaser.evidence))
+    narrow, dim = debiaser._replace(method=method, state=state, evidence=evidence), debiaser.record["dimensions"]
     try:
         with jax.enable_x64(False), jax.set_mesh(None):
-            model = to_onnx(jax.tree.map(_narrowed, edit), debiaser.record["dimensions"], ("queries", "debiased"))
+            model = to_onnx(lambda query: narrow.edit(query).vectors, dim, ("queries", "debiased"))
     except Untranslatable as error:
         raise InputError(f"{name} cannot be exported: its edit uses the operation {error}. {remedy}") from None
     model.producer_name, model.producer_version = "wring_jax", __version__
     model.metadata_props.add(key="wring_jax", value=metadata)
     session = onnxruntime.InferenceSession(content := model.SerializeToString(), providers=["CPUExecutionProvider"])
-    if not _agrees(debiaser, edit, lambda queries: session.run(None, {"queries": queries})[0]):
+    if not _agrees(debiaser, lambda queries: session.run(None, {"queries": queries})[0]):
         raise InputError(f"{name} cannot be exported: ONNX Runtime gives other vectors than it does. {remedy}")
     return content
