@@ -1,6 +1,7 @@
-"""Programs that run once, on little data. Without LLVM's optimiser they compile in a quarter of the time."""
+"""Programs that run once, on little data. Without LLVM's optimiser they compile in a third of the time."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,9 +10,12 @@ from wring_jax.programs import _QUICK, with_auto_axes
 
 OPTIONS = _QUICK | {"xla_backend_optimization_level": 0}
 
-_call = jax.jit(with_auto_axes, static_argnums=0, compiler_options=OPTIONS)
+
+@partial(jax.jit, static_argnums=(0, 1), compiler_options=OPTIONS)
+def _once(function: Callable[..., Any], static: tuple[Any, ...], *arguments: Any) -> Any:
+    return with_auto_axes(function, *arguments, **dict(static))
 
 
-def run_once(function: Callable[..., Any], /, *arguments: Any) -> Any:
-    """`jax.jit(function)(*arguments)`, outside any jit."""
-    return _call(function, *arguments)
+def run_once(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> Any:
+    """`jax.jit(function)(*arguments, **static)`, outside any jit."""
+    return _once(function, tuple(static.items()), *arguments)

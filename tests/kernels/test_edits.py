@@ -36,10 +36,12 @@ def test_bias_is_a_difference_of_cosines_and_undefined_at_zero():
 
 
 def test_bias_of_a_long_matrix_keeps_its_rows_at_any_scale(monkeypatch):
-    monkeypatch.setattr("wring_jax.kernels.vectors._BLOCK", 2 * DIM)
+    monkeypatch.setattr("wring_jax.kernels.vectors._LONG", 2 * DIM)
     scales = np.float32([1e-30, 1, 1e30])[:, None]
     v = draw(3, DIM)
-    assert_allclose(wj.bias(v * scales, *DIRECTIONS[:2]), -np.diff(cosines(v, DIRECTIONS[:2]))[:, 0], atol=1e-6)
+    for found in (wj.bias(v, *DIRECTIONS[:2]), wj.bias(v * scales, *DIRECTIONS[:2])):
+        assert_allclose(found, -np.diff(cosines(v, DIRECTIONS[:2]))[:, 0], atol=1e-6)
+    assert_allclose(jax.jit(lambda: wj.bias(v, *DIRECTIONS[:2]))(), found, atol=1e-6)
     assert np.isnan(wj.bias(v, DIRECTIONS[0], 0 * DIRECTIONS[1])).all()
 
 

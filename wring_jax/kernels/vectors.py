@@ -10,12 +10,13 @@ from jaxtyping import Array, ArrayLike, Float, Integer, Shaped
 
 from wring_jax.errors import InputError
 
-_BLOCK = 2**20  # numbers
+_LONG = 2**20  # numbers
 
 
 def as_float(x: ArrayLike) -> Float[Array, "..."]:
     """Lists, integers and half precision become at least float32."""
-    array = jnp.asarray(x)
+    # For each new shape, asarray would compile a program.
+    array = jax.device_put(x) if type(x) is np.ndarray and x.dtype == np.float32 else jnp.asarray(x)
     return array if array.dtype in (jnp.float32, jnp.float64) else array.astype(jnp.float32)
 
 
@@ -105,35 +106,31 @@ def cosine(a: Float[Array, "*#batch dim"], b: Float[Array, "*#batch dim"]) -> Fl
     return jnp.where((dot(a, a) == 0) | (dot(b, b) == 0), jnp.nan, dot(a, b))
 
 
-def _lean(v: Array, square: Array, c1: Array, c2: Array) -> Array:
-    """The bias of rows whose squared lengths are in range. Both cosines share one product with `v`, the large one."""
+@jax.jit
+def _gap(c1: Array, c2: Array) -> tuple[Array, Array]:
+    """Both cosines share one product with the first of these. The second says where c1 or c2 is zero."""
     c1, c2 = jnp.broadcast_arrays(unit(c1), unit(c2))
-    gap, square, others = jnp.broadcast_arrays(dot(v, c1 - c2), square, dot(c1, c1) * dot(c2, c2))
-    return jnp.where(square * others == 0, jnp.nan, gap / jnp.sqrt(jnp.where(square == 0, 1, square)))
+    return c1 - c2, dot(c1, c1) * dot(c2, c2) == 0
 
 
 @jax.jit
 def _bias(v: Array, c1: Array, c2: Array) -> Array:
-    v = v / _largest(v)
-    return _lean(v, dot(v, v), c1, c2)
+    v, (gap, has_zero) = v / _largest(v), _gap(c1, c2)
+    along, square, has_zero = jnp.broadcast_arrays(dot(v, gap), dot(v, v), has_zero)
+    return jnp.where(has_zero | (square == 0), jnp.nan, along / jnp.sqrt(jnp.where(square == 0, 1, square)))
 
 
-@jax.jit
-def _bias_of_block(v: Float[Array, "block dim"], c1: Array, c2: Array) -> Array:
-    """Scaling the rows is half of the work, and few blocks need it."""
-    square = dot(v, v)
-    is_in_range = jnp.all((square > 1e-20) & (square < 1e20))
-    return jax.lax.cond(is_in_range, lambda: _lean(v, square, c1, c2), lambda: _bias(v, c1, c2))
-
-
-def _host_blocks(v: object, *others: object) -> list[Float[np.ndarray, "block dim"]]:
-    """A long NumPy matrix in blocks, if the others are single vectors. Copying it whole takes longer than the work."""
-    if not isinstance(v, np.ndarray) or v.ndim != 2 or v.size <= _BLOCK:
-        return []
-    if any(getattr(other, "shape", None) != v.shape[1:] for other in others):
-        return []
-    rows = max(_BLOCK // v.shape[1], 1)
-    return [v[start : start + rows] for start in range(0, len(v), rows)]
+def _bias_in_place(v: Any, c1: Any, c2: Any) -> Array | None:
+    """For a long NumPy matrix that needs no scaling, and two vectors. To copy it takes longer than the work."""
+    if not (isinstance(v, np.ndarray) and v.size > _LONG and v.dtype in (np.float32, np.float64) and v.ndim == 2):
+        return None
+    first, c1, c2 = as_vectors(v=v[0], c1=c1, c2=c2)
+    if not first.shape == c1.shape == c2.shape or first.itemsize > v.itemsize:
+        return None
+    (gap, has_zero), square = _gap(c1, c2), np.einsum("ij,ij->i", v, v)
+    if isinstance(gap, jax.core.Tracer) or has_zero or not (square.min() > 1e-20 and square.max() < 1e20):
+        return None
+    return jax.device_put(v @ np.asarray(gap) / np.sqrt(square))
 
 
 def bias(
@@ -146,10 +143,8 @@ def bias(
     >>> float(bias([1, 0], [2, 0], [0, 3]))
     1.0
     """
-    if blocks := _host_blocks(v, c1, c2):
-        first, c1, c2 = as_floats(blocks[0][0], c1, c2)
-        parts = (_bias_of_block(np.asarray(block, first.dtype), c1, c2) for block in blocks)
-        return jnp.concatenate(list(map(jax.block_until_ready, parts)))  # so that one block's memory serves the next
+    if (found := _bias_in_place(v, c1, c2)) is not None:
+        return found
     v, c1, c2 = as_vectors(v=v, c1=c1, c2=c2)
     check_vectors(v=v, c1=c1, c2=c2)
     return _bias(v, c1, c2)

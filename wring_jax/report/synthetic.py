@@ -96,7 +96,7 @@ def plot_angle(ax: Axes, table: pd.DataFrame, omega: float = 1, tilt: Tilt = "bo
 
 def plot_map(ax: Axes, table: pd.DataFrame, method: str, tilt: Tilt = "both") -> QuadMesh:
     """The growth in the size of the bias, hatched where it ends larger than after projection."""
-    rows = table[table.tilt == tilt]
+    rows = table[(table.tilt == tilt) & table.method.isin([method, "projection"])]
     size = rows.assign(size=(rows.before + rows.change).abs()).pivot(index="omega", columns=["method", "angle"])
     after, before = size["size"][method], size["before"][method].abs()
     mesh = ax.pcolormesh(after.columns, after.index, after - before, cmap="PuOr_r", vmin=-1, vmax=1, rasterized=True)

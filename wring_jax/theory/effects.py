@@ -17,7 +17,8 @@ from wring_jax.kernels import edits
 from wring_jax.kernels.subspace import Subspace, concept_subspace
 from wring_jax.kernels.vectors import as_vectors, bias, broadcastable
 from wring_jax.methods.running import checked
-from wring_jax.programs import run_compiled, run_from_host
+from wring_jax.programs import run_compiled
+from wring_jax.unoptimised import run_once
 
 Edit = Callable[..., Array]
 # Names from `METHODS` and functions f(queries, directions): in a list, or in a dict under names of your own.
@@ -109,8 +110,8 @@ def edit_by_each(
 
 
 def measure(v: Array, edited: dict[str, Array], d1: Array, d2: Array) -> SideEffects:
-    before = bias(v, d1, d2)
-    return SideEffects(before, {method: bias(vector, d1, d2) - before for method, vector in edited.items()})
+    before, *after = bias(jnp.stack([v, *edited.values()]), d1, d2)
+    return SideEffects(before, {method: each - before for method, each in zip(edited, after, strict=True)})
 
 
 def _sweep(v: Array, directions: Array, d1: Array, d2: Array, methods: Chosen) -> SideEffects:
@@ -209,7 +210,7 @@ def amplification(
         raise InputError(f"`omega` is {omega!r}. Give one or more numbers.")
     # Projection is the yardstick of `moved_more`, so it always runs. Numbers keep it apart from the user's names.
     listed = ["projection", *(edit for _, edit in chosen)]
-    sweep = compiled(_sweep_each, tuple((str(place), edit) for place, edit in enumerate(listed)), run_from_host)
+    sweep = compiled(_sweep_each, tuple((str(place), edit) for place, edit in enumerate(listed)), run_once)
     rng, figures = np.random.default_rng(seed), []
     for dim in dims:
         # The short rows stand for long ones only under an edit that ignores the basis, which a user's may not.
