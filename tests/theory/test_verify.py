@@ -105,4 +105,4 @@ def test_the_checks_and_the_studies_use_float64_only_on_the_cpu(monkeypatch):
     monkeypatch.setattr(synthetic, "DIMS", (8,))
     monkeypatch.setattr(synthetic, "GROUPS", (2,))
     verify(), synthetic.orthogonal_table(), synthetic.monte_carlo_table()
-    assert devices == ["cpu"] * 4
+    assert devices == ["cpu"] * 3
