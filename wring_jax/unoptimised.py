@@ -16,6 +16,6 @@ def _once(function: Callable[..., Any], static: tuple[Any, ...], *arguments: Any
     return with_auto_axes(function, *arguments, **dict(static))
 
 
-def run_once(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> Any:
+def run_unoptimised(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> Any:
     """`jax.jit(function)(*arguments, **static)`, outside any jit."""
     return _once(function, tuple(static.items()), *arguments)

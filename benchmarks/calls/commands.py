@@ -66,7 +66,7 @@ COMMANDS: dict[str, Make] = {
     ),
     "wring run": _command(f"run {{0.config}} {_OUT('run')}", *_BASELINE),
     "wring classify": _command(
-        f"classify {{0.gallery_files}} --task kind --classes classes.npy --debias gender {_OUT('classified')}"
+        f"classify {{0.gallery_files}} --task kind --classes {{0.classes_file}} --debias gender {_OUT('classified')}"
     ),
     "wring fit, wring apply": _fit_then_apply,
     "wring export": _command(f"export {{0.debiaser_file}} --format onnx --edit-named {_OUT('edit.onnx')}"),

@@ -14,11 +14,20 @@ from matplotlib.figure import Figure
 
 import wring_jax as wj
 from benchmarks.calls import plain
-from benchmarks.calls.inputs import REPLICATES, TEXT_MODEL, TOP_K, WORD_SETS, Inputs, Work, made_up_texts, random_rows
+from benchmarks.calls.inputs import (
+    CLASSES,
+    REPLICATES,
+    TEXT_MODEL,
+    TOP_K,
+    WORD_SETS,
+    Inputs,
+    Work,
+    made_up_texts,
+    random_rows,
+)
 
 Make = Callable[[Inputs], tuple[Work, Work | None]]
 
-_CLASSES = dict(zip("abc", random_rows(3), strict=True))
 _AUDIT = {"debias": "gender", "watch": [], "top_k": TOP_K}
 
 
@@ -169,7 +178,7 @@ FUNCTIONS: dict[str, Make] = {
     "evaluate": _one_replicate(wj.evaluate),
     "replicate": _one_replicate(wj.replicate),
     "classify": lambda given: (
-        partial(wj.classify, given.store, task="kind", classes=_CLASSES, debias="gender"),
+        partial(wj.classify, given.store, task="kind", classes=CLASSES, debias="gender"),
         partial(plain.classify, given, random_rows(3), REPLICATES),
     ),
     "evaluate_classes": lambda given: (
@@ -179,7 +188,7 @@ FUNCTIONS: dict[str, Make] = {
         partial(plain.classify, given, random_rows(3), 1),
     ),
     "pseudo_label": lambda given: (
-        partial(wj.pseudo_label, given.store, "guess", _CLASSES),
+        partial(wj.pseudo_label, given.store, "guess", CLASSES),
         lambda: np.argmax(given.rows @ random_rows(3).T, axis=1),
     ),
     "concept_angles": lambda given: (

@@ -25,6 +25,9 @@ def random_rows(rows: int, dim: int = DIM) -> np.ndarray:
     return np.random.default_rng(rows).standard_normal((rows, dim), np.float32)
 
 
+CLASSES = dict(zip("abc", random_rows(3), strict=True))
+
+
 def made_up_words(number: int) -> list[str]:
     return ["".join(letters) for letters in np.random.default_rng(0).choice(list("abcdefghilmnoprstu"), (number, 7))]
 
@@ -98,11 +101,15 @@ class Inputs:
 
     @cached_property
     def gallery_files(self) -> str:
-        """A gallery's arguments. Its queries and classes are in queries.npy and classes.npy."""
-        for name, rows in (("gallery", self.rows), ("queries", self.queries), ("classes", random_rows(3))):
+        """A gallery's arguments. Its queries are in queries.npy."""
+        for name, rows in (("gallery", self.rows), ("queries", self.queries)):
             _once(f"{name}.npy", partial(np.save, arr=rows))
         _text("labels.csv", lambda: ["gender,kind", *map(",".join, zip(*self.labels.values(), strict=True))])
         return "gallery.npy --labels labels.csv"
+
+    @property
+    def classes_file(self) -> str:
+        return _once("classes.parquet", wj.load_store(CLASSES).save)
 
     @property
     def config(self) -> str:

@@ -18,7 +18,7 @@ from wring_jax.files import atomic_folder, refuse_existing
 from wring_jax.theory import METHODS, SideEffects, amplification, five_d
 from wring_jax.theory.float64 import float64_on_cpu
 from wring_jax.theory.model import TILTS, Tilt
-from wring_jax.unoptimised import run_once
+from wring_jax.unoptimised import run_unoptimised
 
 OMEGAS = np.arange(-20, 21) / 20
 DEGREES = np.arange(0, 181, 2)
@@ -56,7 +56,7 @@ def map_table() -> pd.DataFrame:
     """Every ω at every angle. Compiling costs far more than running, so Figures 2a and 2b are cut from this."""
     omega, angle = (grid.ravel() for grid in np.meshgrid(OMEGAS, DEGREES, indexing="ij"))
     with float64_on_cpu():
-        found = jax.device_get(run_once(_changes, omega, np.radians(angle)))
+        found = jax.device_get(run_unoptimised(_changes, omega, np.radians(angle)))
     tables = []
     for tilt, method in product(TILTS, METHODS):
         settings = {"tilt": tilt, "omega": omega, "angle": angle, "method": method}

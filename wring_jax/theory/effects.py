@@ -18,7 +18,7 @@ from wring_jax.kernels.subspace import Subspace, concept_subspace
 from wring_jax.kernels.vectors import as_vectors, bias, broadcastable
 from wring_jax.methods.running import checked
 from wring_jax.programs import run_compiled
-from wring_jax.unoptimised import run_once
+from wring_jax.unoptimised import run_unoptimised
 
 Edit = Callable[..., Array]
 # Names from `METHODS` and functions f(queries, directions): in a list, or in a dict under names of your own.
@@ -210,7 +210,7 @@ def amplification(
         raise InputError(f"`omega` is {omega!r}. Give one or more numbers.")
     # Projection is the yardstick of `moved_more`, so it always runs. Numbers keep it apart from the user's names.
     listed = ["projection", *(edit for _, edit in chosen)]
-    sweep = compiled(_sweep_each, tuple((str(place), edit) for place, edit in enumerate(listed)), run_once)
+    sweep = compiled(_sweep_each, tuple((str(place), edit) for place, edit in enumerate(listed)), run_unoptimised)
     rng, figures = np.random.default_rng(seed), []
     for dim in dims:
         # The short rows stand for long ones only under an edit that ignores the basis, which a user's may not.

@@ -97,7 +97,7 @@ def _plain(text: str) -> str:
 
 @lru_cache(_KEPT_PATTERNS)
 def _as_words(pattern: str) -> re.Pattern[str]:
-    return re.compile(f"{_EDGE}(?:{pattern}){_EDGE}")
+    return re.compile(rf"{_EDGE}(?=\S)(?:{pattern}){_EDGE}")  # half of the edges are ends, where no match can start
 
 
 def _matches(text: str, pattern: str) -> Iterator[tuple[str, str, str]]:

@@ -18,7 +18,7 @@ from wring_jax.embedding.inputs import model_of
 from wring_jax.errors import InputError, choices
 from wring_jax.files import atomic_write, refuse_existing
 from wring_jax.methods.survey import reranks
-from wring_jax.unoptimised import run_once
+from wring_jax.unoptimised import run_unoptimised
 
 FORMATS = ("matrix", "checkpoint", "onnx")
 FORMAT_VERSION = 1
@@ -83,7 +83,7 @@ def _why_not_exportable(debiaser: Contents) -> str | None:
 
 
 def _edited(debiaser: Contents, queries: Float[np.ndarray, "queries dim"]) -> Float[np.ndarray, "queries dim"]:
-    return np.asarray(debiaser.edit(queries.astype(np.float32), run=run_once).vectors, np.float64)
+    return np.asarray(debiaser.edit(queries.astype(np.float32), run=run_unoptimised).vectors, np.float64)
 
 
 def _agrees(debiaser: Contents, exported: Edit) -> bool:

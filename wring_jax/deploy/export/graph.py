@@ -14,7 +14,7 @@ import onnx
 from jax.extend.core import Literal
 from onnx import helper, numpy_helper
 
-from wring_jax.unoptimised import run_once
+from wring_jax.unoptimised import run_unoptimised
 
 _OPSET = 18
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
@@ -97,7 +97,7 @@ def _folded(jaxpr: Any) -> tuple[list[_Step], list[Any], int]:
         return traced
 
     # As arguments, the constants are not worked on by the compiler, which is slow at it.
-    folded = run_once(fold, list(jaxpr.consts))
+    folded = run_unoptimised(fold, list(jaxpr.consts))
     return steps, [value if value is None or _is_key(value) else np.asarray(value) for value in folded], results[0]
 
 
