@@ -19,9 +19,9 @@ from tests.data.pictures import lay_out, number_of, picture
 from wring_jax import InputError, WringWarning, load_store
 from wring_jax.audit.inputs.classes import class_vectors
 from wring_jax.data.concepts import read_concept
+from wring_jax.data.embedded import is_embedded
 from wring_jax.data.images.decoding import decode_image
 from wring_jax.data.images.sources import open_images
-from wring_jax.data.store import is_embedded
 from wring_jax.data.tabular.tables import find_column
 from wring_jax.data.text.documents import open_documents
 from wring_jax.data.text.prompts import prompts_for
@@ -202,6 +202,10 @@ def test_query_texts_given_as_labels_name_the_queries():
 def test_a_space_that_does_not_break_is_a_space():
     assert prompts_for("g", ["a", "b"], {"a": "a\xa0cat", "b": "a dog"}).by_group == (("a cat",), ("a dog",))
     assert open_documents({"text": ["a\xa0cat"]}, "text")[1] == ["a cat"]
+
+
+def test_documents_have_their_accents_composed_as_queries_do():
+    assert open_documents({"text": ["cafe\u0301"]}, "text")[1] == ["caf\xe9"]
 
 
 def test_a_title_over_a_list_of_pairs_is_no_pair(tmp_path):

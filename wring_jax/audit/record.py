@@ -115,6 +115,8 @@ def audit_record(data: Data, splits: Splits, halves: Splits | None) -> dict[str,
     run["settings"] |= {"top_k": splits.depths[-1], "depths": list(splits.depths)} | _search_settings(data)
     if data.queries.model and not store.model:
         run["model"] = {"name": data.queries.model, "revision": data.queries.revision}
+    asking = () if data.asks_for_group is None else zip(data.measured, data.asks_for_group, strict=True)
+    run["queries_left_out"] = {concept.name: int(asks.sum()) for concept, asks in asking if asks.any()}
     about, words = {"rows": len(store), "dimensions": data.vectors.shape[1], "images": store.source}, data.vocabulary
     run["inputs"] |= {
         "gallery": run["inputs"]["gallery"] | about,
@@ -162,6 +164,6 @@ def checkpoint_for(data: Data, splits: Splits, plans: Sequence[Sequence[Step]]) 
     arrays: list[Any] = [splits.numbers, data.vectors, data.relevant, data.vocabulary]
     for spec, plan in zip(data.specs, plans, strict=True):
         sources, read = data.sources(spec), set().union(*(step.surveyed.reads for step in plan))
-        arrays += [sources.debiased, sources.kept, sources.task, sources.guess]
+        arrays += [sources.debiased, sources.kept, sources.task, sources.guess, sources.truth]
         arrays += [data.supply(spec, slice(None), name) for name in sorted(read & (TEXT | {"class_prompts"}))]
     return Path(data.settings.checkpoints) / identity / digest(splits.depths, methods, *jax.tree.leaves(arrays))[:32]

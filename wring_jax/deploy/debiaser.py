@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, ArrayLike, Float, Int, UInt64
 
-from wring_jax.data.store import is_embedded
+from wring_jax.data.embedded import is_embedded
 from wring_jax.deploy import audited, file, named_groups
 from wring_jax.deploy.contents import Contents
 from wring_jax.deploy.export import formats

@@ -34,7 +34,7 @@ from wring_jax.methods.base import Directions, Method, State
 from wring_jax.methods.custom import is_custom
 from wring_jax.methods.evidence import Evidence, made_when_read, noting, only
 from wring_jax.methods.survey import Surveyed, survey, survey_fitted, with_sources
-from wring_jax.programs import run_from_host
+from wring_jax.programs import run_once
 from wring_jax.ranking.gallery import Side
 
 # Enough hashes of rows to tell what share of them another gallery has, to about two points.
@@ -70,7 +70,8 @@ def fit(
 
     Rare groups are pooled as in an audit with the default split. Rows with no label still count as part of the gallery
     that `tuned` balances. `words` are stored, and tell more queries that ask for a group: see `Debiaser.apply`.
-    `queries` are for a method that learns from them, through `Evidence.queries`.
+    `queries` are for a method that learns from them, through `Evidence.queries`. With `pseudo_label`, every true label
+    corrects the guesses.
 
     >>> from wring_jax import load_demo
     >>> gallery, queries = load_demo()
@@ -174,8 +175,8 @@ def _whole_evidence(
     """The evidence with every labelled row on the reference side, and every row on the target side."""
     sources, supply = labelled.sources(spec), partial(labelled.supply_to_fit, spec)
     sides: Any = [(each.astype(np.uint8), int(each.sum())) for each in (is_labelled, np.ones_like(is_labelled))]
-    split = Split(jnp.uint32(0), Side(*sides[0]), Side(*sides[1]))
-    sums = Sums(sources, split.reference, supply, compiled)
+    split = sources.correct(Split(jnp.uint32(0), Side(*sides[0]), Side(*sides[1])), compiled)
+    sums = Sums(sources, split, supply, compiled)
 
     def fetch(name: str) -> Any:
         if name == "queries":
@@ -197,7 +198,7 @@ def _fit_for_service(
         if surveyed.on_host:
             state = method.fit(noting(evidence, read))
         else:
-            state = run_from_host(_fit, method, only(evidence, read | {"means"}))
+            state = run_once(_fit, method, only(evidence, read | {"means"}))
         method, state = jax.block_until_ready(method.for_service(state, noting(evidence, read)))
     shapes, in_service = labelled.shapes(spec)._replace(top_k=evidence.top_k), frozenset[str]()
     if is_custom(method) or read & {"gallery", "reference", "nearest"}:

@@ -13,8 +13,8 @@ from wring_jax import limits
 from wring_jax.audit.inputs.concepts import embed_rewrites
 from wring_jax.audit.inputs.labelled import text_embedder, texts_of
 from wring_jax.audit.inputs.settings import check_strength
+from wring_jax.data.embedded import is_embedded
 from wring_jax.data.names import some
-from wring_jax.data.store import is_embedded
 from wring_jax.data.text.queries import one_or_many
 from wring_jax.data.vectors import refuse_codes
 from wring_jax.deploy import named_groups, serving

@@ -12,9 +12,10 @@ import pandas as pd
 
 from wring_jax.classification.zero_shot import pseudo_label
 from wring_jax.data.concepts import MODEL_LABELLED
+from wring_jax.data.embedded import is_embedded
 from wring_jax.data.images.sources import ImageSet, open_images
 from wring_jax.data.names import label_key, some
-from wring_jax.data.store import Store, is_embedded, load_store
+from wring_jax.data.store import Store, load_store
 from wring_jax.data.tabular.tables import column_named, find_column
 from wring_jax.data.text.queries import read_queries
 from wring_jax.embedding.inputs import as_gallery, as_queries, model_of
@@ -93,7 +94,9 @@ class Opened:
         for model in self.models:
             store = as_gallery(self.rows, model=model, skip_corrupt=skip_corrupt, progress=progress)
             for concept, groups in self.spec.pseudo_labels.items():
-                store = pseudo_label(store, concept, groups, model=model, progress=progress)
+                store = pseudo_label(
+                    store, concept, groups, plain=self.spec.plain_guesses, model=model, progress=progress
+                )
             others = self.spec.reference_set
             learned = others and as_gallery(others, model=model, skip_corrupt=skip_corrupt, progress=progress)
             yield Setting(self.name, self.spec, store, model, progress, learned or None)
