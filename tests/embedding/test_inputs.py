@@ -124,6 +124,7 @@ def test_the_model_is_the_named_one_then_the_gallerys_then_the_default(gallery, 
     assert model_of(BARE, None) == DEFAULT_MODEL
 
 
+@pytest.mark.filterwarnings("ignore:.*longer than the model")
 @pytest.mark.parametrize("differs", [None, "weights", "settings", "texts"])
 def test_the_shipped_vocabulary_is_used_only_for_its_own_model_and_texts(model, computed, monkeypatch, differs):
     texts = read_queries("queries:vocabulary")["query"].tolist()

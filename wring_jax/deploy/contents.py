@@ -17,7 +17,7 @@ from wring_jax.kernels.vectors import as_float
 from wring_jax.methods.base import Method, State
 from wring_jax.methods.custom import is_custom
 from wring_jax.methods.evidence import Evidence
-from wring_jax.programs import run_compiled
+from wring_jax.programs import run_once
 
 
 class Contents(NamedTuple):
@@ -53,7 +53,7 @@ class Contents(NamedTuple):
             raise InputError(f"`strength` is {strength!r}. Give one number, and sweep several with jax.vmap.")
         return None if isinstance(strength, int | float) and strength == 1 else jnp.asarray(strength, dtype)
 
-    def edit(self, queries: Any, strength: Any = None, run: Callable[..., Any] = run_compiled) -> Edited:
+    def edit(self, queries: Any, strength: Any = None, run: Callable[..., Any] = run_once) -> Edited:
         """The edit of bare vectors, as a pure function."""
         if isinstance(queries, str) or np.shape(queries)[-1:] != (self.record["dimensions"],):
             raise InputError(

@@ -128,9 +128,11 @@ def _sweep(v: Array, directions: Array, d1: Array, d2: Array, methods: Chosen) -
     return jax.tree.map(lambda leaf: leaf.reshape(batch), jax.lax.map(one, cases, batch_size=_BLOCK))
 
 
-def _sweep_each(queries: Float[Array, "*omega cases dim"], *cases: Array, methods: Chosen) -> SideEffects:
+def _sweep_each(
+    queries: Float[Array, "*omega cases dim"], directions: Array, d1: Array, d2: Array, methods: Chosen
+) -> SideEffects:
     """Several queries for each case, which then needs its subspace only once."""
-    found = jax.vmap(lambda v: _sweep(v, *cases, methods=methods))(queries.reshape(-1, *queries.shape[-2:]))
+    found = jax.vmap(lambda v: _sweep(v, directions, d1, d2, methods))(queries.reshape(-1, *queries.shape[-2:]))
     return jax.tree.map(lambda leaf: leaf.reshape(queries.shape[:-1]), found)
 
 

@@ -13,6 +13,7 @@ from wring_jax.kernels.checked import rotation
 from wring_jax.kernels.edits import Rotation, Sign
 from wring_jax.kernels.subspace import concept_subspace
 from wring_jax.kernels.vectors import as_vectors, broadcastable
+from wring_jax.programs import run_once
 from wring_jax.theory.effects import (
     METHODS,
     Chosen,
@@ -125,4 +126,4 @@ def five_d(
     if not broadcastable(omega.shape, angle.shape):
         raise InputError(f"omega has shape {omega.shape} and angle {angle.shape}. For a grid, pass omega[:, None].")
     check_groups(groups)
-    return compiled(_grid, chosen_methods(methods), groups=int(groups))(omega, angle, tilt == "both")
+    return compiled(_grid, chosen_methods(methods), run_once, groups=int(groups))(omega, angle, tilt == "both")
