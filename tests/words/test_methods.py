@@ -214,7 +214,7 @@ def test_float64_is_only_used_on_the_cpu(demo, monkeypatch):
     words.subspace(demo, GENDER)
     words.weat(demo, *words.WEAT_TESTS["occupations"])
     words.ect(demo, "he", "she", "nurse, maid, judge")
-    assert devices == ["cpu"] * 4
+    assert devices == ["cpu"] * 2  # the tests are in NumPy
 
 
 def test_inlp_for_images_equalises_weighted_groups_under_vmap(unit_rows):
