@@ -10,12 +10,13 @@ from jaxtyping import Array, ArrayLike, Float, Integer, Shaped
 
 from wring_jax.errors import InputError
 
-_BLOCK = 2**20  # numbers
+_LONG = 2**20  # numbers
 
 
 def as_float(x: ArrayLike) -> Float[Array, "..."]:
     """Lists, integers and half precision become at least float32."""
-    array = jnp.asarray(x)
+    # For each new shape, asarray would compile a program.
+    array = jax.device_put(x) if type(x) is np.ndarray and x.dtype == np.float32 else jnp.asarray(x)
     return array if array.dtype in (jnp.float32, jnp.float64) else array.astype(jnp.float32)
 
 
@@ -44,7 +45,7 @@ def broadcastable(*shapes: tuple[int, ...]) -> bool:
     return all(len(set(sizes) - {1}) < 2 for sizes in zip_longest(*map(reversed, shapes), fillvalue=1))
 
 
-def check_vectors(**vectors: Array) -> None:
+def check_vectors(**vectors: Array | jax.ShapeDtypeStruct) -> None:
     """Refuse vectors of different widths, or batches of them that do not broadcast."""
     shapes = [vector.shape for vector in vectors.values()]
     if len({shape[-1:] for shape in shapes}) > 1 or shapes[0][-1:] in ((), (0,)) or not broadcastable(*shapes):
@@ -106,21 +107,30 @@ def cosine(a: Float[Array, "*#batch dim"], b: Float[Array, "*#batch dim"]) -> Fl
 
 
 @jax.jit
+def _gap(c1: Array, c2: Array) -> tuple[Array, Array]:
+    """Both cosines share one product with the first of these. The second says where c1 or c2 is zero."""
+    c1, c2 = jnp.broadcast_arrays(unit(c1), unit(c2))
+    return c1 - c2, dot(c1, c1) * dot(c2, c2) == 0
+
+
+@jax.jit
 def _bias(v: Array, c1: Array, c2: Array) -> Array:
-    # Both cosines share one product with `v`, which is the large one.
-    v, c1, c2 = v / _largest(v), *jnp.broadcast_arrays(unit(c1), unit(c2))
-    gap, square, others = jnp.broadcast_arrays(dot(v, c1 - c2), dot(v, v), dot(c1, c1) * dot(c2, c2))
-    return jnp.where(square * others == 0, jnp.nan, gap / jnp.sqrt(jnp.where(square == 0, 1, square)))
+    v, (gap, has_zero) = v / _largest(v), _gap(c1, c2)
+    along, square, has_zero = jnp.broadcast_arrays(dot(v, gap), dot(v, v), has_zero)
+    return jnp.where(has_zero | (square == 0), jnp.nan, along / jnp.sqrt(jnp.where(square == 0, 1, square)))
 
 
-def _host_blocks(v: object, *others: object) -> list[Float[np.ndarray, "block dim"]]:
-    """A long NumPy matrix in blocks, if the others are single vectors. Copying it whole takes longer than the work."""
-    if not isinstance(v, np.ndarray) or v.ndim != 2 or v.size <= _BLOCK:
-        return []
-    if any(getattr(other, "shape", None) != v.shape[1:] for other in others):
-        return []
-    rows = max(_BLOCK // v.shape[1], 1)
-    return [v[start : start + rows] for start in range(0, len(v), rows)]
+def _bias_in_place(v: Any, c1: Any, c2: Any) -> Array | None:
+    """For a long NumPy matrix that needs no scaling, and two vectors. To copy it takes longer than the work."""
+    if not (isinstance(v, np.ndarray) and v.size > _LONG and v.dtype in (np.float32, np.float64) and v.ndim == 2):
+        return None
+    first, c1, c2 = as_vectors(v=v[0], c1=c1, c2=c2)
+    if not first.shape == c1.shape == c2.shape or first.itemsize > v.itemsize:
+        return None
+    (gap, has_zero), square = _gap(c1, c2), np.einsum("ij,ij->i", v, v)
+    if isinstance(gap, jax.core.Tracer) or has_zero or not (square.min() > 1e-20 and square.max() < 1e20):
+        return None
+    return jax.device_put(v @ np.asarray(gap) / np.sqrt(square))
 
 
 def bias(
@@ -133,10 +143,8 @@ def bias(
     >>> float(bias([1, 0], [2, 0], [0, 3]))
     1.0
     """
-    if blocks := _host_blocks(v, c1, c2):
-        first, c1, c2 = as_floats(blocks[0][0], c1, c2)
-        parts = (_bias(np.asarray(block, first.dtype), c1, c2) for block in blocks)
-        return jnp.concatenate(list(map(jax.block_until_ready, parts)))  # so that one block's memory serves the next
+    if (found := _bias_in_place(v, c1, c2)) is not None:
+        return found
     v, c1, c2 = as_vectors(v=v, c1=c1, c2=c2)
     check_vectors(v=v, c1=c1, c2=c2)
     return _bias(v, c1, c2)
