@@ -53,13 +53,13 @@ def theirs(path: str, permutations: int) -> dict[str, Callable[[], object]]:
 
 
 def ours(path: str, permutations: int) -> dict[str, Callable[[], object]]:
-    from wring_jax import words
+    from wring_jax.words import Concept, debias, load, weat
 
-    vectors, concept = words.load(f"{path}.bin"), words.Concept(*zip(*PAIRS[:10], strict=True))
+    vectors, concept = load(f"{path}.bin"), Concept(*zip(*PAIRS[:10], strict=True))
     return {
-        "load": lambda: len(words.load(path)),
-        "weat": lambda: words.weat(vectors, *SETS, ddof=0, permutations=permutations).effect_size,
-        "hard": lambda: words.debias(vectors, "hard", concept, keep=KEEP, equalize=PAIRS)["w400"][0],
+        "load": lambda: len(load(path)),
+        "weat": lambda: weat(vectors, *SETS, ddof=0, permutations=permutations).effect_size,
+        "hard": lambda: debias(vectors, "hard", concept, keep=KEEP, equalize=PAIRS)["w400"][0],
     }
 
 

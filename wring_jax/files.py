@@ -50,12 +50,11 @@ def file_digest(path: Path) -> str:
 
 def digest(*parts: Any) -> str:
     """The SHA-256 of arrays, with their types and shapes, and of anything that JSON can hold."""
-    import jax
     import numpy as np
 
     hasher = hashlib.sha256()
     for part in parts:
-        if isinstance(part, np.ndarray | jax.Array):
+        if hasattr(part, "__dlpack__"):  # an array of NumPy or of JAX, which need not be imported
             array = np.atleast_1d(part)
             hasher.update(f"{array.dtype}{array.shape}".encode())
             for start in range(0, len(array), 4096):  # a mapped file is never copied whole

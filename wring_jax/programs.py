@@ -15,6 +15,7 @@ _SMALL, _SMALL_ONCE = 2**21, 2**25
 _QUICK: dict[str, Any] = {"xla_backend_optimization_level": 1, "xla_cpu_parallel_codegen_split_count": 1}
 if jax.__version_info__ < (0, 11):  # later versions have only the one kind of emitter
     _QUICK["xla_cpu_use_fusion_emitters"] = False
+COMPILER_OPTIONS = {"full": {}, "quick": _QUICK, "unoptimised": _QUICK | {"xla_backend_optimization_level": 0}}
 
 # While a program that the host has called is traced, the kind of device that it will run on.
 known_platform: ContextVar[str | None] = ContextVar("known_platform", default=None)
@@ -34,25 +35,28 @@ def with_auto_axes(function: Callable[..., Any], /, *arguments: Any, **static: A
 
 
 @lru_cache(_KEPT)
-def _jitted(function: Callable[..., Any], options: tuple[Any, ...], signature: Any, small: int | None) -> Any:
-    """`small` is None unless the host calls it."""
+def _jitted(function: Callable[..., Any], options: tuple[Any, ...], signature: Any, effort: str | None) -> Any:
+    """`effort` is a key of `COMPILER_OPTIONS` if the host calls the program, and otherwise None."""
 
     # JAX keeps a program for as long as its function lives, so each signature gets a function of its own.
     def program(*arguments: Any) -> Any:
-        token = known_platform.set(jax.default_backend() if small else known_platform.get())
+        token = known_platform.set(jax.default_backend() if effort else known_platform.get())
         try:
             return with_auto_axes(function, *arguments, **dict(options))
         finally:
             known_platform.reset(token)
 
     program.__name__ = getattr(function, "__name__", program.__name__)  # for profiles and JAX's logs
-    is_quick = small and sum(each.size for each in signature[1]) < small
-    return jax.jit(program, compiler_options=_QUICK if is_quick else None)
+    return jax.jit(program, compiler_options=COMPILER_OPTIONS[effort or "full"])
 
 
-def _run(function: Callable[..., Any], arguments: tuple[Any, ...], static: dict[str, Any], small: int | None) -> Any:
+def _run(function: Callable[..., Any], arguments: tuple[Any, ...], static: dict[str, Any], effort: str | None) -> Any:
     leaves, structure = jax.tree.flatten(arguments)
-    return _jitted(function, tuple(static.items()), (structure, tuple(map(jax.typeof, leaves))), small)(*arguments)
+    return _jitted(function, tuple(static.items()), (structure, tuple(map(jax.typeof, leaves))), effort)(*arguments)
+
+
+def _effort_for(arguments: tuple[Any, ...], small: int) -> str:
+    return "quick" if sum(jax.typeof(leaf).size for leaf in jax.tree.leaves(arguments)) < small else "full"
 
 
 def run_compiled(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> Any:
@@ -62,11 +66,16 @@ def run_compiled(function: Callable[..., Any], /, *arguments: Any, **static: Any
 
 def run_from_host(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> Any:
     """As `run_compiled`, outside any jit. It traces for one kind of device, and compiles small work sooner."""
-    return _run(function, arguments, static, _SMALL)
+    return _run(function, arguments, static, _effort_for(arguments, _SMALL))
 
 
 def run_once(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> Any:
     """For one replicate or one fit, which may be under a transformation. If not, compiling is most of its time."""
     # Under jit even a constant is traced.
     is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((jax.device_put(0), arguments)))
-    return _run(function, arguments, static, None if is_traced else _SMALL_ONCE)
+    return _run(function, arguments, static, None if is_traced else _effort_for(arguments, _SMALL_ONCE))
+
+
+def run_unoptimised(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> Any:
+    """Outside any jit, for a program that runs for milliseconds. It then compiles in a third of the time."""
+    return _run(function, arguments, static, "unoptimised")

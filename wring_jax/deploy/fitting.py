@@ -1,6 +1,7 @@
 """`fit`: a method, fitted once on a whole gallery."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -194,7 +195,7 @@ def _fit_for_service(
 ) -> tuple[Surveyed, State, Evidence]:
     """The method as it is served, with all that it read; its state; and the evidence that a debiaser keeps."""
     method, read = surveyed.method, set(surveyed.reads)
-    with single_threaded_lapack(), jax.default_matmul_precision("highest"):
+    with single_threaded_lapack() if surveyed.reads_rows else nullcontext(), jax.default_matmul_precision("highest"):
         if surveyed.on_host:
             state = method.fit(noting(evidence, read))
         else:

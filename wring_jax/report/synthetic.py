@@ -15,10 +15,10 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import PercentFormatter, ScalarFormatter
 
 from wring_jax.files import atomic_folder, refuse_existing
+from wring_jax.programs import run_unoptimised
 from wring_jax.theory import METHODS, SideEffects, amplification, five_d
 from wring_jax.theory.float64 import float64_on_cpu
 from wring_jax.theory.model import TILTS, Tilt
-from wring_jax.unoptimised import run_unoptimised
 
 OMEGAS = np.arange(-20, 21) / 20
 DEGREES = np.arange(0, 181, 2)

@@ -17,8 +17,7 @@ from wring_jax.kernels import edits
 from wring_jax.kernels.subspace import Subspace, concept_subspace
 from wring_jax.kernels.vectors import as_vectors, bias, broadcastable
 from wring_jax.methods.running import checked
-from wring_jax.programs import run_compiled
-from wring_jax.unoptimised import run_unoptimised
+from wring_jax.programs import run_compiled, run_unoptimised
 
 Edit = Callable[..., Array]
 # Names from `METHODS` and functions f(queries, directions): in a list, or in a dict under names of your own.

@@ -18,7 +18,7 @@ from wring_jax.embedding.inputs import model_of
 from wring_jax.errors import InputError, choices
 from wring_jax.files import atomic_write, refuse_existing
 from wring_jax.methods.survey import reranks
-from wring_jax.unoptimised import run_unoptimised
+from wring_jax.programs import run_unoptimised
 
 FORMATS = ("matrix", "checkpoint", "onnx")
 FORMAT_VERSION = 1

@@ -14,7 +14,7 @@ import onnx
 from jax.extend.core import Literal
 from onnx import helper, numpy_helper
 
-from wring_jax.unoptimised import run_unoptimised
+from wring_jax.programs import run_unoptimised
 
 _OPSET = 18
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
