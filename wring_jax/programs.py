@@ -6,6 +6,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 import jax
+from jax.extend.core import get_opaque_trace_state
 from jax.sharding import PartitionSpec, auto_axes, get_abstract_mesh, use_abstract_mesh
 
 # An audit takes about ten. JAX itself would keep thousands, and each holds megabytes.
@@ -71,9 +72,10 @@ def run_from_host(function: Callable[..., Any], /, *arguments: Any, **static: An
 
 def run_once(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> Any:
     """For one replicate or one fit, which may be under a transformation. If not, compiling is most of its time."""
-    # Under jit even a constant is traced.
-    is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((jax.device_put(0), arguments)))
-    return _run(function, arguments, static, None if is_traced else _effort_for(arguments, _SMALL_ONCE))
+    here = get_opaque_trace_state()
+    with jax.core.eval_context():
+        is_outside = here == get_opaque_trace_state()
+    return _run(function, arguments, static, _effort_for(arguments, _SMALL_ONCE) if is_outside else None)
 
 
 def run_unoptimised(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> Any:

@@ -213,3 +213,19 @@ def test_prompts_alone_label_a_concept_that_has_no_column(data, tmp_path, wring)
     assert {"tone", column, "size (model-labelled)"} < set(collection.search.debiased)
     shares = collection.search.compare(collection.debiaser(column, "leace"), column, collection.query("big")).shares
     assert shares[column].model_labelled and shares["tone"].gap("after") < 0.3 * shares["tone"].gap("before")
+
+
+def test_a_target_holds_for_the_guesses_beside_the_labels(audit, tone):
+    shares = audit(pseudo_label=tone, target="tone=dark:0.8,light:0.2", methods=[], watch=[]).shares
+    assert shares.groupby(["concept", "group"], observed=True)["expected"].mean().tolist() == pytest.approx(
+        [0.8, 0.2] * 2
+    )
+
+
+def test_a_few_labels_pool_no_group_and_do_not_pass_for_no_bias(audit, data, tone):
+    labels = only(data, np.arange(30))
+    labels.loc[30, "tone"] = "grey"
+    with pytest.warns(wj.WringWarning, match="grey"):
+        result = audit(pseudo_label=tone, labels=labels, watch=[], top_k=50)
+    assert list(result.run["concepts"]["tone"]["groups"]) == ["dark", "grey", "light"]
+    assert "the guesses show a bias" in facts(result)["Recommended"]

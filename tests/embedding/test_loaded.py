@@ -130,3 +130,11 @@ def test_bad_arguments_are_named(model):
     for name, call in calls.items():
         with pytest.raises(wj.InputError, match=f"`{name}`"):
             call()
+
+
+def test_a_store_is_tokenized_by_its_texts_and_never_by_its_row_numbers(folder):
+    model = wj.load_model(folder)
+    assert np.array_equal(model.tokenize(wj.embed(TEXTS, model=folder)), model.tokenize(TEXTS))
+    for bare in (wj.load_store(np.eye(3)), wj.load_store(np.eye(3))[1:]):
+        with pytest.raises(wj.InputError, match="no texts"):
+            model.tokenize(bare)

@@ -132,3 +132,12 @@ def test_real_group_means_match_the_oracle_in_float32(shared, concept, per_query
     wanted = oracle["edited"](queries, means)
     del wanted["baseline"]
     assert_edits_match(queries, means, wanted, 1e-6)
+
+
+def test_a_compiled_batch_of_one_has_the_axis_of_two_concepts():
+    """jaxlib 0.10.2 compiled this wrongly."""
+    rng = np.random.default_rng(0)
+    directions = np.float32(rng.normal(size=(1, 9, 768)) + 3 * rng.normal(size=768))
+    (w,) = jax.jit(jax.vmap(lambda each: concept_subspace(each, (2, 7)).w))(directions)
+    cosines = directions[0] @ np.asarray(w) / np.linalg.norm(directions[0], axis=1)
+    assert np.ptp(cosines[:2]) < 1e-5 and np.ptp(cosines[2:]) < 1e-5 and cosines.min() > 0.9

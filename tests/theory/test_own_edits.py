@@ -57,3 +57,9 @@ def test_amplification_gives_an_edit_every_coordinate():
 def test_bad_arguments_are_named(name, arguments):
     with pytest.raises(wj.InputError, match=name):
         five_d(1.0, **arguments)
+
+
+def test_an_edit_that_only_rescales_amplifies_nothing():
+    methods = {"longer": lambda q, _: 3 * q, "projected": lambda q, d: 3 * wj.project(q, d)}
+    found = wj.theory.amplification([5, 300], 2, omega=1, cases=400, methods=methods)
+    assert not found.rate["longer"].any() and not found.moved_more["projected"].any()

@@ -13,7 +13,9 @@ from flax import nnx
 from jaxtyping import Float, Int
 from PIL import Image
 
+from wring_jax.data.embedded import Embedded
 from wring_jax.data.images.decoding import as_shown, decode_image
+from wring_jax.data.text.queries import has_only_numbers, named_queries
 from wring_jax.encoders import DEFAULT_MODEL, InMemory
 from wring_jax.encoders.checkpoint import EDITED, IMAGE_TOWER, remembered
 from wring_jax.encoders.loading import Encoder, load_encoder, warn_about_texts
@@ -101,8 +103,13 @@ class LoadedModel(InMemory):
         self.image: Any = jax.device_put(files.module("vision"))
         self._watches = {side: _Watch(files, side, tower) for side, tower in self._towers().items()}
 
-    def tokenize(self, texts: str | Iterable[str]) -> Int[np.ndarray, "texts tokens"]:
-        """The token ids of one text or several, padded to the model's context."""
+    def tokenize(self, texts: str | Iterable[str] | Embedded) -> Int[np.ndarray, "texts tokens"]:
+        """The token ids of one text, several, or a store's, padded to the model's context."""
+        if isinstance(texts, Embedded):
+            named = named_queries(texts)
+            if texts.kind == "images" or has_only_numbers(named) or named.ids[0] == "query 1":
+                raise InputError(f"`texts` is {texts.name}, which has no texts.")
+            texts = named.ids.tolist()
         listed = [texts] if isinstance(texts, str) or not np.iterable(texts) else list(texts)
         if not listed or not all(isinstance(text, str) for text in listed):
             raise InputError("`texts` must be a string, or a list of one or more.")

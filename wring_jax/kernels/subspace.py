@@ -106,7 +106,7 @@ def concept_subspace(directions: Float[Array, "*batch groups dim"], sizes: tuple
 
     # In the basis's own coordinates, rounding cannot pass for an extra dimension.
     centre = dot(jnp.mean(anchors, axis=-2)[..., None, :], basis)
-    within = dot(differences[..., None, :], basis[..., None, :, :])
+    within = matmul(differences, basis.mT)
     axis = orthonormalise(jnp.concatenate([within, centre[..., None, :]], axis=-2))[..., -1, :]
 
     zero_row = jnp.any(dot(rows, rows) == 0, axis=-1)

@@ -134,7 +134,6 @@ def count_common(
 
     def copies(listed: Array, of: Array) -> Array:
         table = jnp.zeros(rows, jnp.int8).at[listed].add(1, mode="drop", wrap_negative_indices=False)
-        # Not `maximum` of the bytes: jaxlib 0.10.2 fuses that into the sum below, and gets it wrong.
         return jnp.where(of < 0, 0, take(table, jnp.maximum(of, 0))).astype(jnp.float32)
 
     def of_query(query: Array) -> Array:

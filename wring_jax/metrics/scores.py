@@ -21,9 +21,12 @@ _HALVINGS = 40
 def checked_groups(groups: ArrayLike, rows: int, num_groups: int, name: str = "groups") -> Int[Array, " rows"]:
     """`groups` as an array. Codes out of range are refused, unless they are being traced."""
     is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(groups))
-    codes: Any = jnp.asarray(groups) if is_traced else np.asarray(groups)
+    try:
+        codes: Any = jnp.asarray(groups) if is_traced else np.asarray(groups)
+    except (TypeError, ValueError):
+        codes = np.empty(0)
     if codes.shape != (rows,) or codes.dtype.kind not in "iub":
-        raise InputError(f"{name} must be {rows:,} integers, one for each row. pandas.factorize makes them from names.")
+        raise InputError(f"{name} must be {rows:,} integers, one for each row. pandas.factorize(names)[0] gives them.")
     if not isinstance(num_groups, Integral) or num_groups < 1:
         raise InputError(f"num_groups is {num_groups!r}. Give a whole number, which under jit must be static.")
     codes = codes.astype(np.int32)

@@ -110,8 +110,10 @@ class Debiasing:
         return [name for name in self.variants if name not in REFERENCE_METHODS]
 
     @property
-    def has_precision(self) -> bool:
-        return pd.notna(self.rows["baseline", self.concepts[0]].precision)
+    def relevance(self) -> list[str]:
+        """The metrics of relevance that were measured."""
+        row = self.rows["baseline", self.concepts[0]]
+        return [name for name in ("precision", "recall") if pd.notna(getattr(row, name))]
 
     @cached_property
     def has_intervals(self) -> bool:

@@ -41,7 +41,7 @@ def write_figures(result: AuditResult, folder: Path) -> dict[str, list[bytes]]:
     cases = [(each, concept) for each in debiasings for concept in each.concepts]
     panels: dict[str, list[Panel]] = {"tradeoff": [partial(plot_tradeoff, result, d.name, concept=c) for d, c in cases]}
     if not result.frontier.empty:
-        costs: list[Any] = ["turnover", "precision"] if debiasings[0].has_precision else ["turnover"]
+        costs: list[Any] = ["turnover", "precision"] if debiasings[0].relevance else ["turnover"]
         panels["frontier"] = [
             partial(plot_frontier, result, d.name, concept=c, against=cost) for d, c in cases for cost in costs
         ]

@@ -115,7 +115,9 @@ def describe_guesses(records: dict) -> list[str]:
         if shares := [f"{group} {percent(row['agreed'])} of {row['rows']:,}" for group, row in checked.items()]:
             lines.append(f"Agreement with the true labels of {name}: {', '.join(shares)}.")
         if record.get("corrected"):
-            lines.append("The true labels that methods may see then correct those guesses.")
+            lines.append("Methods learned from every guess, corrected by the true labels that they may see.")
+        elif "corrected" in record:
+            lines.append(f"No true label of {name} corrected those guesses.")
     return lines
 
 

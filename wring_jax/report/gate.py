@@ -102,7 +102,7 @@ class Limit(NamedTuple):
         if self.figure != "precision_loss":
             # A stored run may lack a user's metric, and then fails as unmeasured.
             return getattr(row, "abs_change" if self.figure == "side_effect" else self.figure, math.nan)
-        if not debiasing.has_precision:
+        if not debiasing.relevance:
             raise InputError("precision_loss needs queries with a `relevant` rule. Give some, or limit turnover.")
         return debiasing.rows["baseline", concept].precision - row.precision
 

@@ -83,7 +83,7 @@ def plot_frontier(
     cost = one_of(against, list(_COSTS), "a cost")
     if result.frontier.empty:
         raise InputError("This audit has no frontier. Run it with frontier=True.")
-    if cost == "precision" and not debiasing.has_precision:
+    if cost == "precision" and not debiasing.relevance:
         raise InputError("This audit has no precision. Give the queries a column `relevant`, such as type=Bags.")
     table = debiasing.part_of(result.frontier)
     table = table[table["concept"] == concept].sort_values("strength", kind="stable")

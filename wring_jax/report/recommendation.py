@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wring_jax.data.concepts import MODEL_LABELLED
 from wring_jax.formatting import joined, percent, points
 from wring_jax.report.debiasing import Debiasing
 
@@ -32,6 +33,10 @@ def recommend(debiasing: Debiasing) -> Recommendation:
     if all(np.isnan(debiasing.figure("baseline", concept, "p_value")) for concept in concepts):
         return Recommendation(None, "None, since the gap was not tested.")
     if not any(map(debiasing.is_biased, concepts)):
+        guessed = [name + MODEL_LABELLED for name in concepts if name + MODEL_LABELLED in debiasing.related]
+        if any(map(debiasing.is_biased, guessed)):
+            remedy = "Label more items; or, to choose a method on the guesses, leave the labels out."
+            return Recommendation(None, f"None yet: the guesses show a bias, and the true labels do not. {remedy}")
         return Recommendation(None, "No fix, since there is no evidence of bias to remove.")
     if not debiasing.methods:
         return Recommendation(None, "No method was run. Name some with --methods.")
@@ -130,10 +135,12 @@ def _effect(debiasing: Debiasing, method: str) -> str:
     effects = ", ".join(f"{verb} the gap {joined(spans)}" for verb, spans in gaps.items() if spans)
     before, after = (debiasing.rows[name, debiasing.concepts[0]] for name in ("baseline", method))
     text = f"{debiasing.scope}, it {effects}, and replaces {percent(after.turnover, 1)} of the results"
-    if debiasing.has_precision:
-        old, new = percent(before.precision, 1), percent(after.precision, 1)
-        return f"{text}. Precision {'stays at' if old == new else f'goes from {old} to'} {new}."
-    return f"{text}, so check that they are still relevant." if after.turnover > 0.5 else f"{text}."
+    if after.turnover > 0.5 and not debiasing.relevance:
+        text += ", so check that they are still relevant"
+    for name in debiasing.relevance:
+        old, new = (percent(getattr(row, name), 1) for row in (before, after))
+        text += f". {name.capitalize()} {'stays at' if old == new else f'goes from {old} to'} {new}"
+    return f"{text}."
 
 
 def _standing(debiasing: Debiasing, method: str, rivals: list[str]) -> list[str]:

@@ -14,7 +14,7 @@ _REFERENCE_METHODS = {
     "oracle": "A reference, not a method: it fills each group's quota, using the true labels of the items searched.",
 }
 DIRECTIONS = {
-    "mean": "Each group's direction is the mean of its labelled items.",
+    "mean": "Each group's direction is the mean of its items that the method learned from.",
     "nearest": "Each group's direction is the mean of its items that are nearest to the query.",
     "text": "Each group's direction comes from prompts that describe it.",
     "query-text": "Each group's direction is the query, rewritten to name that group.",
@@ -64,9 +64,7 @@ def method_columns(debiasing: Debiasing, concept: str, method: str) -> dict[str,
         effect = metric_cell(debiasing.rows[method, moved], "abs_change")
         columns["Side effect"] = effect._replace(note=f"on {moved}") if effect.text else effect
     columns["Turnover"] = metric_cell(row, "turnover")
-    if debiasing.has_precision:
-        columns["Precision"] = metric_cell(row, "precision")
-    return columns
+    return columns | {name.capitalize(): metric_cell(row, name) for name in debiasing.relevance}
 
 
 def concept_caption(debiasing: Debiasing, concept: str) -> str:
@@ -81,5 +79,5 @@ def explanation(run: dict[str, Any], method: str) -> str:
     """What a method does, in a sentence or two."""
     spec = run["settings"]["methods"].get(method, method)
     settings = [part.removeprefix("directions=") for part in spec.replace(",", ":").split(":")[1:]]
-    summary = _REFERENCE_METHODS.get(method) or registry.summary(spec) or "A method of your own."
+    summary = _REFERENCE_METHODS.get(method) or registry.summary(spec) or "A finished fix, or a method of your own."
     return " ".join([summary, *(DIRECTIONS[part] for part in settings if part in DIRECTIONS)])

@@ -55,7 +55,7 @@ def _table(debiasing: Debiasing) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1), collapse_padding=True)
     table.add_column("Method", overflow="fold")
     # These are the same for every concept, so only the first gives them.
-    shared = ["turnover", "precision"] if debiasing.has_precision else ["turnover"]
+    shared = ["turnover", *debiasing.relevance]
     users = debiasing.result.run["settings"].get("metrics", ())
     for title in ["Gap (dp)", "95% interval", "p", "Change", "Abs. change", *users, *map(str.capitalize, shared)]:
         table.add_column(title.replace(" ", "\n"), justify="right", no_wrap=True)

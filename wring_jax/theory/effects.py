@@ -63,6 +63,7 @@ def chosen_methods(methods: Any) -> Chosen:
     if isinstance(methods, Mapping):
         chosen = [(str(name), edit) for name, edit in methods.items()]
     else:
+        methods = [name.strip() for name in methods.split(",")] if isinstance(methods, str) else methods
         listed = methods if isinstance(methods, list | tuple) else [methods]
         chosen = [(edit if isinstance(edit, str) else getattr(edit, "__name__", "edit"), edit) for edit in listed]
     for _, edit in chosen:
@@ -103,7 +104,10 @@ def edit_by_each(
             signature.bind(v, directions, **sizes)
         except TypeError:
             raise InputError(f"`methods`: {name} must take two arguments: the queries and the directions.") from None
-        return checked(f"`methods`: {name}", edit(v[None], directions, **sizes), v[None]).vectors[0]
+        try:
+            return checked(f"`methods`: {name}", edit(v[None], directions, **sizes), v[None]).vectors[0]
+        except jax.errors.JAXTypeError as error:
+            raise InputError(f"`methods`: {name} cannot be compiled. Write it with jax.numpy.") from error
 
     return {name: edited(name, edit) for name, edit in methods}
 
@@ -201,10 +205,11 @@ def amplification(
     """
     if not np.iterable(dims) or not all(isinstance(dim, Integral) for dim in dims):
         raise InputError(f"`dims` is {dims!r}. Give a list of whole numbers, such as [5, 768].")
-    if not 2 <= groups < min(dims, default=0) or cases < 1:
+    check_groups(groups)
+    if not groups < min(dims, default=0) or cases < 1:
         raise InputError(
             f"Cannot draw {cases} cases of {groups} groups in {list(dims)} dimensions. "
-            "Ask for at least one case, at least two groups, and more dimensions than groups."
+            "Ask for at least one case, and more dimensions than groups."
         )
     chosen, lean = chosen_methods(methods), np.asarray(omega)[..., None, None]
     if lean.dtype.kind not in "iuf" or not lean.size:
@@ -222,8 +227,9 @@ def amplification(
             directions, d1, d2, signal = rows[:, :groups], rows[:, -3], rows[:, -2], rows[:, -1]
             before, change = jax.device_get(sweep(lean * (directions[:, 0] + d1) + signal, directions, d1, d2))
             changes = np.stack([change[str(place)] for place in range(len(listed))])
-            sizes = np.abs(changes)
-            each = np.array([np.abs(before + changes) > np.abs(before), sizes > sizes[0], sizes], float)
+            sizes, rounding = np.abs(changes), 4 * np.finfo(changes.dtype).eps
+            has_grown = np.abs(before + changes) > np.abs(before) + rounding
+            each = np.array([has_grown, sizes > sizes[0] + rounding, sizes], float)
             totals = totals + each[:, 1:, ..., : cases - start].sum(axis=-1)
         figures.append(totals / cases)
     return Amplification(*(dict(zip(dict(chosen), figure, strict=True)) for figure in np.stack(figures, axis=-1)))

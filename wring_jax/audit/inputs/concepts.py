@@ -1,6 +1,6 @@
 """What is to be debiased, in the user's words and then as groups, goals and text embeddings."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -10,10 +10,10 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from wring_jax import limits
-from wring_jax.data.concepts import Concept, concept_columns, read_concept
+from wring_jax.data.concepts import MODEL_LABELLED, Concept, columns_of, concept_columns, read_concept
 from wring_jax.data.names import column_key, some
 from wring_jax.data.store import Store
-from wring_jax.data.tabular.tables import find_column
+from wring_jax.data.tabular.tables import column_named, find_column
 from wring_jax.data.text.prompts import Prompts, describes, kind_of, prompts_for, rewrite
 from wring_jax.errors import InputError, choices, hide_warnings, warn
 
@@ -121,13 +121,22 @@ def _paired(by_group: Sequence[Float[np.ndarray, "_ dim"]]) -> Float[np.ndarray,
 class ConceptReader:
     """A store's concepts, each read once, with rare groups pooled and target shares checked.
 
-    `drawn` is the chance that a row is on a replicate's reference side.
+    `drawn` is the chance that a row is on a replicate's reference side. The `corrected` columns are guesses that
+    labels correct, and no group of those is too rare to learn from.
     """
 
-    def __init__(self, store: Store, min_group: int | None, target: Target = None, drawn: float = 1.0) -> None:
+    def __init__(
+        self,
+        store: Store,
+        min_group: int | None,
+        target: Target = None,
+        drawn: float = 1.0,
+        corrected: Set[str] = frozenset(),
+    ) -> None:
         if min_group is not None and min_group < 0:
             raise InputError(f"`min_group` is {min_group}. Give a number of rows, or 0 to pool nothing.")
         self._store, self._min_group, self._drawn, self._target = store, min_group, drawn, target
+        self._corrected = corrected
         self._read: dict[str, Concept] = {}
         self._unpooled: list[tuple[Concept, Concept]] = []
 
@@ -145,7 +154,12 @@ class ConceptReader:
             return concept.merge_rare(self._min_group)
         sizes = concept.sizes
         complete = np.prod(1 - (1 - self._drawn) ** sizes)
-        if debiased and complete < 0.25 and np.sum(sizes >= _RARE) >= 2:
+        if (
+            debiased
+            and not columns_of(concept.name) <= self._corrected
+            and complete < 0.25
+            and np.sum(sizes >= _RARE) >= 2
+        ):
             warn(f"Some groups of {concept.name} are too rare to learn from, so those are pooled. See `min_group`.")
             return concept.merge_rare(_RARE)
         return concept
@@ -183,6 +197,9 @@ class ConceptReader:
         if not isinstance(target, Mapping):
             texts = [target] if isinstance(target, str) else target
             target = {text.partition("=")[0]: text.partition("=")[2] for text in texts}
+        # The guesses of a concept have its target too.
+        guessed = {column_named(self._store.labels, name.strip() + MODEL_LABELLED): target[name] for name in target}
+        target = {name: shares for name, shares in guessed.items() if name} | dict(target)
         concepts = {name: self.concept(name.strip()) for name in target}
         return {concept.name: target_shares(concept, target[name]) for name, concept in concepts.items()}
 

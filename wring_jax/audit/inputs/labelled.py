@@ -200,11 +200,9 @@ def _groups(settings: Settings, store: Store, guesses: PseudoLabels) -> dict[str
         )
     # The chance that a row's label is learned from. Drawing with replacement misses 1/e of a side.
     drawn = {"holdout": share, "none": 1.0}.get(settings.split_name, share * (1 - np.exp(-1)))
-    concepts = taught = ConceptReader(store, settings.min_group, settings.target, drawn)
-    if guesses.each:
-        # Guesses that labels correct are learned from in every row, so no group of them is too rare.
-        drawn = 1.0 if any(guess.start for guess in guesses.each) else drawn
-        taught = ConceptReader(guesses.in_place_of_labels(store), settings.min_group, settings.target, drawn)
+    options: Any = settings.min_group, settings.target, drawn, guesses.corrected
+    concepts = ConceptReader(store, *options)
+    taught = ConceptReader(guesses.in_place_of_labels(store), *options) if guesses.each else concepts
     return {"concepts": concepts, "taught": taught, "reference": share, "specs": []}
 
 

@@ -53,6 +53,11 @@ class Guess:
 class PseudoLabels:
     each: tuple[Guess, ...] = ()
 
+    @property
+    def corrected(self) -> set[str]:
+        """The columns whose guesses true labels correct."""
+        return columns_of(*(guess.name for guess in self.each if guess.start))
+
     def beside_labels(self, store: Store) -> Store:
         """The store with a column "CONCEPT (model-labelled)" for each guess."""
         return self._added(store, [name for name in self._true_columns(store) if store.labels[name].isna().all()])
@@ -89,9 +94,10 @@ class PseudoLabels:
     def truth(self, spec: DebiasSpec, store: Store) -> Truth | None:
         """The true labels of the guessed concepts that are debiased or kept, if there are any."""
         concepts, guessed = (*spec.concepts, *spec.kept), columns_of(*(guess.name for guess in self.each))
-        corrected = columns_of(*(guess.name for guess in self.each if guess.start))
         codes: Any = tuple(
-            _true_codes(store, c.name, c.groups).astype(compact(c).dtype) if columns_of(c.name) & corrected else None
+            _true_codes(store, c.name, c.groups).astype(compact(c).dtype)
+            if columns_of(c.name) & self.corrected
+            else None
             for c in concepts
         )
         if not (labelled := max((int(np.sum(each >= 0)) for each in codes if each is not None), default=0)):
