@@ -7,6 +7,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
+import wring_jax as wj
 from wring_jax import InputError, WringWarning
 from wring_jax.data.tabular.tables import find_column, read_table, write_csv
 
@@ -185,3 +186,9 @@ def test_readers_load_no_heavy_library():
         "print({'jax', 'torch', 'openpyxl', 'tensorflow_datasets'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_comma_in_a_title_is_not_the_separator(tmp_path):
+    (tmp_path / "labels.csv").write_text("Labels, January\nfile;gender\na.jpg;Female\nb.jpg;Male\n")
+    store = wj.load_store({"b.jpg": [0.0, 1.0], "a.jpg": [1.0, 0.0]}, tmp_path / "labels.csv")
+    assert store.labels["gender"].tolist() == ["Male", "Female"]

@@ -154,7 +154,8 @@ def _separator(sample: str) -> str:
         rows = [row for row in _sample_rows(sample, separator) if _filled(row)]
         width, count = max(Counter(map(len, rows)).items(), key=lambda item: item[::-1], default=(1, 0))
         if rows and len(rows[0]) > 1 and all(len(row) <= len(rows[0]) for row in rows):
-            width = len(rows[0])  # typed by hand, with empty cells left off the ends of rows
+            # Typed by hand, with empty cells left off the ends of rows. A line that it does not split is no evidence.
+            width, count = len(rows[0]), min(count, sum(len(row) > 1 for row in rows))
         return width > 1, count / max(len(rows), 1), width
 
     best = max(",;\t|", key=fit)
