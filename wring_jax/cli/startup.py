@@ -15,6 +15,8 @@ def start_jax(distributed: bool = False) -> None:
 
     # Otherwise transformers says that its models need PyTorch, which ours do not.
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
+    # A tenth of the time to lower a program goes on tracebacks that only a profiler reads.
+    jax.config.update("jax_traceback_in_locations_limit", 0)
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
