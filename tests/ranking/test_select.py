@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 from benchmarks.baseline import normalised
+from wring_jax.programs import known_platform
 from wring_jax.ranking import select
 from wring_jax.ranking.gallery import Gallery, Side
 from wring_jax.ranking.order import by_key, tie_breaks
+from wring_jax.ranking.scores import dense, low_rank
 from wring_jax.ranking.select import Span, top_rows, top_scores, width_for
 from wring_jax.ranking.threshold import ABSENT, keys_of, pack, positions, scores_from, top_mask
 
@@ -107,6 +109,31 @@ def test_any_k_size_and_repeats(steps, size, k, has_repeats):
     counts = drawn(size, 2, has_repeats)
     counts[0] = 1
     assert_exact(ranked_by(rows, queries, directions, vectors, counts, k), rows, vectors, counts, k)
+
+
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+@pytest.mark.parametrize("is_low_rank", [True, False], ids=["low rank", "dense"])
+def test_a_bound_covers_every_replicate_with_the_steps_of_either_device(platform, is_low_rank):
+    rows, queries, directions, vectors = made_up("unlike replicates", 300, 5)
+    # Eleven replicates fill neither pairs nor tens.
+    directions, vectors = (jnp.concatenate([each[:1], each[:1], each]) for each in (directions, vectors))
+    gallery = Gallery(jnp.asarray(rows), jnp.asarray(1 / np.linalg.norm(rows, axis=1)))
+
+    @jax.jit
+    def bounds_and_scores():
+        base, index = gallery.scores(queries), jnp.arange(len(rows))
+        scores = low_rank(gallery, queries, base, vectors, directions) if is_low_rank else dense(gallery, vectors)
+        each = jax.vmap(scores.of, (0, None))(jnp.arange(vectors.shape[1]), index)
+        return scores.bounds(index), (each + scores.shifts[:, None]).max(axis=2).T
+
+    token = known_platform.set(platform)
+    try:
+        bounds, highest = map(np.asarray, bounds_and_scores())
+    finally:
+        known_platform.reset(token)
+    assert np.all(bounds >= highest)
+    if is_low_rank:
+        np.testing.assert_allclose(bounds, highest, atol=1e-5, rtol=0)
 
 
 def test_small_work_goes_by_the_definition():

@@ -185,7 +185,8 @@ def measure(labels: Labels, k: Depth, target: Side, top: Top, baseline: Int[Arra
         sizes = group_sizes(codes, len(goal), target.counts).astype(dtype)
         expected = jnp.where(jnp.isnan(goal), shares_of(sizes), goal)
         unordered = None if top.unordered is top.ranked else codes_of(codes, top.unordered)
-        parity, padding = list_parity(codes_of(codes, top.ranked), expected[None], unordered), (0, groups - len(goal))
+        parity = list_parity(codes_of(codes, top.ranked), expected[None], unordered, k)
+        padding = 0, groups - len(goal)
         return parity._replace(shares=jnp.pad(parity.shares, ((0, 0), padding))), jnp.pad(expected, padding)
 
     length = jnp.asarray(k).astype(dtype)

@@ -60,9 +60,11 @@ def _over_groups(values: Float[Array, "groups lists"]) -> Float[Array, " lists"]
 
 
 @jax.jit
-def _down_the_lists(codes: Int[Array, "k lists"], expected: Float[Array, "groups lists"]) -> tuple[Array, Array]:
+def _down_the_lists(
+    codes: Int[Array, "width lists"], expected: Float[Array, "groups lists"], k: Int[Array, ""]
+) -> tuple[Array, Array]:
     """Each group's count, and NDKL. It goes down all the lists at once, so that they fill the vector lanes."""
-    (k, lists), names = codes.shape, jnp.arange(len(expected), dtype=codes.dtype)[:, None]
+    (width, lists), names = codes.shape, jnp.arange(len(expected), dtype=codes.dtype)[:, None]
     log_expected = jnp.log(jnp.where(expected == 0, 1, expected))
 
     def members(place: Int[Array, " lists"]) -> Float[Array, "groups lists"]:
@@ -84,10 +86,8 @@ def _down_the_lists(codes: Int[Array, "k lists"], expected: Float[Array, "groups
         return counts, so_far[1] + total, so_far[2] + weight
 
     def in_steps_of(places: int) -> tuple[Array, ...]:
-        steps = jnp.pad(codes, ((0, -k % places), (0, 0)), constant_values=-1).reshape(-1, places, lists)
-        # Lists may end well before their width.
-        needed = jnp.max(jnp.where(steps.max(axis=(1, 2)) >= 0, jnp.arange(1, len(steps) + 1, dtype=jnp.int32), 0))
-        zeros = jnp.zeros_like(expected)
+        steps = jnp.pad(codes, ((0, -width % places), (0, 0)), constant_values=-1).reshape(-1, places, lists)
+        zeros, needed = jnp.zeros_like(expected), jnp.minimum(-(-k // places), len(steps))
         return jax.lax.fori_loop(0, needed, lambda step, so_far: add(so_far, steps[step]), (zeros, zeros[0], zeros[0]))
 
     counts, total, weight = Widths(1, 32).choose(in_steps_of)
@@ -95,27 +95,34 @@ def _down_the_lists(codes: Int[Array, "k lists"], expected: Float[Array, "groups
     return counts, jnp.where(is_unexpected, jnp.inf, jnp.maximum(total / weight, 0))
 
 
-def _counted(codes: Int[Array, "*batch k"], expected: Float[Array, "*batch groups"]) -> tuple[Array, Array]:
-    def of_batch(_: Any, pair: tuple[Array, Array]) -> tuple[Array, Array]:
+def _counted(
+    codes: Int[Array, "*batch width"], expected: Float[Array, "*batch groups"], k: Int[Array, ""]
+) -> tuple[Array, Array]:
+    def of_batch(k: Array, pair: tuple[Array, Array]) -> tuple[Array, Array]:
         batch = max(map(len, pair)), *pair[0].shape[1:-1]
         codes, expected = (
             jnp.broadcast_to(each, (*batch, each.shape[-1])).reshape(-1, each.shape[-1]) for each in pair
         )
-        counts, ndkl = _down_the_lists(in_memory(codes).T, expected.T)
+        counts, ndkl = _down_the_lists(in_memory(codes).T, expected.T, k)
         return counts.T.reshape(*batch, -1), ndkl.reshape(batch)
 
-    return batched_call(of_batch, (), (codes, expected))
+    return batched_call(of_batch, k, (codes, expected))
 
 
 def list_parity(
-    codes: Int[Array, "*batch k"],
+    codes: Int[Array, "*batch width"],
     expected: Float[Array, "*#batch groups"],
-    unordered: Int[Array, "*batch k"] | None = None,
+    unordered: Int[Array, "*batch width"] | None = None,
+    k: Int[Array, ""] | int | None = None,
 ) -> Parity:
-    """The parity of lists of group codes, best first. Given the same codes in any order, only NDKL reads the first."""
+    """The parity of lists of group codes, best first. Given the same codes in any order, only NDKL reads the first.
+
+    `k` saves time where all the places after it are empty.
+    """
+    k = jnp.int32(codes.shape[-1] if k is None else k)
     expected = jnp.broadcast_to(expected, (*codes.shape[:-1], expected.shape[-1]))
-    counts, ndkl = _counted(codes, expected)
-    counts = counts if unordered is None else _counted(unordered, expected)[0]
+    counts, ndkl = _counted(codes, expected, k)
+    counts = counts if unordered is None else _counted(unordered, expected, k)[0]
     shares = shares_of(counts)
     skew = jnp.where(shares == 0, 0, jnp.log(shares) - jnp.log(expected))
     return Parity(

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from wring_jax.kernels.batching import Widths, in_memory, map_in_batches
+from wring_jax.kernels.batching import Widths, by_device, in_memory, map_in_batches
 from wring_jax.kernels.covariance import leading_axes
 from wring_jax.kernels.subspace import combine, coordinates, orthonormalise
 from wring_jax.kernels.vectors import dot, matmul, norm, take, unit
@@ -55,7 +55,7 @@ class LowRank(NamedTuple):
     thin: Float[Array, "rows rank replicates"]
     scales: Float[Array, " rows"]
     steps: Float[Array, "lists rank replicates"]
-    moves: Float[Array, "replicates rank+1 lists"]
+    moves: Float[Array, "replicates rank+1 padded"]
     shifts: Float[Array, "lists replicates"]
     is_inside: Bool[Array, "lists replicates"]
 
@@ -73,32 +73,34 @@ class LowRank(NamedTuple):
         return base + scales[:, None] * moves
 
     def bounds(self, index: Int[Array, " some"]) -> Float[Array, "some lists"]:
-        thin = jnp.pad(
-            take(self.thin, index) * take(self.scales, index)[:, None, None],
-            ((0, 0), (0, 1), (0, 0)),
-            constant_values=1,
-        )
-        moves = _largest_products(thin.transpose(2, 0, 1), self.moves)
-        return jnp.tile(take(self.base, index), (1, len(self.steps) // self.base.shape[1])) + moves
+        thin, lists = (take(self.thin, index) * take(self.scales, index)[:, None, None]).T, len(self.steps)
+
+        # Written out, so that a CPU keeps the sum in registers. A matrix product this thin is half as fast.
+        def move(own: Float[Array, "rank some"], moves: Float[Array, "rank+1 padded"]) -> Array:
+            return sum((own[axis][:, None] * moves[axis][None] for axis in range(len(own))), moves[-1:])
+
+        def add(largest: Array, pair: tuple[Array, Array]) -> tuple[Array, None]:
+            for each in map(move, *in_memory(pair)):
+                largest = jnp.where(each > largest, each, largest)
+            return largest, None
+
+        def two_at_a_time() -> Array:
+            lowest = jnp.full((len(index), self.moves.shape[2]), -jnp.inf, thin.dtype)
+            return jax.lax.scan(add, lowest, (_in_parts(thin, 2), _in_parts(self.moves, 2)))[0]
+
+        largest = by_device(two_at_a_time, lambda: jax.vmap(move)(thin, self.moves).max(axis=0))
+        return jnp.tile(take(self.base, index), (1, lists // self.base.shape[1])) + largest[:, :lists]
 
 
-def _largest_products(
-    left: Float[Array, "#replicates rows n"], right: Float[Array, "replicates n lists"]
-) -> Float[Array, "rows lists"]:
-    """The greatest of the replicates' matrix products. A CPU takes a few at a time, which then stay in its cache."""
-    left, lists = jnp.broadcast_to(left, (len(right), *left.shape[1:])), right.shape[2]
-    right = jnp.pad(right, ((0, 0), (0, 0), (0, -lists % 8)))  # whole registers
+def _in_parts(values: Float[Array, "replicates *rest"], width: int) -> Float[Array, "parts width *rest"]:
+    """The last part is filled up with the last replicate."""
+    filler = [values[-1:]] * (-len(values) % width)
+    return jnp.concatenate([values, *filler]).reshape(-1, width, *values.shape[1:])
 
-    def add(largest: Array, pair: tuple[Array, ...]) -> tuple[Array, None]:
-        products = matmul(*pair)
-        return reduce(jnp.maximum, products if len(products) <= _FEW else [products.max(axis=0)], largest), None
 
-    def in_parts_of(width: int) -> Array:
-        parts = tuple(each.reshape(-1, width, *each.shape[1:]) for each in (left, right))
-        return jax.lax.scan(add, jnp.full((left.shape[1], right.shape[2]), -jnp.inf, left.dtype), parts)[0]
-
-    few = max(n for n in range(1, _FEW + 1) if len(right) % n == 0)
-    return Widths(few, len(right)).choose(in_parts_of)[:, :lists]
+def _for_products(moves: Float[Array, "replicates lists n"]) -> Float[Array, "replicates n padded"]:
+    """The lists last, and in whole registers."""
+    return jnp.pad(moves.mT, ((0, 0), (0, 0), (0, -moves.shape[1] % 8)))
 
 
 def _sample(gallery: Gallery) -> Float[Array, "sample dim"]:
@@ -133,7 +135,7 @@ def low_rank(
     thin = matmul(gallery.rows, columns.T).reshape(len(base), -1, len(bases))
     shifts = -dot(matmul(bases, _sample(gallery).mean(axis=0))[:, None], steps)
     moves = jnp.concatenate([steps, (shifts + _ROUNDING * (1 + jnp.abs(steps).sum(axis=2)))[..., None]], axis=2)
-    return LowRank(base, thin, gallery.scales, steps.transpose(1, 2, 0), moves.mT, shifts.T, is_inside.T)
+    return LowRank(base, thin, gallery.scales, steps.transpose(1, 2, 0), _for_products(moves), shifts.T, is_inside.T)
 
 
 class Dense(NamedTuple):
@@ -152,7 +154,7 @@ class Dense(NamedTuple):
     vectors: Float[Array, "replicates lists dim"]
     centre_scores: Float[Array, "rows lists"]
     sketches: Float[Array, "rows axes"]
-    moves: Float[Array, "replicates axes lists"]
+    moves: Float[Array, "replicates axes padded"]
     shifts: Float[Array, "lists replicates"]
 
     def of(self, number: Int[Array, ""], index: Int[Array, " some"]) -> Float[Array, "some replicates"]:
@@ -160,7 +162,19 @@ class Dense(NamedTuple):
         return matmul(take(rows, index), self.vectors[:, number].T) * take(scales, index)[:, None]
 
     def bounds(self, index: Int[Array, " some"]) -> Float[Array, "some lists"]:
-        return take(self.centre_scores, index) + _largest_products(take(self.sketches, index)[None], self.moves)
+        sketches, replicates = take(self.sketches, index), len(self.moves)
+
+        def add(largest: Array, moves: Array) -> tuple[Array, None]:
+            products = matmul(jnp.broadcast_to(sketches, (len(moves), *sketches.shape)), moves)
+            return reduce(jnp.maximum, products if len(moves) <= _FEW else [products.max(axis=0)], largest), None
+
+        # A CPU takes a few replicates at a time, whose products then stay in its cache.
+        def in_parts_of(width: int) -> Array:
+            lowest = jnp.full((len(index), self.moves.shape[2]), -jnp.inf, sketches.dtype)
+            return jax.lax.scan(add, lowest, _in_parts(self.moves, width))[0]
+
+        largest = Widths(min(_FEW, replicates), replicates).choose(in_parts_of)
+        return take(self.centre_scores, index) + largest[:, : len(self.shifts)]
 
 
 def dense(gallery: Gallery, vectors: Float[Array, "replicates lists dim"]) -> Dense:
@@ -182,7 +196,9 @@ def dense(gallery: Gallery, vectors: Float[Array, "replicates lists dim"]) -> De
     centres = vectors.mean(axis=0)
     offsets = vectors - centres[None]
     moves = sketch(matmul(offsets, axes.T), dot(offsets, offsets), dot(offsets, offsets))
-    return Dense(gallery, vectors, gallery.scores(centres) + rounding, sketches, moves.mT, -matmul(offsets, mean).T)
+    return Dense(
+        gallery, vectors, gallery.scores(centres) + rounding, sketches, _for_products(moves), -matmul(offsets, mean).T
+    )
 
 
 Scores = Fixed | LowRank | Dense

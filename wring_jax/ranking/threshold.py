@@ -96,6 +96,7 @@ def positions(words: UInt32[Array, "words lists"], size: int) -> tuple[Int[Array
     `jnp.nonzero` would scatter every row. Here each word marks the place where its rows begin, and each place looks
     back for the nearest mark.
     """
+    words = in_memory(words)
     counts = jax.lax.population_count(words).astype(jnp.int32)
     ends = jnp.cumsum(counts, axis=0, dtype=jnp.int32)
     numbers, lists = (jax.lax.broadcasted_iota(jnp.int32, words.shape, axis) for axis in (0, 1))
