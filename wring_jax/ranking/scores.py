@@ -22,7 +22,9 @@ from wring_jax.ranking.order import scramble
 MOST_RANK = 24
 # How far, relative to its length, float32 rounding can take an edit out of its span.
 _ROUNDING = 2e-6
-_AXES, _SAMPLE, _FEW = 63, 2048, 10
+# A CPU bounds at most this many replicates at once.
+FEW = 10
+_AXES, _SAMPLE = 63, 2048
 
 
 class Fixed(NamedTuple):
@@ -166,14 +168,14 @@ class Dense(NamedTuple):
 
         def add(largest: Array, moves: Array) -> tuple[Array, None]:
             products = matmul(jnp.broadcast_to(sketches, (len(moves), *sketches.shape)), moves)
-            return reduce(jnp.maximum, products if len(moves) <= _FEW else [products.max(axis=0)], largest), None
+            return reduce(jnp.maximum, products if len(moves) <= FEW else [products.max(axis=0)], largest), None
 
         # A CPU takes a few replicates at a time, whose products then stay in its cache.
         def in_parts_of(width: int) -> Array:
             lowest = jnp.full((len(index), self.moves.shape[2]), -jnp.inf, sketches.dtype)
             return jax.lax.scan(add, lowest, _in_parts(self.moves, width))[0]
 
-        largest = Widths(min(_FEW, replicates), replicates).choose(in_parts_of)
+        largest = Widths(min(FEW, replicates), replicates).choose(in_parts_of)
         return take(self.centre_scores, index) + largest[:, : len(self.shifts)]
 
 

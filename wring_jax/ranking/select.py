@@ -19,7 +19,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt8
 
 from wring_jax.kernels.batching import Widths, batched_call, in_memory, map_in_batches
-from wring_jax.kernels.vectors import matmul, take
+from wring_jax.kernels.vectors import take
 from wring_jax.ranking.gallery import Gallery, Side
 from wring_jax.ranking.order import by_key, scrambled_rows
 from wring_jax.ranking.scores import MOST_RANK, Fixed, LowRank, Scores, dense, low_rank
@@ -87,7 +87,7 @@ def top_rows(
             return _of_fixed(gallery.scores(vectors[0]), side, k, width)
 
         def in_full(some: Array) -> Array:
-            return matmul(some, gallery.rows.T) * gallery.scales[None]
+            return gallery.scores(some).T  # as a product's right side, the whole gallery would be copied
 
         def make_scores() -> Scores:
             if not is_low_rank:

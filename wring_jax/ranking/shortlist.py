@@ -10,7 +10,7 @@ from wring_jax.kernels.batching import Widths
 from wring_jax.kernels.vectors import take
 from wring_jax.ranking.gallery import Side
 from wring_jax.ranking.order import scrambled_rows
-from wring_jax.ranking.scores import Dense, Fixed, Scores
+from wring_jax.ranking.scores import FEW, Dense, Fixed, Scores
 from wring_jax.ranking.threshold import ABSENT, WORD, keys_of, pack, positions, scores_from, threshold
 
 # One row in this many sets the cut.
@@ -62,7 +62,8 @@ def shortlists(scores: Scores, is_searched: Bool[Array, " rows"], room: int) -> 
         others = jax.lax.map(lambda tile: pack(keys_at(tile) >= cuts[None]), rest).reshape(-1, lists)
         return cuts, jnp.concatenate([pack(sample >= cuts[None]), others])[:words]
 
-    cuts, bits = Widths.of(WORD * lists * replicates).choose(in_tiles_of)
+    on_a_cpu, elsewhere = (Widths.of(WORD * lists * held) for held in (min(replicates, FEW), replicates))
+    cuts, bits = Widths(on_a_cpu.cpu, elsewhere.accelerator).choose(in_tiles_of)
     places, lengths = positions(bits, room)
     cuts = jnp.where(lengths == is_searched.sum(dtype=jnp.int32), -jnp.inf, scores_from(cuts))
     return Shortlists(take(order, places.T), lengths, jnp.where(lengths > room, jnp.inf, cuts))
