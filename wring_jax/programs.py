@@ -16,7 +16,14 @@ _SMALL, _SMALL_ONCE = 2**21, 2**25
 _QUICK: dict[str, Any] = {"xla_backend_optimization_level": 1, "xla_cpu_parallel_codegen_split_count": 1}
 if jax.__version_info__ < (0, 11):  # later versions have only the one kind of emitter
     _QUICK["xla_cpu_use_fusion_emitters"] = False
-COMPILER_OPTIONS = {"full": {}, "quick": _QUICK, "unoptimised": _QUICK | {"xla_backend_optimization_level": 0}}
+# XLA splits a sum into a tree of kernels. Along an axis no longer than this, one kernel is as good to 1e-6.
+_SHORT = 4096
+COMPILER_OPTIONS = {
+    "full": {},
+    "quick": _QUICK,
+    "short sums": _QUICK | {"xla_disable_hlo_passes": "tree_reduction_rewriter"},
+    "unoptimised": _QUICK | {"xla_backend_optimization_level": 0},
+}
 
 # While a program that the host has called is traced, the kind of device that it will run on.
 known_platform: ContextVar[str | None] = ContextVar("known_platform", default=None)
@@ -57,7 +64,10 @@ def _run(function: Callable[..., Any], arguments: tuple[Any, ...], static: dict[
 
 
 def _effort_for(arguments: tuple[Any, ...], small: int) -> str:
-    return "quick" if sum(jax.typeof(leaf).size for leaf in jax.tree.leaves(arguments)) < small else "full"
+    arrays = [jax.typeof(leaf) for leaf in jax.tree.leaves(arguments)]
+    if sum(array.size for array in arrays) >= small:
+        return "full"
+    return "quick" if any(length > _SHORT for array in arrays for length in array.shape) else "short sums"
 
 
 def run_compiled(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> Any:
