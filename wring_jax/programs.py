@@ -1,6 +1,6 @@
 """Compiled programs. Only the latest are kept, so that a long-lived process stays bounded."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import lru_cache, partial
 from typing import Any
@@ -24,6 +24,8 @@ COMPILER_OPTIONS = {
     "short sums": _QUICK | {"xla_disable_hlo_passes": "tree_reduction_rewriter"},
     "unoptimised": _QUICK | {"xla_backend_optimization_level": 0},
 }
+# From the arguments' types, a key of those.
+_Effort = Callable[[Sequence[Any]], str]
 
 # While a program that the host has called is traced, the kind of device that it will run on.
 known_platform: ContextVar[str | None] = ContextVar("known_platform", default=None)
@@ -58,26 +60,28 @@ def _jitted(function: Callable[..., Any], options: tuple[Any, ...], signature: A
     return jax.jit(program, compiler_options=COMPILER_OPTIONS[effort or "full"])
 
 
-def _run(function: Callable[..., Any], arguments: tuple[Any, ...], static: dict[str, Any], effort: str | None) -> Any:
+def _run(
+    function: Callable[..., Any], arguments: tuple[Any, ...], static: dict[str, Any], effort: _Effort | None = None
+) -> Any:
     leaves, structure = jax.tree.flatten(arguments)
-    return _jitted(function, tuple(static.items()), (structure, tuple(map(jax.typeof, leaves))), effort)(*arguments)
+    types = tuple(map(jax.typeof, leaves))
+    return _jitted(function, tuple(static.items()), (structure, types), effort and effort(types))(*arguments)
 
 
-def _effort_for(arguments: tuple[Any, ...], small: int) -> str:
-    arrays = [jax.typeof(leaf) for leaf in jax.tree.leaves(arguments)]
-    if sum(array.size for array in arrays) >= small:
+def _effort_for(types: Sequence[Any], small: int = _SMALL) -> str:
+    if sum(each.size for each in types) >= small:
         return "full"
-    return "quick" if any(length > _SHORT for array in arrays for length in array.shape) else "short sums"
+    return "quick" if any(length > _SHORT for each in types for length in each.shape) else "short sums"
 
 
 def run_compiled(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> Any:
     """`jax.jit(function)(*arguments, **static)`."""
-    return _run(function, arguments, static, None)
+    return _run(function, arguments, static)
 
 
 def run_from_host(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> Any:
     """As `run_compiled`, outside any jit. It traces for one kind of device, and compiles small work sooner."""
-    return _run(function, arguments, static, _effort_for(arguments, _SMALL))
+    return _run(function, arguments, static, _effort_for)
 
 
 def run_once(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> Any:
@@ -85,9 +89,9 @@ def run_once(function: Callable[..., Any], /, *arguments: Any, **static: Any) ->
     here = get_opaque_trace_state()
     with jax.core.eval_context():
         is_outside = here == get_opaque_trace_state()
-    return _run(function, arguments, static, _effort_for(arguments, _SMALL_ONCE) if is_outside else None)
+    return _run(function, arguments, static, partial(_effort_for, small=_SMALL_ONCE) if is_outside else None)
 
 
 def run_unoptimised(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> Any:
     """Outside any jit, for a program that runs for milliseconds. It then compiles in a third of the time."""
-    return _run(function, arguments, static, "unoptimised")
+    return _run(function, arguments, static, lambda _: "unoptimised")
