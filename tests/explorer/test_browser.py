@@ -1,5 +1,6 @@
 """The three views in Chromium, against the library. Each test opens its own address."""
 
+import subprocess
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -114,6 +115,8 @@ def test_a_picture_is_saved_despite_a_control_character_and_a_failure_is_reporte
 
 @pytest.mark.parametrize("query", LONG_QUERIES, ids=["Japanese", "wide letters"])
 def test_a_picture_holds_the_whole_of_a_long_query(view, query):
+    if not query.isascii() and not subprocess.getoutput("fc-list :lang=ja").startswith("/"):
+        pytest.skip("no font has Japanese letters")
     page = view("Images", f"images.query={query}")
     pixels = np.asarray(Image.open(saved(page, "Save a picture")).convert("L"))
     assert query in page.evaluate(PICTURE_TEXT).replace(" ", "")
