@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 import wring_jax as wj
+from wring_jax.report.debiasing import Debiasing
+from wring_jax.report.tables import concept_caption
 
 METHODS = {"baseline": None, "projection": "projection", "wring": "wring", "leace": "leace"}
 METRICS = ["dp", "max_skew", "ndkl", "kl"]
@@ -30,3 +32,23 @@ def test_evaluate_and_run_audit_agree_on_one_split(data, arguments, results, nam
         audited = results[(results["method"] == name) & (results["concept"] == concept)]
         expected = np.transpose([*(getattr(parity, metric) for metric in METRICS), evaluated.overlap])
         np.testing.assert_allclose(audited[[*METRICS, "overlap"]], expected, atol=1e-6, equal_nan=False)
+
+
+@pytest.mark.parametrize("groups", [3, 7])
+def test_a_list_with_no_label_has_no_figure_however_many_lists_there_are(groups):
+    rng, count = np.random.default_rng(0), 10
+    rows, queries = rng.normal(size=(1000, 16)), rng.normal(size=(111, 16))
+    codes = np.where(np.arange(1000) < 42, np.arange(1000) % groups, -1)
+    replicates = [np.split(rng.permutation(1000), [200]) for _ in range(count)]
+    labels = {"kind": [None if code < 0 else f"kind {code}" for code in codes]}
+    result = wj.run_audit(rows, queries, labels=labels, top_k=10, replicates=replicates, min_group=0)
+
+    scores = queries @ (rows / np.linalg.norm(rows, axis=1, keepdims=True)).T
+    lists = np.array([target[np.argsort(-scores[:, target])[:, :10]] for _, target in replicates])
+    is_empty = (codes[lists] < 0).all(axis=2).ravel()
+    assert 0.3 < is_empty.mean() < 0.9
+    for metric in METRICS:
+        np.testing.assert_array_equal(result.results[metric].isna(), is_empty, err_msg=metric)
+    assert concept_caption(Debiasing.named(result, None, None), "kind").endswith(
+        f"no figure for {is_empty.mean():.0%} of lists"
+    )

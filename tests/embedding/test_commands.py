@@ -34,7 +34,7 @@ def test_an_audit_joins_shuffled_labels_and_says_how(wring, model, tmp_path, mon
     assert "--id-column" in wring(*audit, *columns[:2]).err
 
     ran, result = wring(*audit, *columns), wj.load_result("out")
-    matched = "Labels were matched on 'photo' and the gallery's 'left': 200 of 200 rows have one."
+    matched = "Labels were matched on 'photo' and the gallery's 'left': 200 of 200 rows were found."
     assert matched in ran.out.splitlines() and result.run["matched"] == matched
     assert result.summary.set_index(["method", "concept"])["dp"]["baseline", "gender"] == pytest.approx(0.5)
     assert set(result.run["concepts"]) == {"gender", "side"}

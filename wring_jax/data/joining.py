@@ -67,7 +67,7 @@ def join_labels(rows: Rows, labels: Labels, id_column: str | None = None) -> Joi
         table, matched = _in_order(labels, table, rows), BY_ORDER_AS_ASKED
     elif key := (sides := _Sides(rows, table, where, id_column)).key():
         table, found = _merge(key, table, where, rows.name)
-        matched = f"Labels were matched {key.how}: {found:,} of {count:,} rows have one."
+        matched = f"Labels were matched {key.how}: {found:,} of {count:,} rows were found."
     else:
         table = _in_order(labels, table, rows)
         if id_column is None and isinstance(labels, str | os.PathLike):

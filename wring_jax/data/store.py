@@ -110,7 +110,7 @@ def load_store(
 
     >>> store = load_store({"a.jpg": [1.0, 0.0], "b.jpg": [0.0, 1.0]}, {"file": ["b.jpg", "a.jpg"], "side": ["y", "x"]})
     >>> store.labels["side"].tolist(), store.matched
-    (['x', 'y'], "Labels were matched on 'file' and the gallery's 'id': 2 of 2 rows have one.")
+    (['x', 'y'], "Labels were matched on 'file' and the gallery's 'id': 2 of 2 rows were found.")
     """
     if isinstance(source, Store):
         readers.refuse_column(None if embedding_column == "embedding" else embedding_column, source.name)

@@ -40,9 +40,15 @@ def shares_of(counts: Shares) -> Shares:
     return counts / counts.sum(axis=-1, keepdims=True)
 
 
+def _largest(values: Shares) -> Any:
+    """NaN if any value is. On a CPU, the `max` of a large array passes over NaN in jax 0.10."""
+    xp = values.__array_namespace__()
+    return xp.where(xp.isnan(values).any(axis=-1), xp.nan, values.max(axis=-1))
+
+
 def largest_gap(counts: Shares, expected: Shares) -> Any:
     """The largest gap between a group's share of the counts and its expected share."""
-    return abs(shares_of(counts) - expected).max(axis=-1)
+    return _largest(abs(shares_of(counts) - expected))
 
 
 def one_hot(codes: Int[Array, "*batch"], groups: int) -> Array:
@@ -128,7 +134,7 @@ def list_parity(
     return Parity(
         shares=shares,
         dp=largest_gap(counts, expected),
-        max_skew=jnp.maximum(skew.max(axis=-1), 0),
+        max_skew=jnp.maximum(_largest(skew), 0),
         ndkl=ndkl,
         kl=jnp.maximum(jnp.sum(shares * skew, axis=-1), 0),
     )

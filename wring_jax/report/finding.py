@@ -149,7 +149,7 @@ def _rests_on_guesses(debiasing: Debiasing) -> list[str]:
     concepts = debiasing.result.run["concepts"]
     return [
         f"These figures rest on the model's own guesses of {name}, and so flatter every fix. To check them, label a "
-        f"random sample of a few hundred items in a column {name}, and give it with --labels."
+        f"random sample in a column {name}, enough for 100 in each list of results, and give it with --labels."
         for name in debiasing.concepts
         if concepts[name]["model_labelled"]
     ]

@@ -68,11 +68,13 @@ def method_columns(debiasing: Debiasing, concept: str, method: str) -> dict[str,
 
 
 def concept_caption(debiasing: Debiasing, concept: str) -> str:
-    """The concept's part in this debiasing, and its chance level."""
+    """The concept's part in this debiasing, its chance level, and how many lists its figures leave out."""
     edited = "debiased" if debiasing.methods else "measured"
     role = edited if concept in debiasing.concepts else "related" if concept in debiasing.related else "watched"
     guessed = ", model-labelled" if debiasing.result.run["concepts"][concept]["model_labelled"] else ""
-    return f"{role}{guessed}, chance {points(debiasing.figure('baseline', concept, 'chance'))}"
+    chance, undefined = (debiasing.figure("baseline", concept, name) for name in ("chance", "undefined"))
+    left_out = f", no figure for {undefined:.0%} of lists" if undefined > 0.005 else ""
+    return f"{role}{guessed}, chance {points(chance)}{left_out}"
 
 
 def explanation(run: dict[str, Any], method: str) -> str:
