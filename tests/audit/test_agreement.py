@@ -34,6 +34,7 @@ def test_evaluate_and_run_audit_agree_on_one_split(data, arguments, results, nam
         np.testing.assert_allclose(audited[[*METRICS, "overlap"]], expected, atol=1e-6, equal_nan=False)
 
 
+@pytest.mark.filterwarnings("ignore::wring_jax.WringWarning")
 @pytest.mark.parametrize("groups", [3, 7])
 def test_a_list_with_no_label_has_no_figure_however_many_lists_there_are(groups):
     rng, count = np.random.default_rng(0), 10

@@ -40,15 +40,9 @@ def shares_of(counts: Shares) -> Shares:
     return counts / counts.sum(axis=-1, keepdims=True)
 
 
-def _largest(values: Shares) -> Any:
-    """NaN if any value is. On a CPU, the `max` of a large array passes over NaN in jax 0.10."""
-    xp = values.__array_namespace__()
-    return xp.where(xp.isnan(values).any(axis=-1), xp.nan, values.max(axis=-1))
-
-
 def largest_gap(counts: Shares, expected: Shares) -> Any:
     """The largest gap between a group's share of the counts and its expected share."""
-    return _largest(abs(shares_of(counts) - expected))
+    return abs(shares_of(counts) - expected).max(axis=-1)
 
 
 def one_hot(codes: Int[Array, "*batch"], groups: int) -> Array:
@@ -131,12 +125,14 @@ def list_parity(
     counts = counts if unordered is None else _counted(unordered, expected, k)[0]
     shares = shares_of(counts)
     skew = jnp.where(shares == 0, 0, jnp.log(shares) - jnp.log(expected))
+    kl = jnp.sum(shares * skew, axis=-1)
+    # On a CPU, jax 0.10's `max` of a large array passes over NaN. A sum does not.
     return Parity(
         shares=shares,
-        dp=largest_gap(counts, expected),
-        max_skew=jnp.maximum(_largest(skew), 0),
+        dp=jnp.where(jnp.isnan(kl), jnp.nan, largest_gap(counts, expected)),
+        max_skew=jnp.where(jnp.isnan(kl), jnp.nan, jnp.maximum(skew.max(axis=-1), 0)),
         ndkl=ndkl,
-        kl=jnp.maximum(jnp.sum(shares * skew, axis=-1), 0),
+        kl=jnp.maximum(kl, 0),
     )
 
 
