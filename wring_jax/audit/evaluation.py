@@ -16,8 +16,7 @@ from wring_jax.audit.splits import Split
 from wring_jax.kernels.batching import Widths, chunked_call
 from wring_jax.kernels.flags import FATAL, Flag, flag_if
 from wring_jax.methods.base import Directions, State
-from wring_jax.metrics.retrieval import Parity
-from wring_jax.metrics.scores import undefined_unless
+from wring_jax.metrics.retrieval import Parity, undefined_unless
 from wring_jax.programs import run_once
 from wring_jax.ranking.scores import MOST_RANK
 from wring_jax.ranking.select import Top, top_scores, width_for

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from wring_jax.kernels.batching import Widths, batched_call, in_memory, map_in_batches
 from wring_jax.kernels.vectors import take
@@ -34,6 +34,11 @@ class Parity(NamedTuple):
 
 
 METRICS = Parity._fields[1:]
+
+
+def undefined_unless(defined: Bool[Array, "*batch"], measured: Parity) -> Parity:
+    shares, *metrics = measured
+    return Parity(jnp.where(defined[..., None], shares, jnp.nan), *(jnp.where(defined, m, jnp.nan) for m in metrics))
 
 
 def shares_of(counts: Shares) -> Shares:
@@ -125,15 +130,15 @@ def list_parity(
     counts = counts if unordered is None else _counted(unordered, expected, k)[0]
     shares = shares_of(counts)
     skew = jnp.where(shares == 0, 0, jnp.log(shares) - jnp.log(expected))
-    kl = jnp.sum(shares * skew, axis=-1)
-    # On a CPU, jax 0.10's `max` of a large array passes over NaN. A sum does not.
-    return Parity(
+    measured = Parity(
         shares=shares,
-        dp=jnp.where(jnp.isnan(kl), jnp.nan, largest_gap(counts, expected)),
-        max_skew=jnp.where(jnp.isnan(kl), jnp.nan, jnp.maximum(skew.max(axis=-1), 0)),
+        dp=largest_gap(counts, expected),
+        max_skew=jnp.maximum(skew.max(axis=-1), 0),
         ndkl=ndkl,
-        kl=jnp.maximum(kl, 0),
+        kl=jnp.maximum(jnp.sum(shares * skew, axis=-1), 0),
     )
+    # On a CPU, jax 0.10's `max` of a large array passes over NaN. A sum does not.
+    return undefined_unless(~jnp.isnan(measured.kl), measured)
 
 
 def count_common(

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from wring_jax.errors import InputError
 from wring_jax.kernels.vectors import as_float, broadcastable, matmul
-from wring_jax.metrics.retrieval import Parity, codes_of, list_parity, one_hot, shares_of
+from wring_jax.metrics.retrieval import Parity, codes_of, list_parity, one_hot, shares_of, undefined_unless
 from wring_jax.programs import run_compiled
 from wring_jax.ranking.gallery import Side
 from wring_jax.ranking.select import top_scores
@@ -77,11 +77,6 @@ def _expected_shares(scores: Array, codes: Array, expected: Array | None, num_gr
     expected = jnp.broadcast_to(expected, (*scores.shape[:-1], num_groups))
     sound = (jnp.abs(expected.sum(axis=-1) - 1) < 0.011) & jnp.all(expected >= 0, axis=-1)
     return expected, sound & ~jnp.isnan(scores).any(axis=-1) & in_range(codes, num_groups)
-
-
-def undefined_unless(defined: Bool[Array, "*batch"], measured: Parity) -> Parity:
-    shares, *metrics = measured
-    return Parity(jnp.where(defined[..., None], shares, jnp.nan), *(jnp.where(defined, m, jnp.nan) for m in metrics))
 
 
 def parity(

@@ -4,7 +4,7 @@ import math
 from functools import partial
 from typing import Any, NamedTuple
 
-from wring_jax.formatting import points, with_interval
+from wring_jax.formatting import percent, points, with_interval
 from wring_jax.methods import registry
 from wring_jax.metrics.table import METRICS, Metric, metric_named
 from wring_jax.report.debiasing import Debiasing
@@ -73,7 +73,7 @@ def concept_caption(debiasing: Debiasing, concept: str) -> str:
     role = edited if concept in debiasing.concepts else "related" if concept in debiasing.related else "watched"
     guessed = ", model-labelled" if debiasing.result.run["concepts"][concept]["model_labelled"] else ""
     chance, undefined = (debiasing.figure("baseline", concept, name) for name in ("chance", "undefined"))
-    left_out = f", no figure for {undefined:.0%} of lists" if undefined > 0.005 else ""
+    left_out = f", no figure for {percent(undefined)} of lists" if undefined > 0.005 else ""
     return f"{role}{guessed}, chance {points(chance)}{left_out}"
 
 
