@@ -19,7 +19,8 @@ if jax.__version_info__ < (0, 11):  # later versions have only the one kind of e
 # XLA splits a sum into a tree of kernels. Along an axis no longer than this, one kernel is as good to 1e-6.
 _SHORT = 4096
 COMPILER_OPTIONS = {
-    "full": {},
+    # By default XLA uses half of an AVX-512 register, and YNNPACK, whose large products take a third longer.
+    "full": {"xla_cpu_prefer_vector_width": 512, "xla_cpu_experimental_ynn_fusion_type": ""},
     "quick": _QUICK,
     "short sums": _QUICK | {"xla_disable_hlo_passes": "tree_reduction_rewriter"},
     "unoptimised": _QUICK | {"xla_backend_optimization_level": 0},
@@ -57,7 +58,7 @@ def _jitted(function: Callable[..., Any], options: tuple[Any, ...], signature: A
             known_platform.reset(token)
 
     program.__name__ = getattr(function, "__name__", program.__name__)  # for profiles and JAX's logs
-    return jax.jit(program, compiler_options=COMPILER_OPTIONS[effort or "full"])
+    return jax.jit(program, compiler_options=COMPILER_OPTIONS[effort] if effort else None)
 
 
 def _run(

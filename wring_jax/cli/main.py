@@ -49,7 +49,7 @@ def _with_flags(message: object, arguments: Iterable[str]) -> str:
 def run() -> None:
     """The installed command."""
     # Importing and tracing make millions of objects that stay. Searching them for cycles, and again at exit, is slow.
-    gc.set_threshold(200_000)
+    gc.set_threshold(3_000_000)
     atexit.register(gc.freeze)
     main()
 

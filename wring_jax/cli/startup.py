@@ -11,6 +11,9 @@ _LITERAL_ADDRESS = re.compile(r"(localhost|[\d.]+|\[.*\]):\d+")
 
 def start_jax(distributed: bool = False) -> None:
     """Keep compiled code between runs, and join the other hosts if asked. Call it before any device is used."""
+    # With AVX-512, XLA logs a false alarm of 4 kB for each program that it reads back (openxla/xla 44565). Real
+    # errors still arrive as exceptions.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     import jax
 
     # Otherwise transformers says that its models need PyTorch, which ours do not.

@@ -17,6 +17,7 @@ from wring_jax.kernels.subspace import combine, coordinates, orthonormalise
 from wring_jax.kernels.vectors import dot, matmul, norm, take, unit
 from wring_jax.ranking.gallery import Gallery
 from wring_jax.ranking.order import scramble
+from wring_jax.ranking.threshold import WORD
 
 # Past this many directions, a low-rank edit is ranked no faster than any other.
 MOST_RANK = 24
@@ -62,17 +63,19 @@ class LowRank(NamedTuple):
     is_inside: Bool[Array, "lists replicates"]
 
     def of(self, number: Int[Array, ""], index: Int[Array, " some"]) -> Float[Array, "some replicates"]:
-        _, rank, replicates = self.thin.shape
+        steps, base = self.steps[number], Fixed(self.base).of(number % self.base.shape[1], index)
 
-        # Unrolled, or as one gather, this is two to six times slower on a CPU.
-        def add(axis: Array, scores: Array) -> Array:
-            return (
-                scores + take(self.thin.reshape(-1, replicates), index * rank + axis) * self.steps[number, axis][None]
-            )
+        def of_part(index: Array, base: Array) -> Array:
+            thin, scales = in_memory((take(jax.lax.collapse(self.thin, 1), index), take(self.scales, index)))
+            thin = thin.reshape(-1, *steps.shape)
+            return base + scales[:, None] * sum(thin[:, axis] * steps[axis][None] for axis in range(len(steps)))
 
-        moves = jax.lax.fori_loop(0, rank, add, jnp.zeros((len(index), replicates), self.thin.dtype))
-        base, scales = in_memory((Fixed(self.base).of(number % self.base.shape[1], index), take(self.scales, index)))
-        return base + scales[:, None] * moves
+        def in_parts() -> Array:
+            """What a CPU gathers then stays in its cache."""
+            parts = index.reshape(WORD, -1), base.reshape(WORD, -1, 1)
+            return jax.lax.map(lambda part: of_part(*part), parts).reshape(len(index), -1)
+
+        return by_device(in_parts, lambda: of_part(index, base))
 
     def bounds(self, index: Int[Array, " some"]) -> Float[Array, "some lists"]:
         thin, lists = (take(self.thin, index) * take(self.scales, index)[:, None, None]).T, len(self.steps)
