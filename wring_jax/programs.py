@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import lru_cache, partial
+from threading import Lock
 from typing import Any
 
 import jax
@@ -30,6 +31,7 @@ _Effort = Callable[[Sequence[Any]], str]
 
 # While a program that the host has called is traced, the kind of device that it will run on.
 known_platform: ContextVar[str | None] = ContextVar("known_platform", default=None)
+_lookup = Lock()
 
 
 def with_auto_axes(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> Any:
@@ -66,7 +68,9 @@ def _run(
 ) -> Any:
     leaves, structure = jax.tree.flatten(arguments)
     types = tuple(map(jax.typeof, leaves))
-    return _jitted(function, tuple(static.items()), (structure, types), effort and effort(types))(*arguments)
+    with _lookup:  # or two threads that both miss would each trace and compile a program of their own
+        program = _jitted(function, tuple(static.items()), (structure, types), effort and effort(types))
+    return program(*arguments)
 
 
 def _effort_for(types: Sequence[Any], small: int = _SMALL) -> str:

@@ -92,7 +92,9 @@ class Block:
         needs_a_number = is_custom(method) or reranks(method) or len(self.data.store) > _MOST_ROWS_FOR_ANY_DEPTH
         fixed_k = k if "top_k" in surveyed.reads and needs_a_number else None
         supplied = {name: self.supply(name) for name in names}
-        return Task(surveyed, self.sources, supplied, np.array(strengths, np.float32), np.int32(k), fixed_k)  # type: ignore[arg-type]
+        # In a small gallery one program serves every strength. In a large one, weakening by nothing would take time.
+        levels: Any = np.array(strengths, np.float32) if self.is_small or list(strengths) != [1] else None
+        return Task(surveyed, self.sources, supplied, levels, np.int32(k), fixed_k)  # type: ignore[arg-type]
 
     def _split_for(self, surveyed: Surveyed) -> Split:
         """The splits, with no size that the method does not read."""
@@ -123,9 +125,9 @@ class Block:
                 with jax.default_matmul_precision("highest"):
                     state = surveyed.method.fit(self.evidence(surveyed, place, int(task.k)))
             own = jax.tree.map(lambda leaf, place=place: leaf[place], each)
-            results.append(jax.device_get(run_from_host(function, task, *own, state, **static)))
+            results.append(run_from_host(function, task, *own, state, **static))
         padding = results[-1:] * (len(self.split.number) - self.count)
-        return jax.tree.map(lambda *leaves: np.stack(leaves), *results, *padding)
+        return jax.tree.map(lambda *leaves: np.stack(leaves), *jax.device_get(results + padding))
 
     def edit(self, task: Task) -> Edits:
         if task.surveyed.reads_rows:

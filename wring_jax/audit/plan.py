@@ -19,7 +19,8 @@ from wring_jax.methods.evidence import noting
 from wring_jax.methods.survey import Surveyed, survey, survey_fitted, with_sources
 from wring_jax.ranking.select import is_small
 
-_SMALL_BLOCK, _LONGEST_BLOCK, _MOST_AT_ONCE = 20, 50, 4
+# The halves' replicates come in sixteens, so they fill small blocks.
+_SMALL_BLOCK, _LONGEST_BLOCK, _MOST_AT_ONCE = 16, 50, 4
 # A block holds about eight numbers for each row and replicate.
 _ROWS_TIMES_REPLICATES = 7_000_000
 

@@ -22,7 +22,7 @@ from wring_jax.data.store import Store
 from wring_jax.devices import in_threads
 from wring_jax.kernels.flags import FATAL, Flag
 from wring_jax.metrics.retrieval import largest_gap
-from wring_jax.programs import run_from_host
+from wring_jax.programs import run_compiled
 from wring_jax.ranking.select import width_for
 
 # The shuffles are shared among the replicates whose lists are kept.
@@ -110,7 +110,7 @@ def shuffled_gaps(lists: Int[np.ndarray, "lists k"], labels: Shuffled) -> Float[
     """Each list's `dp` under each shuffle. One shuffle serves all lists, which keeps their correlation."""
     (shuffles, groups), k = labels.expected.shape, lists.shape[1]
     starts = np.pad(labels.starts[lists.T], ((0, width_for(max(k, _LEAST_WIDTH)) - k), (0, 0)))
-    counts = np.asarray(run_from_host(_counts, starts, np.int32(k), labels.labels, shuffles=shuffles, groups=groups))
+    counts = np.asarray(run_compiled(_counts, starts, np.int32(k), labels.labels, shuffles=shuffles, groups=groups))
     with np.errstate(invalid="ignore"):  # a list may have no label
         return largest_gap(np.moveaxis(counts, 0, -1), labels.expected)
 
