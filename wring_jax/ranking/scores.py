@@ -5,6 +5,7 @@ take off the mean row's score, which changes no order and brings the replicates'
 """
 
 from functools import reduce
+from math import gcd
 from typing import NamedTuple
 
 import jax
@@ -17,7 +18,6 @@ from wring_jax.kernels.subspace import combine, coordinates, orthonormalise
 from wring_jax.kernels.vectors import dot, matmul, norm, take, unit
 from wring_jax.ranking.gallery import Gallery
 from wring_jax.ranking.order import scramble
-from wring_jax.ranking.threshold import WORD
 
 # Past this many directions, a low-rank edit is ranked no faster than any other.
 MOST_RANK = 24
@@ -25,7 +25,7 @@ MOST_RANK = 24
 _ROUNDING = 2e-6
 # A CPU bounds at most this many replicates at once.
 FEW = 10
-_AXES, _SAMPLE = 63, 2048
+_AXES, _SAMPLE, _PARTS = 63, 2048, 16
 
 
 class Fixed(NamedTuple):
@@ -72,7 +72,8 @@ class LowRank(NamedTuple):
 
         def in_parts() -> Array:
             """What a CPU gathers then stays in its cache."""
-            parts = index.reshape(WORD, -1), base.reshape(WORD, -1, 1)
+            count = gcd(len(index), _PARTS)
+            parts = index.reshape(count, -1), base.reshape(count, -1, 1)
             return jax.lax.map(lambda part: of_part(*part), parts).reshape(len(index), -1)
 
         return by_device(in_parts, lambda: of_part(index, base))
