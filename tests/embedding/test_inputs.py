@@ -140,6 +140,17 @@ def test_the_shipped_vocabulary_is_used_only_for_its_own_model_and_texts(model, 
     np.testing.assert_array_equal(found.embeddings, embed_texts(texts, model) if differs else rows)
 
 
+def test_the_shipped_vocabulary_needs_no_download(monkeypatch, tmp_path):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    gallery = demo.demo_gallery()
+    found = as_queries("queries:vocabulary", replace(gallery, revision=f"{gallery.revision}~tower"))
+    np.testing.assert_array_equal(found.embeddings, demo.demo_vocabulary().embeddings)
+    assert (found.model, found.revision) == (DEFAULT_MODEL, gallery.revision)
+    with pytest.raises(InputError, match="could not be downloaded"):
+        as_queries("queries:vocabulary", replace(gallery, revision=f"{gallery.revision}0"))
+
+
 @pytest.mark.slow
 def test_the_shipped_vocabulary_is_what_the_default_model_gives(computed):
     try:

@@ -12,7 +12,7 @@ from wring_jax.data.store import Store, load_store
 from wring_jax.data.text.queries import named_queries, never_a_phrase, one_or_many
 from wring_jax.embedding.pipeline import QueryTexts, embed, embed_queries
 from wring_jax.encoders import Model
-from wring_jax.encoders.checkpoint import checkpoint_at_hand
+from wring_jax.encoders.checkpoint import IMAGE_TOWER, checkpoint_at_hand, content_of
 from wring_jax.encoders.text_only import FunctionEncoder
 
 
@@ -59,21 +59,23 @@ def as_queries(source: Any, gallery: Store, *, model: Model | None = None, progr
             model_of(queries, model)
     else:
         chosen = text_model_of(gallery, model)
-        queries = _shipped(source, chosen) or embed_queries(source, chosen, progress=progress)
+        queries = _shipped(source, gallery, chosen) or embed_queries(source, chosen, progress=progress)
     check_comparable(gallery, queries)
     return queries
 
 
-def _shipped(source: QueryTexts, model: Model) -> Store | None:
+def _shipped(source: QueryTexts, gallery: Store, model: Model) -> Store | None:
     """The built-in vocabulary as the package ships it, if `model` has the very files that embedded these very texts."""
-    if source.name != "queries:vocabulary" or callable(model) or not (checkpoint := checkpoint_at_hand(model)):
+    if source.name != "queries:vocabulary" or callable(model):
         return None
     from wring_jax.data.demo import demo_vocabulary
 
-    shipped = demo_vocabulary()
-    if not str(shipped.revision).endswith(f"+{checkpoint.content}") or list(shipped.ids) != list(source.table["query"]):
+    # If the model is not on this machine, the gallery's record names its files, and saves a download.
+    checkpoint, shipped = checkpoint_at_hand(model), demo_vocabulary()
+    name, revision = (checkpoint.name, checkpoint.revision) if checkpoint else (str(model), gallery.revision or "")
+    if content_of(revision) != content_of(shipped.revision) or list(shipped.ids) != list(source.table["query"]):
         return None
-    return source.embedded(shipped.embeddings.astype("float32"), checkpoint.name, checkpoint.revision)
+    return source.embedded(shipped.embeddings.astype("float32"), name, revision.partition(IMAGE_TOWER)[0])
 
 
 def with_model_of(gallery: Store, queries: Store) -> Store:

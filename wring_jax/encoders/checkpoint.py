@@ -61,12 +61,17 @@ class Checkpoint:
     @property
     def content(self) -> str:
         """Equal for two checkpoints whose files are equal, wherever they lie."""
-        return self.revision.partition("+")[2]
+        return content_of(self.revision)
+
+
+def content_of(revision: str | None) -> str:
+    """The part of a revision that names the model's files."""
+    return (revision or "").partition("+")[2].partition(IMAGE_TOWER)[0]
 
 
 def weights_digest(revision: str | None) -> str | None:
     """The part of a revision that names the weights, if it has one."""
-    return (revision or "").partition("+")[2].partition(".")[0] or None
+    return content_of(revision).partition(".")[0] or None
 
 
 def find_checkpoint(model: str | Path | InMemory) -> Checkpoint:
