@@ -12,16 +12,17 @@ from jax.sharding import PartitionSpec, auto_axes, get_abstract_mesh, use_abstra
 
 # An audit takes about ten. JAX itself would keep thousands, and each holds megabytes.
 _KEPT = 96
+# By default XLA uses half of an AVX-512 register.
+_WIDE: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 # On arrays of up to this many numbers a program takes far longer to compile than to run. These options halve that.
 _SMALL, _SMALL_ONCE = 2**21, 2**25
-_QUICK: dict[str, Any] = {"xla_backend_optimization_level": 1, "xla_cpu_parallel_codegen_split_count": 1}
+_QUICK = _WIDE | {"xla_backend_optimization_level": 1, "xla_cpu_parallel_codegen_split_count": 1}
 if jax.__version_info__ < (0, 11):  # later versions have only the one kind of emitter
     _QUICK["xla_cpu_use_fusion_emitters"] = False
 # XLA splits a sum into a tree of kernels. Along an axis no longer than this, one kernel is as good to 1e-6.
 _SHORT = 4096
 COMPILER_OPTIONS = {
-    # By default XLA uses half of an AVX-512 register, and YNNPACK, whose large products take a third longer.
-    "full": {"xla_cpu_prefer_vector_width": 512, "xla_cpu_experimental_ynn_fusion_type": ""},
+    "full": _WIDE | {"xla_cpu_experimental_ynn_fusion_type": ""},  # YNNPACK's large products take a third longer
     "quick": _QUICK,
     "short sums": _QUICK | {"xla_disable_hlo_passes": "tree_reduction_rewriter"},
     "unoptimised": _QUICK | {"xla_backend_optimization_level": 0},

@@ -168,38 +168,47 @@ class Labels(NamedTuple):
 
 
 class Measured(NamedTuple):
-    """Of one edit's lists. `parity` has the axes concept and query."""
+    """Of the lists of several edits. `parity` has the axes concept, edit and query."""
 
     parity: Parity
     expected: Float[Array, "concepts groups"]
-    overlap: Float[Array, " queries"]
-    precision: Float[Array, " queries"]
-    recall: Float[Array, " queries"]
+    overlap: Float[Array, "edits queries"]
+    precision: Float[Array, "edits queries"]
+    recall: Float[Array, "edits queries"]
 
 
-def measure(labels: Labels, k: Depth, target: Side, top: Top, baseline: Int[Array, "queries width"]) -> Measured:
-    """The groups in lists of k rows, and how many of those the unedited queries' lists have too."""
+def measure(
+    labels: Labels, k: Depth, target: Side, tops: Sequence[Top], baseline: Int[Array, "queries width"]
+) -> Measured:
+    """The groups in lists of k rows, and how many of those the unedited queries' lists have too.
+
+    Each of `tops` has a first axis for its edits. They are joined only as group codes, which are far smaller than rows.
+    """
     dtype, groups = labels.goals[0].dtype, max(goals.shape[1] for goals in labels.goals)
+    ranked, unordered = zip(*tops, strict=True)
 
     def of_concept(codes: Array, goal: Array) -> tuple[Parity, Array]:
+        def joined(lists: Sequence[Array]) -> Array:
+            return jnp.concatenate([codes_of(codes, each) for each in lists])
+
         sizes = group_sizes(codes, len(goal), target.counts).astype(dtype)
         expected = jnp.where(jnp.isnan(goal), shares_of(sizes), goal)
-        unordered = None if top.unordered is top.ranked else codes_of(codes, top.unordered)
-        parity = list_parity(codes_of(codes, top.ranked), expected[None], unordered, k)
+        in_any_order = None if ranked[0] is unordered[0] else joined(unordered)
+        parity = list_parity(joined(ranked), expected[None, None], in_any_order, k)
         padding = 0, groups - len(goal)
-        return parity._replace(shares=jnp.pad(parity.shares, ((0, 0), padding))), jnp.pad(expected, padding)
+        return parity._replace(shares=jnp.pad(parity.shares, ((0, 0), (0, 0), padding))), jnp.pad(expected, padding)
 
     length = jnp.asarray(k).astype(dtype)
-    common = count_common(top.unordered, baseline, len(target.counts), target.has_repeats).astype(dtype)
+    common = count_common(unordered, baseline, len(target.counts), target.has_repeats).astype(dtype)
     # XLA divides by a rounded reciprocal, which would give an unchanged list some turnover.
     overlap = jnp.where(common == length, 1, common / length)
     precision = recall = jnp.full_like(overlap, jnp.nan)
     if labels.relevant is not None:
-        (masks, has_rule), is_listed = labels.relevant, top.unordered >= 0
-        matches = jnp.take_along_axis(masks, jnp.maximum(top.unordered, 0), axis=1) & is_listed
-        found = jnp.where(has_rule, matches.sum(axis=1, dtype=jnp.int32).astype(dtype), jnp.nan)
-        precision = found / is_listed.sum(axis=1, dtype=jnp.int32).astype(dtype)
-        recall = found / matmul(masks.astype(dtype), target.counts.astype(dtype))
+        (masks, has_rule), rows = labels.relevant, jnp.concatenate(unordered)
+        matches = jnp.take_along_axis(masks[None], jnp.maximum(rows, 0), axis=2) & (rows >= 0)
+        found = jnp.where(has_rule[None], matches.sum(axis=2, dtype=jnp.int32).astype(dtype), jnp.nan)
+        precision = found / (rows >= 0).sum(axis=2, dtype=jnp.int32).astype(dtype)
+        recall = found / matmul(masks.astype(dtype), target.counts.astype(dtype))[None]
     stacks = map(jax.vmap(of_concept), labels.codes, labels.goals)
     parity, expected = jax.tree.map(lambda *each: jnp.concatenate(each), *stacks)
     return Measured(parity, expected, overlap, precision, recall)

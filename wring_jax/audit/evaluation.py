@@ -170,11 +170,10 @@ def _evaluate(problem: Problem) -> tuple[list[Parity], Array, Array]:
             return edits._replace(state=None), _select(task, split, sums, edits, width) if surveyed.searches else None
 
         edits, top = chunked_call(edited, few) if surveyed.reads_rows else edited(None)
-        top = jax.tree.map(lambda lists: lists[0], top or _select(task, split, sums, edits, width))
+        top = top or _select(task, split, sums, edits, width)
         baseline = top_scores(task.supplied["scores"], split.target, k, width).unordered
-        return core.measure(labels, k, split.target, top, baseline), edits.flags[0] | flag_if(
-            ~is_sound, Flag.NOT_FINITE
-        )
+        flags = edits.flags[0] | flag_if(~is_sound, Flag.NOT_FINITE)
+        return core.measure(labels, k, split.target, [top], baseline), flags
 
     per_query = 4 * groups * dim if "nearest" in surveyed.reads else 0
     numbers = rows * (min(groups, MOST_RANK) + 4) + queries * (6 * width + 3 * dim + per_query) + 2 * dim**2
@@ -182,9 +181,9 @@ def _evaluate(problem: Problem) -> tuple[list[Parity], Array, Array]:
     (parity, _, overlap, *_), flags = chunked_call(measured, Widths(widest, widest), problem.shared, prepared_from)
     is_defined, parities = flags & FATAL == 0, []
     for place, concept in enumerate(problem.measured):
-        shares, *metrics = (each[place] for each in parity)
+        shares, *metrics = (each[place, 0] for each in parity)
         parities.append(undefined_unless(is_defined, Parity(shares[:, : len(concept.groups)], *metrics)))
-    return parities, jnp.where(is_defined, overlap, jnp.nan), flags
+    return parities, jnp.where(is_defined, overlap[0], jnp.nan), flags
 
 
 def open_replicate(

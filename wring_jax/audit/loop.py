@@ -2,15 +2,16 @@
 
 import io
 import shutil
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from wring_jax import devices
 from wring_jax.audit.splits import Split, Splits
@@ -28,13 +29,16 @@ class Cut(NamedTuple):
     factors: bool
 
 
-@contextmanager
-def single_threaded_lapack() -> Iterator[None]:
-    """OpenBLAS's threads spin while they wait, which beside XLA's on a busy machine made a fit 100 times slower."""
+@cache
+def _thread_pools() -> ThreadpoolController:
     import scipy.linalg  # noqa: F401  JAX's LAPACK is SciPy's, and only a loaded library can be limited.
 
-    with threadpool_limits(1, "blas"):
-        yield
+    return ThreadpoolController()
+
+
+def single_threaded_lapack() -> AbstractContextManager[Any]:
+    """OpenBLAS's threads spin while they wait, which beside XLA's on a busy machine made a fit 100 times slower."""
+    return _thread_pools().limit(limits=1, user_api="blas")
 
 
 def in_blocks(

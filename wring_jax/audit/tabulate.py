@@ -32,10 +32,11 @@ def tabulate(
 
     `lists` has those of each method, after the baseline's. Some may have more than k rows, if they `are_longer`.
     """
-    rows = jnp.concatenate([each[..., :width] for each in lists])
+    lists = [each[..., :width] for each in lists]
     if are_longer:
-        rows = jnp.where(jnp.arange(width, dtype=jnp.int32)[None, None] < k, rows, -1)
-    parity, expected, *of_lists = jax.vmap(lambda own: measure(labels, k, target, Top(own, own), rows[0]))(rows)
+        lists = [jnp.where(jnp.arange(width, dtype=jnp.int32)[None, None] < k, each, -1) for each in lists]
+    parity, expected, *of_lists = measure(labels, k, target, [Top(each, each) for each in lists], lists[0][0])
+    rows = jnp.concatenate(lists)
 
     def of_concept(codes: Array, expected: Array, parity: Parity) -> dict[str, Array]:
         baseline = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf[:1], leaf.shape), parity)
@@ -44,12 +45,12 @@ def tabulate(
         return {name: function(Lists(groups, expected, *rest)).reshape(flags.shape) for name, function in metrics}
 
     is_usable = flags & FATAL == 0
-    values = jax.vmap(of_concept, (0, 0, 1), 1)(jnp.concatenate(labels.codes), expected[0], parity)
+    values = jax.vmap(of_concept, out_axes=1)(jnp.concatenate(labels.codes), expected, parity)
     table = {name: jnp.where(is_usable[:, None], each, jnp.nan) for name, each in values.items()}
-    table |= {"shares": jnp.where(is_usable[:, None, None], parity.shares.swapaxes(2, 3), jnp.nan)}
+    table |= {"shares": jnp.where(is_usable[:, None, None], parity.shares.transpose(1, 0, 3, 2), jnp.nan)}
     if labels.vocabulary is not None:
         table["scan"] = concept_changes(labels.vocabulary, rows, is_usable) / jnp.float32(k)
-    return table | {"expected": expected[0]}
+    return table | {"expected": expected}
 
 
 def tabulate_own(

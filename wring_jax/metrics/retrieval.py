@@ -1,5 +1,6 @@
 """Measures of a ranked list, along the last axis. A group code of −1 is a row with no label, and is passed over."""
 
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -142,8 +143,8 @@ def list_parity(
 
 
 def count_common(
-    lists: Int[Array, "queries k"], others: Int[Array, "queries k"], rows: int, has_repeats: bool
-) -> Float[Array, " queries"]:
+    lists: Sequence[Int[Array, "_ queries k"]], others: Int[Array, "queries k"], rows: int, has_repeats: bool
+) -> Float[Array, "lists queries"]:
     """How many entries each list has in common with its query's other list, in a gallery of `rows` rows."""
 
     def copies(listed: Array, of: Array) -> Array:
@@ -151,9 +152,10 @@ def count_common(
         return jnp.where(of < 0, 0, take(table, jnp.maximum(of, 0))).astype(jnp.float32)
 
     def of_query(query: Array) -> Array:
-        theirs = copies(others[query], lists[query])
+        own = jnp.concatenate([each[:, query] for each in lists])
+        theirs = copies(others[query], own)
         if not has_repeats:
-            return theirs.sum()
-        return jnp.minimum(theirs / jnp.maximum(copies(lists[query], lists[query]), 1), 1).sum().round()
+            return theirs.sum(axis=1)
+        return jnp.minimum(theirs / jnp.maximum(jax.vmap(copies)(own, own), 1), 1).sum(axis=1).round()
 
-    return map_in_batches(of_query, len(lists), Widths.of(16 * rows))
+    return map_in_batches(of_query, len(others), Widths.of(16 * rows)).T
