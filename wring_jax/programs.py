@@ -10,6 +10,8 @@ import jax
 from jax.extend.core import get_opaque_trace_state
 from jax.sharding import PartitionSpec, auto_axes, get_abstract_mesh, use_abstract_mesh
 
+from wring_jax.frames import with_room_for_frames
+
 # An audit takes about ten. JAX itself would keep thousands, and each holds megabytes.
 _KEPT = 96
 # By default XLA uses half of an AVX-512 register.
@@ -64,6 +66,7 @@ def _jitted(function: Callable[..., Any], options: tuple[Any, ...], signature: A
     return jax.jit(program, compiler_options=COMPILER_OPTIONS[effort] if effort else None)
 
 
+@with_room_for_frames
 def _run(
     function: Callable[..., Any], arguments: tuple[Any, ...], static: dict[str, Any], effort: _Effort | None = None
 ) -> Any:

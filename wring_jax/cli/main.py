@@ -13,6 +13,7 @@ import typer
 
 from wring_jax import __version__
 from wring_jax.errors import HostLost, InputError, WringWarning, collect_warnings
+from wring_jax.frames import with_room_for_frames
 from wring_jax.report.wording import printing_anything, with_flags
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -46,6 +47,7 @@ def _with_flags(message: object, arguments: Iterable[str]) -> str:
     return with_flags(message, {flag[2:].replace("-", "_") for flag in flags})
 
 
+@with_room_for_frames
 def run() -> None:
     """The installed command."""
     # Importing and tracing make millions of objects that stay. Searching them for cycles, and again at exit, is slow.
