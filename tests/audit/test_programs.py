@@ -5,6 +5,8 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
+import time
 import warnings
 from dataclasses import dataclass, replace
 
@@ -17,7 +19,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import wring_jax as wj
 from benchmarks.baseline import normalised
+from wring_jax.devices import in_threads
 from wring_jax.methods import Method, registry
+from wring_jax.programs import run_from_host
 
 KEY = jax.random.key(0)
 
@@ -53,6 +57,22 @@ class Halve(Method):
         for _ in range(self.times):
             queries = queries.at[:, :16].divide(2)
         return queries
+
+
+def test_threads_share_one_trace_and_program(compiled):
+    traces, barrier = [], threading.Barrier(4)
+
+    def double(values):
+        traces.append(None)
+        time.sleep(0.1)
+        return 2 * values
+
+    def call(number):
+        barrier.wait()
+        return float(run_from_host(double, np.float32(number)))
+
+    assert list(in_threads(call, range(4), 4)) == [0, 2, 4, 6]
+    assert (len(traces), len(compiled)) == (1, 1)
 
 
 @pytest.mark.parametrize("array", [np.asarray, jnp.asarray])

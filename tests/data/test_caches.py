@@ -21,7 +21,7 @@ def test_an_unwritable_cache_gives_way_to_a_temporary_one(tmp_path, monkeypatch)
 @pytest.mark.slow
 def test_a_command_survives_damaged_programs_and_runs_without_a_cache(tmp_path):
     def run(cache):
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
+        environment = {name: value for name, value in os.environ.items() if not name.startswith(("JAX_", "TF_"))}
         command = [sys.executable, "-m", "wring_jax", "words", "subspace", "demo", "--first=he", "--second=she"]
         environment |= {"WRING_CACHE": str(cache), "JAX_PLATFORMS": "cpu"}
         return subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
@@ -29,6 +29,7 @@ def test_a_command_survives_damaged_programs_and_runs_without_a_cache(tmp_path):
     first = run(tmp_path)
     entries = list(tmp_path.glob("compiled/*-cache"))
     assert entries
+    assert run(tmp_path).stderr == first.stderr  # reading a program back is silent
     for entry in entries:
         entry.write_bytes(b"cut")
     again = run(tmp_path)

@@ -29,6 +29,14 @@ def test_the_verdict_follows_from_the_p_value_and_the_gap(planted, dp, words):
     assert words in Finding.of(planted(gaps(baseline=dp))).headlines[0]
 
 
+def test_lists_with_no_label_clear_nothing(planted):
+    dp = level(0.02)
+    dp[::2] = np.nan
+    finding = Finding.of(planted(gaps(baseline=dp)))
+    assert "cannot be ruled out: 50% of lists" in finding.headlines[0]
+    assert finding.recommended.reason.startswith("None yet: too few results have a label")
+
+
 def test_a_result_with_no_shuffles_gives_no_verdict(planted):
     finding = Finding.of(planted(gaps(baseline=0.1, wring=0.03), shuffled=np.full(3, np.nan)))
     assert "has no test" in finding.headlines[0] and finding.recommended.method is None

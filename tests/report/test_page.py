@@ -55,6 +55,12 @@ def test_every_figure_is_saved_both_ways(folder):
         assert (folder / f"{name}.pdf").read_bytes().startswith(b"%PDF")
 
 
+def test_an_audit_that_only_measures_compares_nothing(tmp_path):
+    wj.report.save_audit(wj.run_audit(*wj.load_demo(), watch="shape", bootstraps=4), tmp_path)
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "The gaps" in page and "tradeoff" not in page and not list(tmp_path.glob("tradeoff.*"))
+
+
 def test_the_page_is_self_contained_and_opens_with_the_finding(page):
     assert {address[:5] for address in re.findall(r'(?:src|href)="([^"#][^"]*)', page)} == {"data:"}
     assert re.search("<h2>(.*?)</h2>", page)[1].startswith(f"Retrieval is biased by {CONCEPT}")

@@ -17,6 +17,9 @@ from wring_jax.data.concepts import columns_of
 from wring_jax.formatting import points
 from wring_jax.metrics.significance import LEVEL
 
+# A figure clears nothing if more of its cases than this could not be measured, since the mean leaves them out.
+MOST_UNDEFINED = 0.05
+
 
 def _once_per_result(function: Callable[..., Any]) -> Callable[..., Any]:
     """Keep a function's answers for as long as the result lives, since the page, figures and terminal ask alike."""
@@ -131,6 +134,10 @@ class Debiasing:
 
     def is_biased(self, concept: str, method: str = "baseline") -> bool:
         return bool(self.rows[method, concept].p_value < LEVEL)
+
+    def lacks_labels(self, concept: str) -> bool:
+        """Whether too many lists have no labelled result for a small gap to mean anything."""
+        return bool(self.figure("baseline", concept, "undefined") > MOST_UNDEFINED)
 
     def figure(self, method: str, concept: str, metric: str = "dp") -> float:
         return getattr(self.rows[method, concept], metric)

@@ -36,10 +36,12 @@ Panel = Callable[..., Axes]
 
 
 def write_figures(result: AuditResult, folder: Path) -> dict[str, list[bytes]]:
-    """Write tradeoff, and frontier and scan if the audit has them, as PNG and PDF. Return the page's panels as SVG."""
+    """Write tradeoff, frontier and scan, if the audit has them, as PNG and PDF. Return the page's panels as SVG."""
     debiasings = Debiasing.each(result)
     cases = [(each, concept) for each in debiasings for concept in each.concepts]
-    panels: dict[str, list[Panel]] = {"tradeoff": [partial(plot_tradeoff, result, d.name, concept=c) for d, c in cases]}
+    panels: dict[str, list[Panel]] = {}
+    if debiasings[0].variants != ["baseline"]:
+        panels["tradeoff"] = [partial(plot_tradeoff, result, d.name, concept=c) for d, c in cases]
     if not result.frontier.empty:
         costs: list[Any] = ["turnover", "precision"] if debiasings[0].relevance else ["turnover"]
         panels["frontier"] = [

@@ -58,6 +58,9 @@ def _headline(debiasing: Debiasing, concept: str) -> str:
     figures = f"{points(row.dp)} points{depth}, where chance gives {points(row.chance)}"
     if pd.isna(row.p_value):
         return f"The gap for {concept} is {figures}. This result has no test of it, so run the audit again."
+    if debiasing.lacks_labels(concept) and not debiasing.is_biased(concept):
+        without = f"{percent(row.undefined)} of lists have no result with a label for it"
+        return f"Bias by {concept} cannot be ruled out: {without}. The rest have a gap of {figures}."
     slightly = "slightly " if row.dp - row.chance < SLIGHT else ""
     if concept in debiasing.result.run["settings"]["target"]:
         if debiasing.is_biased(concept):

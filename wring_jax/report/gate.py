@@ -13,7 +13,7 @@ from wring_jax.data.tabular.tables import column_named
 from wring_jax.errors import InputError, choices
 from wring_jax.formatting import joined, percent
 from wring_jax.metrics.table import METRICS, Metric, metric_named
-from wring_jax.report.debiasing import Debiasing
+from wring_jax.report.debiasing import MOST_UNDEFINED, Debiasing
 
 # The figures that are no metric of their own, and the metric that each is read from or is like.
 _DERIVED = {
@@ -23,8 +23,6 @@ _DERIVED = {
     "precision_loss": "change",
     "undefined": "dp",
 }
-# A figure fails if more of its cases than this could not be measured, since the mean leaves them out.
-_MOST_UNDEFINED = 0.05
 # These compare lists, and read no concept's labels.
 _LABEL_FREE = ("turnover", "precision_loss")
 # A reference side of whole rows has a slightly different share of each gallery.
@@ -161,12 +159,12 @@ class Gate:
                     whose = f" with {old_method}" if old_method != method else ""
                     outcome, allowed = f"went from {before:.4f}{whose} to {value:.4f}", f"a rise of {allowed}"
                     value, undefined = value - before, max(undefined, limit.undefined(stored, old_method, concept))
-                if undefined > _MOST_UNDEFINED:
+                if undefined > MOST_UNDEFINED:
                     outcome = f"could not be measured in {percent(undefined, 1)} of cases"
-                    allowed = f"{percent(_MOST_UNDEFINED)} of them"
+                    allowed = f"{percent(MOST_UNDEFINED)} of them"
                 elif math.isnan(value):
                     outcome = "could not be measured"
-                passed = bool(value <= limit.most and undefined <= _MOST_UNDEFINED)
+                passed = bool(value <= limit.most and undefined <= MOST_UNDEFINED)
                 yield Check(passed, f"{method}: {limit.figure} {where} {outcome}; the limit is {allowed}.")
 
     def _counterpart(self, debiasing: Debiasing, method: str, concept: str) -> tuple[Debiasing, str]:

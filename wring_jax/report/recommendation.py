@@ -37,6 +37,8 @@ def recommend(debiasing: Debiasing) -> Recommendation:
         if any(map(debiasing.is_biased, guessed)):
             remedy = "Label more items; or, to choose a method on the guesses, leave the labels out."
             return Recommendation(None, f"None yet: the guesses show a bias, and the true labels do not. {remedy}")
+        if any(map(debiasing.lacks_labels, concepts)):
+            return Recommendation(None, "None yet: too few results have a label. Label more items, or raise --top-k.")
         return Recommendation(None, "No fix, since there is no evidence of bias to remove.")
     if not debiasing.methods:
         return Recommendation(None, "No method was run. Name some with --methods.")
