@@ -12,6 +12,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from wring_jax.errors import HostLost
+from wring_jax.frames import with_room_for_frames
 
 Tree = TypeVar("Tree")
 
@@ -40,6 +41,7 @@ def in_threads(function: Callable[[Any], Tree], items: Iterable[Any], threads: i
     local, is_x64 = jax.local_devices(), jax.config.jax_enable_x64  # type: ignore[attr-defined]
     usual = jax.config.jax_default_device  # type: ignore[attr-defined]
 
+    @with_room_for_frames
     def on_device(place: int, item: Any) -> Tree:
         device = local[place % len(local)] if len(local) > 1 else usual
         with jax.set_mesh(None), jax.default_device(device), jax.enable_x64(is_x64), jax.debug_nans(False):

@@ -55,6 +55,7 @@ def _jitted(function: Callable[..., Any], options: tuple[Any, ...], signature: A
     """`effort` is a key of `COMPILER_OPTIONS` if the host calls the program, and otherwise None."""
 
     # JAX keeps a program for as long as its function lives, so each signature gets a function of its own.
+    @with_room_for_frames
     def program(*arguments: Any) -> Any:
         token = known_platform.set(jax.default_backend() if effort else known_platform.get())
         try:
@@ -66,7 +67,6 @@ def _jitted(function: Callable[..., Any], options: tuple[Any, ...], signature: A
     return jax.jit(program, compiler_options=COMPILER_OPTIONS[effort] if effort else None)
 
 
-@with_room_for_frames
 def _run(
     function: Callable[..., Any], arguments: tuple[Any, ...], static: dict[str, Any], effort: _Effort | None = None
 ) -> Any:

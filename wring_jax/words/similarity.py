@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from wring_jax.errors import InputError
-from wring_jax.kernels.vectors import matmul, norm
+from wring_jax.kernels.vectors import matmul
+from wring_jax.programs import run_from_host
 from wring_jax.words.concepts import nonzero_vectors
 from wring_jax.words.io.vectors import Words, WordVectors, as_vectors
 from wring_jax.words.padding import pad
@@ -22,9 +23,8 @@ class Neighbour(NamedTuple):
     cosine: float
 
 
-@partial(jax.jit, static_argnames="k")
 def _top(matrix: Float[Array, "words dim"], queries: Array, excluded: Array, k: int) -> tuple[Array, Array]:
-    lengths = norm(matrix)[None]
+    lengths = jnp.sqrt(jnp.einsum("wd,wd->w", matrix, matrix, precision="highest"))[None]
     scores = jnp.where(lengths > 0, matmul(queries, matrix.T) / lengths, -jnp.inf)
     return jax.lax.top_k(scores.at[jnp.arange(len(queries))[:, None], excluded].set(-jnp.inf), k)
 
@@ -40,9 +40,9 @@ def nearest_rows(
         raise InputError(f"k is {k}. Ask for 1 or more neighbours.")
     queries = (queries / np.linalg.norm(queries, axis=1, keepdims=True)).astype(np.float32)
     batch = 16 if len(queries) <= 64 else 128
-    on_device = jnp.asarray(matrix)
+    top = partial(run_from_host, _top, jnp.asarray(matrix), k=min(k, len(matrix)))
     batches = [
-        _top(on_device, pad(queries[i : i + batch], batch), pad(excluded[i : i + batch], batch), min(k, len(matrix)))
+        top(pad(queries[i : i + batch], batch), pad(excluded[i : i + batch], batch))
         for i in range(0, len(queries), batch)
     ]
     cosines, rows = (np.concatenate(part)[: len(queries)] for part in zip(*batches, strict=True))
