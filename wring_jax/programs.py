@@ -51,8 +51,8 @@ def with_auto_axes(function: Callable[..., Any], /, *arguments: Any, **static: A
 
 
 @lru_cache(_KEPT)
-def _jitted(function: Callable[..., Any], options: tuple[Any, ...], signature: Any, effort: str | None) -> Any:
-    """`effort` is a key of `COMPILER_OPTIONS` if the host calls the program, and otherwise None."""
+def _jitted(function: Callable[..., Any], options: tuple[Any, ...], signature: Any, effort: _Effort | None) -> Any:
+    """There is an `effort` if the host calls the program. `signature` is the arguments' structure and types."""
 
     # JAX keeps a program for as long as its function lives, so each signature gets a function of its own.
     @with_room_for_frames
@@ -64,7 +64,7 @@ def _jitted(function: Callable[..., Any], options: tuple[Any, ...], signature: A
             known_platform.reset(token)
 
     program.__name__ = getattr(function, "__name__", program.__name__)  # for profiles and JAX's logs
-    return jax.jit(program, compiler_options=COMPILER_OPTIONS[effort] if effort else None)
+    return jax.jit(program, compiler_options=COMPILER_OPTIONS[effort(signature[1])] if effort else None)
 
 
 def _run(
@@ -73,7 +73,7 @@ def _run(
     leaves, structure = jax.tree.flatten(arguments)
     types = tuple(map(jax.typeof, leaves))
     with _lookup:  # or two threads that both miss would each trace and compile a program of their own
-        program = _jitted(function, tuple(static.items()), (structure, types), effort and effort(types))
+        program = _jitted(function, tuple(static.items()), (structure, types), effort)
     return program(*arguments)
 
 
@@ -81,6 +81,14 @@ def _effort_for(types: Sequence[Any], small: int = _SMALL) -> str:
     if sum(each.size for each in types) >= small:
         return "full"
     return "quick" if any(length > _SHORT for each in types for length in each.shape) else "short sums"
+
+
+def _effort_for_once(types: Sequence[Any]) -> str:
+    return _effort_for(types, _SMALL_ONCE)
+
+
+def _no_effort(_: Sequence[Any]) -> str:
+    return "unoptimised"
 
 
 def run_compiled(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> Any:
@@ -98,9 +106,9 @@ def run_once(function: Callable[..., Any], /, *arguments: Any, **static: Any) ->
     here = get_opaque_trace_state()
     with jax.core.eval_context():
         is_outside = here == get_opaque_trace_state()
-    return _run(function, arguments, static, partial(_effort_for, small=_SMALL_ONCE) if is_outside else None)
+    return _run(function, arguments, static, _effort_for_once if is_outside else None)
 
 
 def run_unoptimised(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> Any:
     """Outside any jit, for a program that runs for milliseconds. It then compiles in a third of the time."""
-    return _run(function, arguments, static, lambda _: "unoptimised")
+    return _run(function, arguments, static, _no_effort)

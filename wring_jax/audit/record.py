@@ -3,12 +3,13 @@
 import platform
 from collections.abc import Sequence
 from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import jax
+import jaxlib
 import numpy as np
+import pandas as pd
 
 from wring_jax import __version__, devices
 from wring_jax.audit.inputs.hashes import concept_record, input_record
@@ -33,7 +34,7 @@ def code_digest() -> str:
 
 
 def environment() -> dict[str, Any]:
-    packages = {name: version(name) for name in ("jax", "jaxlib", "numpy", "pandas")}
+    packages = {package.__name__: package.__version__ for package in (jax, jaxlib, np, pd)}
     return {
         "versions": {"wring_jax": __version__, "python": platform.python_version(), **packages},
         "devices": f"{jax.device_count()} x {jax.devices()[0].device_kind}",

@@ -82,11 +82,10 @@ def command(
         raise InputError(f"{out} is both --since and --out, so a failed run would become the standard. Change --out.")
     _check_writable(out)
     start_jax(distributed)
-    from wring_jax import devices
+    from wring_jax import devices, report
     from wring_jax.audit.api import run_audit
     from wring_jax.audit.loop import clear_checkpoints
     from wring_jax.embedding.inputs import as_gallery
-    from wring_jax.report import print_summary, save_audit
     from wring_jax.report.gate import Gate
 
     gate = Gate.of(_limits(fail_above), _limits(fail_rise), since)
@@ -140,11 +139,11 @@ def command(
         return
     checks = gate.checks(result)  # a refused gate saves nothing, and its next run reuses the checkpoints
     shown = as_gallery(gallery, labels, **reading) if show_images or images else None
-    save_audit(result, out, gallery=shown, images=images, overwrite=overwrite)
+    report.save_audit(result, out, gallery=shown, images=images, overwrite=overwrite)
     clear_checkpoints(out / _CHECKPOINTS, result.run["identity"])
     if matched := result.run["matched"]:
         print(matched)
-    print_summary(result)
+    report.print_summary(result)
     print(f"Report: {out / 'report.html'}")
     if checks:
         breaches = [check.sentence for check in checks if not check.passed]
