@@ -53,7 +53,7 @@ def top_weights(scores: Float[Array, "rows queries"], weights: Float[Array, " ro
     """Each row's share of each query's top k."""
     floor = weighted_floor(scores, weights[:, None], k, steps=12)
     chosen = jnp.where(scores >= floor[None], weights[:, None], 0)
-    return chosen / chosen.sum(axis=0, keepdims=True)
+    return chosen * (1 / chosen.sum(axis=0, keepdims=True))  # one division for each query, and not each row
 
 
 def limited_pull(
@@ -122,12 +122,12 @@ def balance(
     scores, effects, members, weights = problem
     ones = jnp.ones_like(weights)[:, None]
     left, right = jnp.concatenate([ones, members], 1) * weights[:, None] / k, jnp.concatenate([ones, effects], 1)
-    identity = jnp.eye(effects.shape[1], dtype=scores.dtype)
+    identity, steepness = jnp.eye(effects.shape[1], dtype=scores.dtype), 1 / width
 
     def step(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         pull, threshold = carry
-        inside = jax.nn.sigmoid((scores + matmul(effects, pull.T) - threshold[None]) / width)
-        totals, slopes = matmul(inside.T, left), _weighted_products(inside * (1 - inside) / width, left, right)
+        inside = jax.nn.sigmoid((scores + matmul(effects, pull.T) - threshold[None]) * steepness)
+        totals, slopes = matmul(inside.T, left), steepness * _weighted_products(inside * (1 - inside), left, right)
         mass, edge = jnp.maximum(totals[:, :1], 1e-6), slopes[:, :1, :1] + 1e-6
         # The threshold follows the pull, so as to keep admitting k rows.
         follow = slopes[:, :1, 1:] / edge
