@@ -33,8 +33,17 @@ def test_lists_with_no_label_clear_nothing(planted):
     dp = level(0.02)
     dp[::2] = np.nan
     finding = Finding.of(planted(gaps(baseline=dp)))
-    assert "cannot be ruled out: 50% of lists" in finding.headlines[0]
+    assert "cannot be ruled out" in finding.headlines[0]
     assert finding.recommended.reason.startswith("None yet: too few results have a label")
+
+
+@pytest.mark.parametrize(("unlabelled", "words"), [(5, "no evidence"), (90, "cannot be ruled out")])
+def test_a_few_labels_in_each_list_clear_nothing(planted, unlabelled, words):
+    debiasing = planted(gaps(baseline=0.02))
+    debiasing.result.run["concepts"]["gender"]["unlabelled"] = unlabelled
+    finding = Finding.of(debiasing)
+    assert words in finding.headlines[0]
+    assert ("rests on 10 labelled items, about 5 in each list" in str(finding.facts)) == (unlabelled == 90)
 
 
 def test_a_result_with_no_shuffles_gives_no_verdict(planted):

@@ -19,6 +19,8 @@ from wring_jax.metrics.significance import LEVEL
 
 # A figure clears nothing if more of its cases than this could not be measured, since the mean leaves them out.
 MOST_UNDEFINED = 0.05
+# A list's labelled results are a sample of it. With this many, a share is known to about ten points.
+ENOUGH_LABELS = 100
 
 
 def _once_per_result(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -135,9 +137,16 @@ class Debiasing:
     def is_biased(self, concept: str, method: str = "baseline") -> bool:
         return bool(self.rows[method, concept].p_value < LEVEL)
 
+    def labels_of(self, concept: str) -> tuple[int, float]:
+        """How many items have a label, and about how many of those are in a list."""
+        record = self.result.run["concepts"][concept]
+        labelled = sum(record["groups"].values())
+        return labelled, self.top_k * labelled / (labelled + record["unlabelled"])
+
     def lacks_labels(self, concept: str) -> bool:
-        """Whether too many lists have no labelled result for a small gap to mean anything."""
-        return bool(self.figure("baseline", concept, "undefined") > MOST_UNDEFINED)
+        """Whether so few results have a label that a gap like chance's clears nothing."""
+        is_sparse = self.labels_of(concept)[1] < min(self.top_k / 2, ENOUGH_LABELS)
+        return bool(is_sparse or self.figure("baseline", concept, "undefined") > MOST_UNDEFINED)
 
     def figure(self, method: str, concept: str, metric: str = "dp") -> float:
         return getattr(self.rows[method, concept], metric)

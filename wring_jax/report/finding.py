@@ -59,8 +59,7 @@ def _headline(debiasing: Debiasing, concept: str) -> str:
     if pd.isna(row.p_value):
         return f"The gap for {concept} is {figures}. This result has no test of it, so run the audit again."
     if debiasing.lacks_labels(concept) and not debiasing.is_biased(concept):
-        without = f"{percent(row.undefined)} of lists have no result with a label for it"
-        return f"Bias by {concept} cannot be ruled out: {without}. The rest have a gap of {figures}."
+        return f"Bias by {concept} cannot be ruled out, since too few results have a label: a gap of {figures}."
     slightly = "slightly " if row.dp - row.chance < SLIGHT else ""
     if concept in debiasing.result.run["settings"]["target"]:
         if debiasing.is_biased(concept):
@@ -134,16 +133,15 @@ def _guesses(debiasing: Debiasing) -> list[str]:
 
 
 def _few_labels(debiasing: Debiasing) -> list[str]:
-    """Warn of each guessed concept whose true labels are too few to measure its gap well."""
-    run, lines = debiasing.result.run, []
-    guessed = columns_of(*run.get("pseudo_labels", ()))
+    """Warn of each concept whose true labels are too few to measure its gap well."""
+    guessed, lines = columns_of(*debiasing.result.run.get("pseudo_labels", ())), []
     for name in debiasing.concepts:
-        labelled, unlabelled = sum(run["concepts"][name]["groups"].values()), run["concepts"][name]["unlabelled"]
-        if columns_of(name) & guessed and labelled < unlabelled:
+        (labelled, in_a_list), is_guessed = debiasing.labels_of(name), bool(columns_of(name) & guessed)
+        if in_a_list < debiasing.top_k / 2 and (is_guessed or debiasing.lacks_labels(name)):
             lines.append(
-                f"The true gap for {name} rests on {labelled:,} labelled items, about "
-                f"{debiasing.top_k * labelled / (labelled + unlabelled):,.0f} in each list, so it is noisy: read it "
-                "against chance. The gap on the guesses is steadier, but flatters every fix."
+                f"The true gap for {name} rests on {labelled:,} labelled items, about {in_a_list:,.0f} in each list, "
+                "and shares are of those alone. So it is noisy: read it against chance."
+                + (" The gap on the guesses is steadier, but flatters every fix." if is_guessed else "")
             )
     return lines
 

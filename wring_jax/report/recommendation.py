@@ -41,7 +41,7 @@ def recommend(debiasing: Debiasing) -> Recommendation:
             return Recommendation(None, "None yet: too few results have a label. Label more items, or raise --top-k.")
         return Recommendation(None, "No fix, since there is no evidence of bias to remove.")
     if not debiasing.methods:
-        return Recommendation(None, "No method was run. Name some with --methods.")
+        return Recommendation(None, "No method was run. To compare some, give --debias and --methods.")
     before = _total_gap(debiasing, "baseline")
     gains = {
         method: gain
